@@ -1,0 +1,29 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: run test lint bench
+
+run: .venv/.installed  ## Print the default MSE table
+	@$(BIN)/opebench run
+
+test: .venv/.developing  ## Run the tests
+	$(BIN)/pytest -q -n auto
+
+lint: .venv/.developing  ## Check style, types and the direction of imports
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+bench: .venv/.developing  ## Measure time and memory; ONLY=name picks one benchmark
+	$(BIN)/python benchmarks/main.py $(ONLY)
+
+.venv/.installed: pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/pip install -q -e .
+	touch $@
+
+.venv/.developing: .venv/.installed requirements-dev.txt
+	$(BIN)/pip install -q -r requirements-dev.txt -e '.[learn]'
+	$(BIN)/pip install -q --no-deps --ignore-requires-python obp==0.5.7 vw-estimators==0.2.2
+	touch $@

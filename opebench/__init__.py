@@ -1,0 +1,42 @@
+"""A benchmark for off-policy evaluation and learning.
+
+Names load on first use, so that ``opebench --help`` does not wait for NumPy.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from opebench import estimators as estimators
+    from opebench.core.errors import InputError as InputError
+    from opebench.core.log import Log as Log
+    from opebench.core.sample import Sample as Sample
+    from opebench.estimators import estimator as estimator
+    from opebench.estimators import weight_rule as weight_rule
+    from opebench.experiments.load import load as load
+    from opebench.experiments.run import run as run
+
+_HOMES = {
+    "InputError": "core.errors",
+    "Log": "core.log",
+    "Sample": "core.sample",
+    "estimator": "estimators",
+    "weight_rule": "estimators",
+    "load": "experiments.load",
+    "run": "experiments.run",
+}
+_PACKAGES = ["estimators", "policies", "synthetic"]
+
+
+def __getattr__(name: str) -> object:
+    if name in _PACKAGES:
+        return import_module(f"opebench.{name}")
+    if name in _HOMES:
+        return getattr(import_module(f"opebench.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'opebench' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return [*_HOMES, *_PACKAGES]

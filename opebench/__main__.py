@@ -1,0 +1,3 @@
+from opebench.cli import main
+
+main()

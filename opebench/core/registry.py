@@ -1,0 +1,60 @@
+"""Names for the things that users can add: estimators, scenarios, and the like."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Generic, TypeVar
+
+from opebench.core.errors import InputError, unknown
+
+T = TypeVar("T")
+
+
+class Registry(Generic[T]):
+    """Things of one kind, by a name that ignores case."""
+
+    def __init__(self, kind: str) -> None:
+        self.kind = kind
+        self._items: dict[str, T] = {}
+        self._owners: dict[str, str] = {}
+
+    def add(self, items: Mapping[str, T], owner: str) -> None:
+        """Register all of ``items`` or none, in the name of the module ``owner``.
+
+        A module may replace its own entries, as a notebook cell does when it is run again.
+        """
+        named = {name.lower(): item for name, item in items.items()}
+        for name in named:
+            if not re.fullmatch(r"[^\s,:=]+", name):
+                raise InputError(f"{name!r} cannot be a name: leave out spaces and , : =")
+            if self._owners.get(name, owner) != owner:
+                raise InputError(
+                    f"the {self.kind} {name!r} is already registered by {self._owners[name]}. "
+                    "Choose another name"
+                )
+        self._items.update(named)
+        self._owners.update(dict.fromkeys(named, owner))
+
+    def __getitem__(self, name: str) -> T:
+        if name not in self:
+            raise unknown(self.kind, name.strip().lower(), self)
+        return self._items[name.strip().lower()]
+
+    def __contains__(self, name: str) -> bool:
+        return name.strip().lower() in self._items
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._items)
+
+
+def parse_request(text: str) -> tuple[str, dict[str, str]]:
+    """Split ``uips:lam=10:gamma=2`` into the name and its parameters."""
+    name, *pairs = (part.strip() for part in text.lower().split(":"))
+    params: dict[str, str] = {}
+    for pair in pairs:
+        key, _, value = (part.strip() for part in pair.partition("="))
+        if not key or not value:
+            raise InputError(f"in {text!r}, write each parameter as :KEY=VALUE")
+        if key in params:
+            raise InputError(f"in {text!r}, {key} is given twice")
+        params[key] = value
+    return name, params

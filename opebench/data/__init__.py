@@ -1,0 +1,1 @@
+"""Readers of users' logs and of public data sets."""

@@ -1,0 +1,1 @@
+"""Whole jobs: their trials, their parallel execution and their stored results."""

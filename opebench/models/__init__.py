@@ -1,0 +1,1 @@
+"""Models fitted to a log: the logging policy, its uncertainty, and the reward."""

@@ -1,0 +1,1 @@
+"""Policies: rules that give each action a probability in each context."""
