@@ -4,7 +4,9 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
+Floats: TypeAlias = NDArray[np.float64]
 Index: TypeAlias = slice | np.ndarray
 
 Table: TypeAlias = Callable[[Index], np.ndarray]

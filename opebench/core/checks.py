@@ -87,7 +87,9 @@ def distributions(field: str, values: Any, shape: tuple[int, int]) -> np.ndarray
             gap > _rounding_allowance(probs),
             lambda row: f"the probabilities sum to {totals[row]:.6g}, not to 1",
         )
-    return probs / totals[:, None] if gap.max() > 1e-12 else probs
+    if gap.max() > 1e-12:
+        probs = probs / totals[:, None]
+    return probs
 
 
 def _rounding_allowance(probs: np.ndarray) -> np.ndarray:

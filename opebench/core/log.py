@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -15,6 +15,14 @@ from opebench.core.blocks import Index, Table, blocks
 from opebench.core.errors import InputError, RowError
 
 MAX_ACTIONS = 1_000_000
+
+
+class Pairs(NamedTuple):
+    """The distinct pairs of a context and an action in a log, in order of context."""
+
+    context: np.ndarray
+    action: np.ndarray
+    of_row: np.ndarray
 
 
 class Log:
@@ -110,7 +118,7 @@ class Log:
             return self
         if any(by is not None for by in (self.logging_probs, self.clusters, self.embedding_probs)):
             raise InputError("the target's actions differ from those that the log describes")
-        log = copy(self)
+        log = self._copy()
         log.action, log.actions = self._relabel(actions)
         return log
 
@@ -119,10 +127,9 @@ class Log:
         index, probs = self.context_index, self.logging_probs
         if np.array_equal(index, np.arange(self.n)):
             return self
-        log = copy(self)
+        log = self._copy()
         log.context, log.context_index = self.contexts(index), np.arange(self.n)
         log.logging_probs = None if probs is None else lambda rows: probs(index[rows])
-        vars(log).pop("_by_context", None)
         return log
 
     def contexts(self, index: Index) -> np.ndarray | pd.DataFrame:
@@ -149,6 +156,20 @@ class Log:
         for block, rows, place in self.blocks():
             values[rows] = table(block)[place, self.action[rows]]
         return values
+
+    @cached_property
+    def pairs(self) -> Pairs:
+        keys = self.context_index * self.n_actions + self.action
+        if np.all(np.diff(keys) > 0):
+            return Pairs(self.context_index, self.action, np.arange(self.n))
+        distinct, of_row = np.unique(keys, return_inverse=True)
+        return Pairs(distinct // self.n_actions, distinct % self.n_actions, of_row)
+
+    def _copy(self) -> Log:
+        log = copy(self)
+        for cached in ("pairs", "_by_context"):
+            vars(log).pop(cached, None)
+        return log
 
     @cached_property
     def _by_context(self) -> tuple[np.ndarray, np.ndarray]:

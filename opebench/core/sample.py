@@ -9,7 +9,7 @@ from typing import Any, Literal, Protocol, TypeVar
 
 import numpy as np
 
-from opebench.core.blocks import Index, Table, blocks, row_sums
+from opebench.core.blocks import Floats, Index, Table, blocks, row_sums
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.target import Target
@@ -25,7 +25,7 @@ scaling, or the actions of the nearest contexts."""
 class Prediction:
     """A model's output for one log."""
 
-    logged: np.ndarray
+    logged: Floats
     """At each row's own action."""
 
     table: Table
@@ -68,7 +68,7 @@ class Sample:
         return self.log.n
 
     @property
-    def reward(self) -> np.ndarray:
+    def reward(self) -> Floats:
         """r: the logged reward."""
         return _read_only(self.log.reward)
 
@@ -83,34 +83,34 @@ class Sample:
         return None if self.log.group is None else _read_only(self.log.group)
 
     @property
-    def target_prob(self) -> np.ndarray:
+    def target_prob(self) -> Floats:
         """π(a|x): the target's probability of the logged action."""
         if self.target.prob is not None:
             return _read_only(self.target.prob)
         return self._vector("target_prob", lambda: self.log.at_logged(self.target_table))
 
     @property
-    def propensity(self) -> np.ndarray:
+    def propensity(self) -> Floats:
         """β(a|x): the logging policy's probability of the logged action, from ``source``."""
         return _read_only(self.models.logging(self.source).logged)
 
     @property
-    def ratio(self) -> np.ndarray:
+    def ratio(self) -> Floats:
         """ρ = π/β: the importance weight."""
         return self._vector(("ratio", self.source), lambda: self.target_prob / self.propensity)
 
     @property
-    def uncertainty(self) -> np.ndarray:
+    def uncertainty(self) -> Floats:
         """U(x,a): the width of the logging model's confidence interval, up to a factor."""
         return _read_only(self.models.uncertainty())
 
     @property
-    def q_logged(self) -> np.ndarray:
+    def q_logged(self) -> Floats:
         """q̂(x,a): the predicted reward of the logged action."""
         return _read_only(self.models.reward().logged)
 
     @property
-    def q_target(self) -> np.ndarray:
+    def q_target(self) -> Floats:
         """q̂(x,π) = Σ_a π(a|x) q̂(x,a): the predicted reward of following the target."""
         return self._vector("q_target", lambda: self.under_target(self.models.reward().table))
 
@@ -123,7 +123,7 @@ class Sample:
 
     def sum_over_actions(
         self, fn: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
-    ) -> np.ndarray:
+    ) -> Floats:
         """Sum ``fn(target, logging, q)`` over actions, for each row.
 
         The arguments are (contexts, actions) blocks of π, β and q̂. One that ``fn`` does not touch
@@ -141,7 +141,7 @@ class Sample:
 
         return self._by_context(sums)
 
-    def under_target(self, table: Table) -> np.ndarray:
+    def under_target(self, table: Table) -> Floats:
         """Σ_a π(a|x) table(x,a), for each row."""
         return self._by_context(
             lambda block: np.einsum("ca,ca->c", self.target_table(block), table(block))
@@ -165,7 +165,7 @@ class Sample:
         values = np.empty(self.log.n_contexts)
         for block in blocks(self.log.n_contexts, self.log.n_actions):
             values[block] = compute(block)
-        return values[self.log.context_index]
+        return values.take(self.log.context_index)
 
 
 def _read_only(array: np.ndarray) -> np.ndarray:

@@ -1,0 +1,93 @@
+"""The built-in reward model: logistic in the context, with weights for each action.
+
+An action's weights are shared ones plus its own, and the evidence decides how far its own may
+stray. So the model is additive where the log shows no interaction, and one model an action where
+it does. Rewards of any kind are fitted as fractions of their range (a quasi-likelihood).
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from opebench.core.blocks import blocks, sigmoid
+from opebench.core.log import Log
+from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
+
+
+@dataclass(frozen=True)
+class Cells:
+    """A log's rows, merged where they have the same context and action, in order of context."""
+
+    context: np.ndarray
+    action: np.ndarray
+    weight: np.ndarray
+    mean: np.ndarray
+    """The mean reward, as a fraction of the rewards' range."""
+
+    variance: np.ndarray
+    binary: bool
+
+    @classmethod
+    def merge(cls, log: Log, fraction: np.ndarray, weight: np.ndarray) -> Cells:
+        context, action, of_row = log.pairs
+        total = np.bincount(of_row, weight)
+        mean, square = (np.bincount(of_row, weight * fraction**k) / (total + 1e-30) for k in (1, 2))
+        moments = np.array([total, mean, square - mean**2], np.float32)
+        return cls(context, action, moments[0], moments[1], moments[2], not (fraction % 1).any())
+
+
+def fit_logistic(features: np.ndarray, cells: Cells, keep: np.ndarray, n_actions: int) -> Fit:
+    """Fit E[fraction | x, a] = sigmoid(weights[a] · x) to the cells that ``keep`` marks."""
+    context, action = cells.context[keep], cells.action[keep].astype(np.int32)
+    weight, mean = cells.weight[keep], cells.mean[keep]
+    starts = np.concatenate([[0], np.bincount(context, minlength=len(features)).cumsum()])
+    shape = (len(features), n_actions)
+    counts = sparse.csr_array((weight, action, starts.astype(np.int32)), shape)
+    geometry = Geometry(features, counts, shared=True)
+    residuals = counts.T.copy()
+
+    within = _total(weight * cells.variance[keep])
+    overall = (_total(weight * mean) + 0.5) / (_total(weight) + 1)
+    centre = np.zeros(features.shape[1], np.float32)
+    centre[0] = np.log(overall / (1 - overall))
+
+    def combine(offsets: np.ndarray) -> np.ndarray:
+        weights: np.ndarray = offsets[:-1] + (offsets[-1] + centre)
+        return weights
+
+    def one_pass(offsets: np.ndarray) -> Pass:
+        score = cell_scores(features, combine(offsets), context, action)
+        softplus = np.maximum(score, 0) + np.log(1 + np.exp(-np.abs(score)))
+        loss = _total(weight * (softplus - mean * score))
+        predicted = sigmoid(score)
+        residuals.data = weight * (predicted - mean)
+        gradient = (residuals @ features).astype(np.float64)
+        curvature = np.bincount(action, weight * predicted * (1 - predicted), n_actions)
+        squares = within + _total(residuals.data * (predicted - mean))
+        return Pass(
+            loss,
+            np.vstack([gradient, gradient.sum(axis=0)]),
+            np.append(curvature, curvature.sum()),
+            None if cells.binary else (squares + 1e-2) / (_total(curvature) + 1e-2),
+        )
+
+    fit = fit_ridge(one_pass, geometry)
+    return Fit(combine(fit.weights), fit.converged)
+
+
+def cell_scores(
+    features: np.ndarray, weights: np.ndarray, context: np.ndarray, action: np.ndarray
+) -> np.ndarray:
+    """``weights[action] · features[context]``, pair by pair."""
+    scores = np.empty(len(context), np.float32)
+    for block in blocks(len(context), 4 * features.shape[1]):
+        x, w = features.take(context[block], axis=0), weights.take(action[block], axis=0)
+        np.einsum("cf,cf->c", x, w, out=scores[block])
+    return scores
+
+
+def _total(values: np.ndarray) -> float:
+    return float(values.sum(dtype=np.float64))

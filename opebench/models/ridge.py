@@ -1,0 +1,188 @@
+"""Fit one weight vector per action, with a ridge penalty that the data chooses.
+
+The logging model and the reward model are both of this shape, and a pass over the log is their
+whole cost. So the fit is L-BFGS started from a close guess at the Hessian, which takes about ten
+passes, and the penalty is set by the evidence (MacKay 1992) on the way, which takes none.
+"""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from opebench.core.blocks import blocks
+
+MAX_PASSES = 1000
+TOLERANCE = 1e-3
+"""Stop when the loss can fall by no more than this many nats a fitted degree of freedom. Sampling
+noise alone costs half a nat each."""
+
+
+class Pass(NamedTuple):
+    """What one pass over the data learns about a weight matrix."""
+
+    loss: float
+    gradient: np.ndarray
+    curvature: np.ndarray
+    """For each action, about the loss's second derivative in its intercept."""
+
+    dispersion: float | None = None
+    """The residuals' variance over that for which the loss is a log-likelihood, unless that is
+    known to be 1."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    weights: np.ndarray
+    """(actions, features), with the intercepts first."""
+
+    converged: bool
+
+
+class Geometry:
+    """Where each action's rows lie: a mean for each, and one covariance for all.
+
+    Action a's Hessian is taken to be its curvature times (covariance + mean_a mean_aᵀ). On the
+    covariance's own axes that is diagonal plus rank one, which inverts in linear time.
+    """
+
+    def __init__(
+        self, features: np.ndarray, counts: sparse.csr_array, shared: bool = False
+    ) -> None:
+        """``counts`` is (contexts, actions), and the first feature is the constant. With
+        ``shared``, a last weight vector serves all actions."""
+        width = features.shape[1]
+        totals = counts.sum(axis=1).astype(np.float32)
+        self.sums = np.zeros((counts.shape[1], width))
+        second = np.zeros((width, width))
+        for block in blocks(len(features), width // 8):
+            x = features[block]
+            self.sums += counts[block].T @ x
+            second += x.T @ (x * totals[block, None])
+        self.rows = max(float(totals.sum()), 1)
+        second /= self.rows
+        # One imaginary row at the origin keeps a rare action's mean from explaining everything.
+        means = self.sums / (self.sums[:, :1] + 1)
+        within = second - self.sums.T @ means / self.rows
+        means[:, 0] = 1
+        spread, self.axes = np.zeros(width), np.eye(width)
+        spread[1:], self.axes[1:, 1:] = np.linalg.eigh(within[1:, 1:])
+        self.spread = np.maximum(spread, 0)
+        self.means = means @ self.axes
+        each = slice(0, len(means))
+        self.parts = [(each, slice(0, 1)), (each, slice(1, None))]
+        """The groups of weights that have a penalty each."""
+        if shared:
+            self.means = np.vstack([self.means, second[0] @ self.axes])
+            self.parts.append((slice(len(means), None), slice(None)))
+
+
+def fit_ridge(
+    one_pass: Callable[[np.ndarray], Pass], geometry: Geometry, penalty: float | None = None
+) -> Fit:
+    """Minimise the loss plus a ridge penalty. Unless it is given, the evidence picks it."""
+
+    def measure(weights: np.ndarray) -> Pass:
+        found = one_pass((weights @ geometry.axes.T).astype(np.float32))
+        return found._replace(gradient=found.gradient @ geometry.axes)
+
+    search = _Search(geometry, measure, 1.0 if penalty is None else penalty)
+    revisions = 40 if penalty is None else 0  # bounded, so that the objective settles
+    while search.passes < MAX_PASSES:
+        step, gain, freedom = search.propose()
+        if revisions and search.revise_penalty(step, freedom):
+            revisions -= 1
+        elif gain < TOLERANCE * (1 + freedom.sum()) * search.noise(freedom):
+            return Fit(search.result(step), converged=True)
+        elif not search.move(step, gain):
+            break
+    return Fit(search.result(0), converged=False)
+
+
+class _Search:
+    """The state of L-BFGS. Its history leaves the penalty out, so the penalty is free to change."""
+
+    def __init__(
+        self, geometry: Geometry, measure: Callable[[np.ndarray], Pass], penalty: float
+    ) -> None:
+        self.geometry, self.measure = geometry, measure
+        self.weights = np.zeros_like(geometry.means)
+        self.penalty = np.full(self.weights.shape, penalty)
+        self.here, self.passes = measure(self.weights), 1
+        self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=8)
+
+    def result(self, step: np.ndarray | float) -> np.ndarray:
+        weights: np.ndarray = (self.weights + step) @ self.geometry.axes.T
+        return weights.astype(np.float32)
+
+    def propose(self) -> tuple[np.ndarray, float, np.ndarray]:
+        """Return the next step, its expected gain, and each weight's degree of freedom."""
+        curvature, means = self.here.curvature[:, None], self.geometry.means
+        inverse = 1 / (curvature * self.geometry.spread + self.penalty)
+        lean = means * inverse
+        share = curvature / (1 + curvature * _row_dots(means, lean))
+        freedom = 1 - self.penalty * (inverse - share * lean**2)
+
+        def solve(vector: np.ndarray) -> np.ndarray:
+            solution: np.ndarray = inverse * vector - lean * (share * _row_dots(lean, vector))
+            return solution
+
+        gradient = self.here.gradient + self.penalty * self.weights
+        pairs = [(s, y + self.penalty * s) for s, y in self.history]
+        curved = [(s, y, along) for s, y in pairs if (along := np.vdot(s, y)) > 0]
+        step, amounts = -gradient, []
+        for s, y, along in reversed(curved):
+            amounts.append(np.vdot(s, step) / along)
+            step -= amounts[-1] * y
+        step = solve(step)
+        if curved:
+            _, y, along = curved[-1]
+            step *= along / np.vdot(y, solve(y))
+        for (s, y, along), amount in zip(curved, reversed(amounts), strict=True):
+            step += (amount - np.vdot(y, step) / along) * s
+        return step, -float(np.vdot(gradient, step)) / 2, freedom
+
+    def noise(self, freedom: np.ndarray) -> float:
+        """The dispersion, corrected for the part of the noise that the fit has absorbed."""
+        if self.here.dispersion is None:
+            return 1.0
+        left = max(1 - float(freedom.sum()) / self.geometry.rows, 0.05)
+        return min(max(self.here.dispersion / left, 1e-3), 1.0)
+
+    def revise_penalty(self, step: np.ndarray, freedom: np.ndarray) -> bool:
+        """Take MacKay's update, degrees of freedom over squared length, if it changes much."""
+        lengths = (self.weights + step) ** 2
+        revised = False
+        for part in self.geometry.parts:
+            if freedom[part].sum() > 0.05:
+                wanted = self.noise(freedom) * freedom[part].sum() / (lengths[part].sum() + 1e-12)
+                change = np.clip(max(wanted, 1e-3) / self.penalty[part][0, 0], 0.1, 10)
+                if not 1 / 1.3 < change < 1.3:
+                    self.penalty[part] *= change
+                    revised = True
+        return revised
+
+    def move(self, step: np.ndarray, gain: float) -> bool:
+        """Go along ``step``, backing off until the objective falls."""
+        before = self.here.loss + (self.penalty * self.weights**2).sum() / 2
+        rounding = 3e-7 * abs(before)  # passes run in float32
+        for length in 0.3 ** np.arange(12):
+            weights = self.weights + length * step
+            there = self.measure(weights)
+            self.passes += 1
+            after = there.loss + (self.penalty * weights**2).sum() / 2
+            if after <= before - 1e-3 * length * gain + rounding:
+                self.history.append((length * step, there.gradient - self.here.gradient))
+                self.weights, self.here = weights, there
+                return True
+        return False
+
+
+def _row_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    dots: np.ndarray = np.einsum("af,af->a", left, right)
+    return dots[:, None]

@@ -1,0 +1,44 @@
+"""The built-in logging model: a linear softmax over all actions."""
+
+import numpy as np
+from scipy import sparse
+
+from opebench.core.blocks import blocks
+from opebench.core.log import Log
+from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
+
+
+def action_counts(log: Log) -> sparse.csr_array:
+    """How often each context was given each action."""
+    cells = (np.ones(log.n, np.float32), (log.context_index, log.action))
+    return sparse.csr_array(cells, shape=(log.n_contexts, log.n_actions))
+
+
+def fit_softmax(
+    features: np.ndarray, counts: sparse.csr_array, penalty: float | None = None
+) -> Fit:
+    """Fit P(a|x) ∝ exp(weights[a] · x) to (contexts, actions) ``counts`` by maximum likelihood."""
+    geometry = Geometry(features, counts)
+    totals = counts.sum(axis=1).astype(np.float32)
+    sizes = geometry.sums[:, 0]
+    # The penalty pulls towards the actions' frequencies, in which an unseen action has half a row.
+    centre = np.zeros(geometry.sums.shape, np.float32)
+    centre[:, 0] = np.log((sizes + 0.5) / (sizes + 0.5).sum())
+    ones = np.ones(len(sizes), np.float32)
+
+    def one_pass(offsets: np.ndarray) -> Pass:
+        weights = centre + offsets
+        # The logged actions' scores are linear in the weights, so they need no pass.
+        loss, expected = -float(np.vdot(weights, geometry.sums)), np.zeros(weights.shape)
+        for block in blocks(len(features), len(weights)):
+            x = features[block]
+            scores = weights @ x.T  # actions down the rows: sums over them then vectorise
+            top = scores.max(axis=0)
+            scores -= top
+            partition = ones @ np.exp(scores, out=scores)
+            loss += float(totals[block] @ (top + np.log(partition, dtype=np.float64)))
+            expected += scores @ (x * (totals[block] / partition)[:, None])
+        return Pass(loss, expected - geometry.sums, (expected[:, 0] + sizes) / 2)
+
+    fit = fit_ridge(one_pass, geometry, penalty)
+    return Fit(centre + fit.weights, fit.converged)
