@@ -1,0 +1,18 @@
+"""Estimators of a policy's value. Importing this registers the built-in ones."""
+
+from opebench.estimators import baselines, embeddings, model_based, uips, weights
+from opebench.estimators.registry import ESTIMATORS, RULES, estimator, weight_rule
+from opebench.estimators.uips import uips_phi
+
+__all__ = [
+    "ESTIMATORS",
+    "RULES",
+    "baselines",
+    "embeddings",
+    "estimator",
+    "model_based",
+    "uips",
+    "uips_phi",
+    "weight_rule",
+    "weights",
+]

@@ -1,0 +1,86 @@
+"""UIPS: weights that allow for how unsure the logging model is, with its variants and controls."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from opebench.core.blocks import Floats
+from opebench.core.errors import InputError
+from opebench.core.sample import Sample
+from opebench.estimators.registry import Grid, weight_rule
+from opebench.estimators.weights import GRID_SIZE, UIPS_POSTER, NonNegative, Positive
+
+GRID: Grid = {"lam": np.logspace(0, 9, 10), "gamma": (0, 0.5, 1, 2, 4)}
+GAMMAS = {"gamma": np.linspace(0, 9.8, GRID_SIZE)}
+CONTROL = "a control of ours"
+
+
+def uips_phi(
+    ratio: ArrayLike,
+    uncertainty: ArrayLike,
+    lam: float = 10,
+    gamma: float = 1,
+    eta1: float = 1,
+    eta2: float = 1,
+) -> Floats:
+    """The factor φ that minimises the worst error over the logging policy's confidence interval.
+
+        φ = argmin_φ max_b λ (φ b/β̂ − 1)² + ρ²φ²,   for b/β̂ within [e^−γU, e^γU] / η
+          = min( λ / (λ/η₁ e^−γU + η₁ρ² e^γU),  η₂ / cosh γU )
+
+    Args:
+        ratio: ρ = π/β̂, of any shape.
+        uncertainty: U, of a shape that broadcasts with it.
+        lam: λ, the price of bias against variance. No weight ρφ exceeds √λ/2.
+        gamma: γ, the width of the interval in units of U.
+        eta1, eta2: The ratio of the true softmax's normaliser to the model's, in each branch.
+    """
+    if not (min(lam, eta1, eta2) > 0 and gamma >= 0):
+        raise InputError("lam, eta1 and eta2 must be above 0, and gamma at least 0")
+    # Each term is put together in log space, so it overflows only where φ is 0 to all decimals.
+    with np.errstate(over="ignore", divide="ignore"):
+        width = np.minimum(gamma * np.asarray(uncertainty, dtype=np.float64), 1e4)
+        reach = width + np.log(eta1)
+        log_ratio = np.log(np.asarray(ratio, dtype=np.float64))
+        shrunk = 1 / (np.exp(-reach) + np.exp(reach + 2 * log_ratio - np.log(lam)))
+        phi: Floats = np.minimum(shrunk, eta2 / np.cosh(width))
+    return phi
+
+
+@weight_rule("uips", grid=GRID, propensities="estimated", source=UIPS_POSTER)
+def uips(
+    sample: Sample, lam: Positive, gamma: NonNegative, eta1: Positive = 1, eta2: Positive = 1
+) -> np.ndarray:
+    """ω = ρ · min(λ / (λ/η₁ e^−γU + η₁ρ² e^γU), η₂ / cosh γU)."""
+    return sample.ratio * uips_phi(sample.ratio, sample.uncertainty, lam, gamma, eta1, eta2)
+
+
+@weight_rule("uips-constant", grid=GRID, propensities="estimated", source=CONTROL)
+def uips_constant(
+    sample: Sample, lam: Positive, gamma: NonNegative, eta1: Positive = 1, eta2: Positive = 1
+) -> np.ndarray:
+    """UIPS with the mean U in every row: what its parameters are worth without U."""
+    return sample.ratio * uips_phi(sample.ratio, sample.uncertainty.mean(), lam, gamma, eta1, eta2)
+
+
+@weight_rule("uips-shuffled", grid=GRID, propensities="estimated", source=CONTROL)
+def uips_shuffled(
+    sample: Sample, lam: Positive, gamma: NonNegative, eta1: Positive = 1, eta2: Positive = 1
+) -> np.ndarray:
+    """UIPS with each row given another row's U: the same spread, and no information."""
+    shuffled = sample.cached(
+        "shuffled uncertainty",
+        lambda: np.random.default_rng(sample.models.seed).permutation(sample.uncertainty),
+    )
+    return sample.ratio * uips_phi(sample.ratio, shuffled, lam, gamma, eta1, eta2)
+
+
+@weight_rule("uips-p", grid=GAMMAS, propensities="estimated", source=UIPS_POSTER)
+def uips_pessimistic(sample: Sample, gamma: NonNegative) -> np.ndarray:
+    """ω = ρ e^−γU: always less weight where the model is unsure."""
+    return sample.ratio * np.exp(-gamma * sample.uncertainty)
+
+
+@weight_rule("uips-o", grid=GAMMAS, propensities="estimated", source=UIPS_POSTER)
+def uips_optimistic(sample: Sample, gamma: NonNegative) -> np.ndarray:
+    """ω = ρ e^γU: always more weight where the model is unsure."""
+    return sample.ratio * np.exp(gamma * sample.uncertainty)
