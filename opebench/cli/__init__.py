@@ -1,0 +1,43 @@
+"""The command line. Each command imports its work when it is called, so that help is instant."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from opebench import __version__
+from opebench.cli.list import list_
+from opebench.cli.run import run
+from opebench.core.errors import InputError
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+app.command()(run)
+app.command("list")(list_)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"opebench {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    """A benchmark for off-policy evaluation and learning."""
+
+
+def main() -> None:
+    try:
+        app(prog_name="opebench")
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

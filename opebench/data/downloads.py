@@ -1,0 +1,53 @@
+"""Finding a public data set: in the user's data folder, or else by download."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from opebench.core.errors import InputError
+
+
+@dataclass(frozen=True)
+class Download:
+    """Where a data set is published."""
+
+    name: str
+    url: str
+    """The address that each file's name is appended to."""
+
+    checksums: Mapping[str, str | None]
+
+    def folder(self, data_dir: Path | None) -> Path:
+        """The data set's folder under ``data_dir``, or in the cache once it is downloaded."""
+        if data_dir is not None:
+            return data_dir / self.name
+        import pooch
+
+        cache = Path(pooch.os_cache("opebench")) / self.name
+        for file, checksum in self.checksums.items():
+            try:
+                pooch.retrieve(self.url + file, checksum, fname=file, path=cache)
+            except (OSError, ValueError) as error:
+                cause = "its checksum is wrong" if "hash" in str(error) else str(error)
+                raise InputError(
+                    f"cannot download {self.url + file}: {cause}. Put {', '.join(self.checksums)} "
+                    f"in a folder DIR/{self.name}, and pass --data-dir DIR"
+                ) from None
+        return cache
+
+    def file(self, folder: Path, *names: str) -> Path:
+        """The first of ``names`` that ``folder`` holds."""
+        for name in names:
+            if (folder / name).is_file():
+                return folder / name
+        raise InputError(
+            f"{folder / names[0]} is missing. Get it from {self.url}, "
+            "or leave out --data-dir and OPEBENCH_DATA to have it downloaded"
+        )
+
+
+def data_folder(given: str | Path | None) -> Path | None:
+    """``--data-dir``, or else ``OPEBENCH_DATA``."""
+    folder = given or os.environ.get("OPEBENCH_DATA")
+    return Path(folder).expanduser() if folder else None

@@ -1,0 +1,200 @@
+"""What a ``run`` found."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median_low, mode
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opebench.estimators.method import ORACLE
+from opebench.experiments import scores
+from opebench.experiments.store import Key, Outcome, Stored
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One estimator in one cell."""
+
+    values: pd.Series[float]
+    """Its estimates, by trial. Empty if it failed."""
+
+    truth: float
+    facts: Mapping[str, Any]
+
+    @property
+    def errors(self) -> pd.Series[float]:
+        return self.values - self.truth
+
+    @property
+    def competes(self) -> bool:
+        return len(self.values) > 0 and self.facts["tuning"] != ORACLE
+
+
+@dataclass(frozen=True, repr=False)
+class RunResult:
+    """The tables of a run. Each is a DataFrame, computed when it is first read."""
+
+    stored: Stored
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row for each cell and estimator: its MSE, and how far that is behind the best's."""
+        return self._frame({cell: self.rows(cell) for cell in self.cells})
+
+    @cached_property
+    def estimates(self) -> pd.DataFrame:
+        """A row for each cell, estimator and trial."""
+        return self._frame(
+            {
+                cell: [
+                    {"estimator": label, "trial": trial, "value": value, "truth": entry.truth}
+                    for label, entry in entries.items()
+                    for trial, value in entry.values.items()
+                ]
+                for cell, entries in self._entries.items()
+            }
+        )
+
+    @cached_property
+    def leaderboard(self) -> pd.DataFrame:
+        """A row for each estimator that ran in every cell, best first. See `scores.leaderboard`."""
+        cells = [self._paired(entries) for entries in self._entries.values()]
+        truths = [next(iter(entries.values())).truth for entries in self._entries.values()]
+        return scores.leaderboard(
+            [c - truth for c, truth in zip(cells, truths, strict=True)], truths
+        )
+
+    @cached_property
+    def selection(self) -> pd.DataFrame:
+        """Where cells differ only in their target: how well each estimator ranks the targets."""
+        contests: dict[str, list[str]] = {}
+        for cell, description in self.cells.items():
+            contests.setdefault(description["contest"], []).append(cell)
+        rows = {
+            cells[0]: scores.selection(
+                [self._paired(self._entries[cell]) for cell in cells],
+                np.array([next(iter(self._entries[cell].values())).truth for cell in cells]),
+            )
+            for cells in contests.values()
+            if len(cells) > 1
+        }
+        return self._frame(rows).drop(columns=["target", "epsilon"], errors="ignore")
+
+    @property
+    def cells(self) -> Mapping[str, Mapping[str, Any]]:
+        cells: Mapping[str, Mapping[str, Any]] = self.stored.meta["cells"]
+        return cells
+
+    @property
+    def finished(self) -> bool:
+        """Whether every trial that was asked for has been run."""
+        return len(self.stored.outcomes) == len(self.cells) * sum(self.stored.trials.values())
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The first error of each estimator that had one."""
+        errors = [(k.label, o["error"]) for k, o in self.stored.outcomes.items() if "error" in o]
+        return dict(sorted(errors, reverse=True))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the models warned of, and in how many trials."""
+        outcomes = self.stored.outcomes.items()
+        warned = {
+            (key.cell, key.trial, text) for key, each in outcomes for text in each["warnings"]
+        }
+        counts = Counter(text for _, _, text in warned)
+        total = len({key[:2] for key in self.stored.outcomes})
+        return [f"{text} (in {count} of {total} trials)" for text, count in sorted(counts.items())]
+
+    def rows(self, cell: str) -> list[dict[str, Any]]:
+        """One cell's part of `table`."""
+        entries = self._entries[cell]
+        rivals = [entry for entry in entries.values() if entry.competes]
+        best = min(rivals, key=lambda entry: (entry.errors**2).mean(), default=None)
+        return [
+            {
+                "estimator": label,
+                **scores.error_summary(entry.errors),
+                "truth": entry.truth,
+                "best": entry is best,
+                **scores.gap(entry.errors, (best or entry).errors),
+                "logging_fit": self.cells[cell]["logging_fit"],
+                **entry.facts,
+            }
+            for label, entry in entries.items()
+        ]
+
+    @cached_property
+    def _entries(self) -> dict[str, dict[str, Entry]]:
+        def outcomes(cell: str, label: str) -> dict[int, Outcome]:
+            keys = (Key(cell, trial, label) for trial in range(self.stored.trials[label]))
+            return {k.trial: self.stored.outcomes[k] for k in keys if k in self.stored.outcomes}
+
+        return {
+            cell: {label: _entry(outcomes(cell, label)) for label in self.stored.trials}
+            for cell in self.cells
+        }
+
+    def _paired(self, entries: Mapping[str, Entry]) -> pd.DataFrame:
+        """(trials, estimators) estimates, on the trials that all the competitors have."""
+        return pd.DataFrame(
+            {k: entry.values for k, entry in entries.items() if entry.competes}
+        ).dropna()
+
+    def _frame(self, rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> pd.DataFrame:
+        settings = dict.fromkeys(name for cell in rows for name in self.cells[cell]["shown"])
+        return pd.DataFrame(
+            [
+                {**settings, **self.cells[cell]["shown"], **row}
+                for cell in rows
+                for row in rows[cell]
+            ]
+        )
+
+
+def _entry(by_trial: Mapping[int, Outcome]) -> Entry:
+    outcomes = list(by_trial.values())
+    first: Outcome = outcomes[0] if outcomes else {"truth": np.nan, "source": None}
+    errors = [outcome["error"] for outcome in outcomes if "error" in outcome]
+    values, chosen, tuning = {}, [], first.get("tuning")
+    if errors or not outcomes:
+        pass
+    elif "candidates" in first:
+        table = pd.DataFrame([outcome["candidates"] for outcome in outcomes], list(by_trial))
+        mse = ((table - first["truth"]) ** 2).mean(skipna=False).fillna(np.inf)
+        values, tuning = table[(point := int(mse.argmin()))].to_dict(), ORACLE
+        chosen = [outcome["grid"][point] for outcome in outcomes]
+    else:
+        values = {trial: outcome["value"] for trial, outcome in by_trial.items()}
+        chosen = [outcome["chosen"] for outcome in outcomes]
+    facts = {
+        "propensity_source": first["source"],
+        "tuning": tuning,
+        "chosen": _typical(chosen),
+        "error": f"in {len(errors)} of {len(outcomes)} trials, {errors[0]}" if errors else None,
+        "warnings": " ".join(sorted({text for each in outcomes for text in each["warnings"]}))
+        or None,
+    }
+    return Entry(pd.Series(values, dtype=float), first["truth"], facts)
+
+
+def _typical(choices: Sequence[Mapping[str, Any]]) -> str | None:
+    """The median of each number that was chosen over the trials, and the commonest of the rest."""
+    parts = []
+    for key in choices[0] if choices else ():
+        values = [each[key] for each in choices if key in each]
+        numeric = all(isinstance(value, int | float) for value in values)
+        parts.append(
+            f"{key}={median_low(values):.3g}" if numeric else f"{key}={mode(map(str, values))}"
+        )
+    return " ".join(parts) or None

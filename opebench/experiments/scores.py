@@ -1,0 +1,98 @@
+"""Statistics of estimators' errors. All estimators see the same logs, so differences are paired."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+CVAR_LEVEL = 0.7
+WITHIN = (0.01, 0.05, 0.2)
+"""The relative errors at which the leaderboard reads the error's CDF."""
+
+EXACT = 1e-12
+"""Squared errors below this share of the squared truth are rounding, and count as this."""
+
+
+def error_summary(errors: pd.Series[float]) -> dict[str, Any]:
+    """MSE = bias² + variance, over trials."""
+    squared = errors**2
+    return {
+        "mse": squared.mean(),
+        "mse_se": squared.sem(),
+        "bias": errors.mean(),
+        "variance": errors.var(ddof=0),
+        "trials": len(errors),
+    }
+
+
+def gap(errors: pd.Series[float], best: pd.Series[float]) -> dict[str, Any]:
+    """How far an MSE is above the best one, with the paired standard error."""
+    excess = (errors**2 - best**2).dropna()
+    return {"gap": excess.mean(), "gap_se": excess.sem()}
+
+
+def leaderboard(errors: Sequence[pd.DataFrame], truths: Sequence[float]) -> pd.DataFrame:
+    """Rank estimators over cells, given each cell's (trials, estimators) errors.
+
+    ``relative_mse`` is the geometric mean of an estimator's MSE over the cell's best, and
+    ``worst`` the largest such ratio. ``versus_leader`` is the ratio to the first row, with its
+    paired standard error by the delta method. The rest follows IEOE (Saito et al. 2021): ``cvar``
+    is like ``relative_mse`` for the worst 30% of trials, ``within_*`` the CDF of the relative
+    error, and ``au_cdf`` the area under the squared relative error's CDF up to 0.2², scaled to 1.
+    """
+    labels = [label for label in errors[0] if all(label in cell for cell in errors)]
+    trials = [trial for trial in errors[0].index if all(trial in cell.index for cell in errors)]
+    if not labels or not trials:
+        return pd.DataFrame()
+    scale = np.array([abs(truth) or 1 for truth in truths])[:, None, None]
+    relative = np.abs([cell.loc[trials, labels] for cell in errors]) / scale
+    squared = np.maximum(relative**2, EXACT)  # (cells, trials, estimators)
+    mse = squared.mean(axis=1)
+    tail = np.sort(squared, axis=1)[:, int(CVAR_LEVEL * len(trials)) :].mean(axis=1)
+    ratio, tail_ratio = (each / each.min(axis=1, keepdims=True) for each in (mse, tail))
+    overall = np.exp(np.log(ratio).mean(axis=0))
+    influence = (squared / mse[:, None]).mean(axis=0)
+    versus = overall / overall.min()
+    board = {
+        "estimator": labels,
+        "relative_mse": overall,
+        "versus_leader": versus,
+        "versus_leader_se": versus
+        * pd.DataFrame(influence - influence[:, [overall.argmin()]]).sem(),
+        "worst": ratio.max(axis=0),
+        "cvar": np.exp(np.log(tail_ratio).mean(axis=0)),
+        **{f"within_{100 * x:g}": (relative <= x).mean(axis=(0, 1)) for x in WITHIN},
+        "au_cdf": np.maximum(1 - squared / WITHIN[-1] ** 2, 0).mean(axis=(0, 1)),
+    }
+    return pd.DataFrame(board).sort_values("relative_mse", kind="stable", ignore_index=True)
+
+
+def selection(estimates: Sequence[pd.DataFrame], truths: np.ndarray) -> list[dict[str, Any]]:
+    """Score each estimator as a judge of targets, from their (trials, estimators) estimates.
+
+    ``rank_correlation`` is Spearman's, 0 where the estimates all tie. ``regret`` is the true value
+    lost by taking the target with the highest estimate, ties being broken at random.
+    """
+    rows = []
+    true_ranks = pd.Series(truths).rank().to_numpy() - (len(truths) + 1) / 2
+    for label in (label for label in estimates[0] if all(label in each for each in estimates)):
+        values = pd.concat([each[label] for each in estimates], axis=1, ignore_index=True).dropna()
+        ranks = values.rank(axis=1) - (len(truths) + 1) / 2
+        lengths = np.sqrt((ranks**2).sum(axis=1) * (true_ranks @ true_ranks))
+        correlation = ((ranks @ true_ranks) / lengths).fillna(0)
+        picked = values.eq(values.max(axis=1), axis=0)
+        regret = (picked @ (truths.max() - truths)) / picked.sum(axis=1)
+        rows.append(
+            {
+                "estimator": label,
+                "targets": len(truths),
+                "rank_correlation": correlation.mean(),
+                "rank_correlation_se": correlation.sem(),
+                "regret": regret.mean(),
+                "regret_se": regret.sem(),
+            }
+        )
+    return rows

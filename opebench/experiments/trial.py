@@ -1,0 +1,86 @@
+"""One trial of ``run``: a fresh log, and every estimator's answer on it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from opebench.core.sample import Sample
+from opebench.core.target import Target
+from opebench.estimators.method import ORACLE, Method
+from opebench.experiments.parallel import collected_warnings
+from opebench.experiments.store import Key, Outcome
+from opebench.models.fitted import FittedModels
+from opebench.synthetic import Simulated, World
+
+
+@dataclass(frozen=True)
+class Question:
+    """What is still to be computed for one cell."""
+
+    cell: str
+    settings: Simulated
+    truth: float
+    methods: Sequence[Method]
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A pure function of its fields. Its cells differ only in ways that let them share a log."""
+
+    world: World
+    questions: Sequence[Question]
+    seed: int
+    number: int
+
+    def __call__(self) -> list[tuple[Key, Outcome]]:
+        outcomes = []
+        with collected_warnings() as warned:
+            cells = [question.settings for question in self.questions]
+            drawn = draw_samples(self.world, cells, self.seed, self.number)
+            for question, sample in zip(self.questions, drawn, strict=True):
+                for method in question.methods:
+                    known = {"truth": question.truth, "source": method.propensities(sample.source)}
+                    key = Key(question.cell, self.number, method.label)
+                    outcomes.append((key, known | _attempt(method, sample)))
+        return [(key, outcome | {"warnings": warned}) for key, outcome in outcomes]
+
+
+def draw_samples(world: World, cells: Sequence[Simulated], seed: int, trial: int) -> list[Sample]:
+    """Draw one log, and make each cell's sample of it."""
+    settings = cells[0]
+    for_log, for_separate, for_models = np.random.default_rng([seed, trial]).spawn(3)
+    logging, n = settings.logging_policy(world), settings.n or world.rows
+    log, ids = world.draw(logging, world.test, n, for_log)
+    separate_rows = max(1, round(n * len(world.train) / len(world.test)))
+    models = FittedModels(
+        log,
+        seed=int(for_models.integers(2**31)),
+        logging_fit=settings.logging_fit,
+        separate=lambda: world.draw(logging, world.train, separate_rows, for_separate)[0],
+        uncertainty_form=settings.uncertainty,
+        logging_model=settings.logging_model,
+        reward_model=settings.reward_model,
+    )
+
+    def sample(cell: Simulated) -> Sample:
+        policy = cell.target_policy(world)
+        return Sample(
+            log, Target(lambda contexts: policy(ids[contexts])), models, cell.propensities
+        )
+
+    return [sample(cell) for cell in cells]
+
+
+def _attempt(method: Method, sample: Sample) -> Outcome:
+    try:
+        if method.tune == ORACLE:
+            grid = method.grid(sample)
+            values = [method.at(sample, point).value for point in grid]
+            return {"candidates": values, "grid": grid}
+        estimate = method(sample)
+    except Exception as error:  # one estimator's fault must not cost the others their rows
+        return {"error": f"{type(error).__name__}: {error}"}
+    return {"value": estimate.value, "chosen": dict(estimate.chosen), "tuning": method.tune}

@@ -1,0 +1,82 @@
+"""The layout of what is registered."""
+
+from collections.abc import Mapping
+from inspect import getdoc
+from typing import Any
+
+from opebench.core.settings import Setting, settings_of
+from opebench.estimators import ESTIMATORS, RULES
+from opebench.estimators.estimate import FORMS
+from opebench.estimators.registry import Estimator
+from opebench.report.document import Document, Table
+from opebench.synthetic import SCENARIOS, Simulated
+from opebench.synthetic.targets import TARGETS
+
+
+def catalogue() -> Document:
+    forms = {prefix + name for name in RULES for prefix in FORMS}
+    common = settings_of(Simulated)
+    sections: dict[str, list[dict[str, str]]] = {
+        "weight rule": [_method(RULES[name]) for name in RULES],
+        "form": [{"name": f"{p}RULE", "formula": _summary(form)} for p, form in FORMS.items()],
+        "estimator": [_method(ESTIMATORS[name]) for name in ESTIMATORS if name not in forms],
+        "scenario": [
+            {"name": name, "description": _summary(SCENARIOS[name])} for name in SCENARIOS
+        ],
+        "setting": [_setting(each, "all") for each in common.values()]
+        + [
+            _setting(each, name)
+            for name in SCENARIOS
+            for key, each in settings_of(SCENARIOS[name]).items()
+            if key not in common
+        ],
+        "target": [{"name": name, "description": _summary(TARGETS[name])} for name in TARGETS],
+    }
+    tables = [
+        Table(
+            f"{kind.capitalize()}s", list(rows[0]), [list(r.values()) for r in rows], left=range(9)
+        )
+        for kind, rows in sections.items()
+    ]
+    legend = (
+        "π is the target, β the logging policy, β̂ its estimate, ρ = π/β, U the logging model's "
+        "uncertainty, q̂ the reward model and ω a rule's weight. Give parameters after colons, "
+        "as in uips:lam=10:gamma=2, and settings as --set tau=1,2."
+    )
+    rows = [{"kind": kind, **row} for kind, listed in sections.items() for row in listed]
+    return Document([*tables, legend], rows)
+
+
+def _method(method: Estimator) -> dict[str, str]:
+    pin = [f"{method.propensities} propensities"] * (method.propensities not in (None, "none"))
+    return {
+        "name": method.name,
+        "formula": " ".join(method.doc.split()),
+        "parameters": _parameters(method.params, method.grid),
+        "needs": ", ".join([*pin, *method.needs]),
+        "source": method.source,
+    }
+
+
+def _parameters(params: Mapping[str, Setting], grid: Mapping[str, Any]) -> str:
+    def describe(name: str, setting: Setting) -> str:
+        if name in grid:
+            return f"{name} (tuned)"
+        return name if setting.required else f"{name}={setting.default}"
+
+    return ", ".join(describe(name, setting) for name, setting in params.items())
+
+
+def _setting(setting: Setting, scenario: str) -> dict[str, str]:
+    choices = f" One of {', '.join(setting.choices)}." if setting.choices else ""
+    default = "required" if setting.required else setting.default
+    return {
+        "name": setting.name,
+        "scenario": scenario,
+        "default": "" if default is None else str(default),
+        "description": setting.doc + choices,
+    }
+
+
+def _summary(documented: Any) -> str:
+    return " ".join((getdoc(documented) or "").split("\n\n")[0].split())

@@ -1,0 +1,129 @@
+"""The layout of a ``run``."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import pandas as pd
+
+from opebench.estimators.method import ORACLE
+from opebench.experiments.run_result import RunResult
+from opebench.experiments.scores import WITHIN
+from opebench.report.document import Document, Table, number, plus_minus
+
+LEADERBOARD_CELLS = 4
+"""With fewer cells, their own tables say it all."""
+
+_FITS = {"separate": "on a separate log", "cross": "across folds", "same": "on the rows it scores"}
+
+
+def run_document(result: RunResult) -> Document:
+    parts: list[Table | str] = [_cell_table(result, cell) for cell in result.cells]
+    if len(result.selection):
+        parts.append(_selection_table(result.selection))
+    if len(result.cells) >= LEADERBOARD_CELLS and len(result.leaderboard):
+        parts.append(_leaderboard_table(result.leaderboard, len(result.cells)))
+    extras = {
+        "leaderboard": result.leaderboard.to_dict("records"),
+        "selection": result.selection.to_dict("records"),
+        "warnings": result.warnings,
+    }
+    return Document([*parts, *_notes(result)], result.table.to_dict("records"), extras)
+
+
+def settings_text(shown: Mapping[Any, Any]) -> str:
+    """A cell's name: ``digits, tau=0.5``."""
+    given = {key: value for key, value in shown.items() if not pd.isna(value)}
+    values = {k: f"{v:.10g}" if isinstance(v, float) else v for k, v in given.items()}
+    return ", ".join(v if key == "scenario" else f"{key}={v}" for key, v in values.items())
+
+
+def _cell_table(result: RunResult, cell: str) -> Table:
+    rows, about = result.rows(cell), result.cells[cell]
+    target = "" if "target" in about["shown"] else f" of {about['target']}"
+    return Table(
+        f"{settings_text(about['shown'])}: {about['rows']:,} rows, {about['actions']:,} actions, "
+        f"true value{target} {number(rows[0]['truth'])}",
+        ["estimator", "MSE ± s.e.", "bias", "variance", "behind best", "chosen"],
+        [
+            [row["estimator"], "failed", "", "", "", ""]
+            if row["error"]
+            else [
+                row["estimator"],
+                plus_minus(row["mse"], row["mse_se"], ".2e", ".0e"),
+                number(row["bias"], "+.2g"),
+                number(row["variance"], ".1e"),
+                "" if row["best"] else plus_minus(row["gap"], row["gap_se"], ".1e", ".0e"),
+                ("oracle: " if row["tuning"] == ORACLE else "") + (row["chosen"] or ""),
+            ]
+            for row in rows
+        ],
+        best=[k for k, row in enumerate(rows) if row["best"]],
+        left=(0, 5),
+    )
+
+
+def _selection_table(selection: pd.DataFrame) -> Table:
+    settings = selection.columns[: list(selection).index("estimator")]
+    return Table(
+        "Choosing among the targets by each estimator",
+        ["cells", "estimator", "rank correlation", "regret"],
+        [
+            [
+                settings_text({key: row[key] for key in settings}),
+                row["estimator"],
+                plus_minus(row["rank_correlation"], row["rank_correlation_se"], ".2f", ".2f"),
+                plus_minus(row["regret"], row["regret_se"], ".2g"),
+            ]
+            for row in selection.to_dict("records")
+        ],
+        left=(0, 1),
+    )
+
+
+def _leaderboard_table(board: pd.DataFrame, cells: int) -> Table:
+    within = [f"{100 * level:g}" for level in WITHIN]
+    return Table(
+        f"Leaderboard over {cells} cells, with MSE and CVaR relative to each cell's best",
+        ["estimator", "MSE", "vs leader", "worst", "CVaR", *(f"<{x}%" for x in within), "AU-CDF"],
+        [
+            [
+                row["estimator"],
+                number(row["relative_mse"], ".3g"),
+                plus_minus(row["versus_leader"], row["versus_leader_se"], ".3g"),
+                number(row["worst"], ".3g"),
+                number(row["cvar"], ".3g"),
+                *(number(row[f"within_{x}"], ".0%") for x in within),
+                number(row["au_cdf"], ".2f"),
+            ]
+            for row in board.to_dict("records")
+        ],
+        best=[0],
+    )
+
+
+def _notes(result: RunResult) -> Iterator[str]:
+    table = result.table
+    trials = " or ".join(map(str, sorted(set(result.stored.trials.values()))))
+    yield (
+        f"{trials} trials. The lowest MSE is marked. The standard error of 'behind best' is "
+        "paired, and 'chosen' is the median over trials."
+    )
+    if not result.finished:
+        yield "This run is not finished. The same command resumes it."
+    if sources := _by(table[table["propensity_source"] != "none"], "propensity_source"):
+        yield f"Propensities: {sources}."
+    if len(fitted := table[~table["propensity_source"].isin(["logged", "none"])]):
+        ways = " or ".join(_FITS[fit] for fit in fitted["logging_fit"].unique())
+        yield f"The logging model was fitted {ways}."
+    if tunings := _by(table[table["tuning"] != ORACLE], "tuning"):
+        yield f"Tuned on each log, without the true value: {tunings}."
+    if (table["tuning"] == ORACLE).any():
+        yield "Oracle rows were tuned against the true value, and do not compete."
+    for label, error in result.failures.items():
+        yield f"{label} failed: {error}"
+    yield from (f"Warning: {text}" for text in result.warnings)
+
+
+def _by(table: pd.DataFrame, column: str) -> str:
+    groups = table.groupby(column, sort=False)["estimator"].unique()
+    return "; ".join(f"{value} for {', '.join(labels)}" for value, labels in groups.items())

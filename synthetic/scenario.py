@@ -1,0 +1,89 @@
+"""What every simulated scenario has: its settings, and how they make a log and a target."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Literal, TypeVar
+
+import numpy as np
+
+from opebench.core.blocks import Index, Table
+from opebench.core.registry import Registry
+from opebench.core.settings import Above, Between
+from opebench.models.fitted import LoggingFit
+from opebench.models.logging import UncertaintyForm
+from opebench.policies import fixed
+from opebench.synthetic.targets import TARGETS
+from opebench.synthetic.world import World
+
+S = TypeVar("S", bound="type[Simulated]")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulated(ABC):
+    """A scenario's settings. These decide what is drawn from its world; a subclass adds those that
+    decide the world itself."""
+
+    n: Annotated[int | None, Between(10, 10**9), "Rows in a log. Each scenario has a default."] = (
+        None
+    )
+    tau: Annotated[float, Above(0), "The logging policy's temperature. Lower is sharper."] = 1.0
+    logging: Annotated[
+        Literal["softmax", "eps-greedy"],
+        "The logging policy. eps-greedy has ε = τ/5, and the logging model is then misspecified.",
+    ] = "softmax"
+    unsupported: Annotated[
+        float, Between(0, 0.9), "The share of actions that are never logged."
+    ] = 0
+    target: Annotated[str, "The policy to evaluate."] = "eps-greedy"
+    epsilon: Annotated[float, Between(0, 1), "How often a greedy target explores."] = 0.05
+    propensities: Annotated[
+        Literal["estimated", "logged"], "What estimators use, unless they pin a source."
+    ] = "estimated"
+    logging_fit: Annotated[
+        LoggingFit, "Fit the logging model on a separate log, across folds, or on the same rows."
+    ] = "separate"
+    uncertainty: Annotated[UncertaintyForm, "UIPS's matrix M: one an action, or one."] = (
+        "per-action"
+    )
+    logging_model: Annotated[object, "A scikit-learn classifier, or its import path."] = None
+    reward_model: Annotated[object, "A scikit-learn model, or its import path."] = None
+
+    def __post_init__(self) -> None:
+        TARGETS[self.target]
+
+    @abstractmethod
+    def world(self, data_dir: Path | None) -> World:
+        """Load or generate the population."""
+
+    def logging_policy(self, world: World) -> Table:
+        supported = max(1, round(world.n_actions * (1 - self.unsupported)))
+
+        def scores(contexts: Index) -> np.ndarray:
+            return world.logging_scores(contexts)[:, :supported]
+
+        policy = fixed.softmax(scores, self.tau)
+        if self.logging == "eps-greedy":
+            policy = fixed.eps_greedy(scores, min(self.tau / 5, 1))
+        if supported == world.n_actions:
+            return policy
+        return lambda contexts: np.pad(policy(contexts), [(0, 0), (0, world.n_actions - supported)])
+
+    def target_policy(self, world: World) -> Table:
+        return TARGETS[self.target](world, self.epsilon)
+
+
+SCENARIOS: Registry[type[Simulated]] = Registry("scenario")
+
+
+def scenario(name: str) -> Callable[[S], S]:
+    """Register a frozen dataclass that extends `Simulated`."""
+
+    def register(settings: S) -> S:
+        SCENARIOS.add({name: settings}, settings.__module__)
+        return settings
+
+    return register

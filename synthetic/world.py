@@ -1,0 +1,93 @@
+"""A finite population of contexts in which every action's reward is known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from opebench.core.blocks import Table, blocks, quantile_actions
+from opebench.core.log import Log
+
+
+@dataclass(frozen=True, eq=False)
+class World:
+    """All that is true of a scenario. Its tables take arrays of indices into ``context``.
+
+    Estimators never see it: they get the logs that `draw` makes.
+    """
+
+    context: np.ndarray
+    n_actions: int
+    reward: Table
+    """The expected reward."""
+
+    logging_scores: Table
+    """What the logging policy goes by."""
+
+    model_scores: Table
+    """The scores of an imperfect model of the reward, which targets can follow."""
+
+    train: np.ndarray
+    """The contexts of logs that are for fitting."""
+
+    test: np.ndarray
+    """The contexts of logs that are for evaluation, over which true values are taken."""
+
+    rows: int
+    """The size of a log, unless ``n`` is set."""
+
+    data: str = ""
+    """A digest of the data that it was built from."""
+
+    noise: float = 0.0
+    """The standard deviation of Gaussian rewards. With 0, rewards are 0 or 1."""
+
+    clusters: np.ndarray | None = None
+    embedding: np.ndarray | None = None
+    """The (actions, dimensions) categories that describe each action."""
+
+    def value(self, policy: Table) -> float:
+        """The exact value of a policy."""
+        parts = (self.test[block] for block in blocks(len(self.test), self.n_actions))
+        total = sum(
+            np.einsum("ca,ca->c", policy(ids), self.reward(ids)).sum(dtype=float) for ids in parts
+        )
+        return float(total / len(self.test))
+
+    def draw(
+        self, logging: Table, population: np.ndarray, n: int, rng: np.random.Generator
+    ) -> tuple[Log, np.ndarray]:
+        """Log ``n`` rows, and return the log with the indices of its contexts.
+
+        Every context gets the same number of rows, and what remains goes to a random few.
+        """
+        each, remainder = divmod(n, len(population))
+        sizes = np.full(len(population), each)
+        sizes[rng.choice(len(population), remainder, replace=False)] += 1
+        ids, sizes = population[sizes > 0], sizes[sizes > 0]
+        index = np.repeat(np.arange(len(ids)), sizes)
+        starts, level = np.concatenate([[0], sizes.cumsum()]), rng.random(n)
+
+        action, propensity, mean = np.empty(n, np.intp), np.empty(n), np.empty(n)
+        for block in blocks(len(ids), self.n_actions):
+            rows = slice(starts[block.start], starts[block.stop])
+            place, probs = index[rows] - block.start, logging(ids[block])
+            action[rows] = quantile_actions(probs, place, level[rows])
+            propensity[rows] = probs[place, action[rows]]
+            mean[rows] = self.reward(ids[block])[place, action[rows]]
+
+        embedding = self.embedding
+        log = Log(
+            action=action,
+            reward=rng.normal(mean, self.noise) if self.noise else rng.random(n) < mean,
+            context=self.context[ids],
+            context_index=index,
+            propensity=propensity,
+            actions=range(self.n_actions),
+            logging_probs=lambda contexts: logging(ids[contexts]),
+            clusters=self.clusters,
+            embedding=None if embedding is None else embedding[action],
+            embedding_probs=None if embedding is None else np.eye(embedding.max() + 1)[embedding],
+        )
+        return log, ids
