@@ -1,0 +1,169 @@
+"""A log's set of actions, and the targets that its columns describe."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from opebench.core import checks
+from opebench.core.blocks import blocks
+from opebench.core.errors import InputError, RowError, unknown
+from opebench.core.log import MAX_ACTIONS
+from opebench.core.target import Target
+from opebench.data.columns import Columns, find, fold, with_prefix
+from opebench.data.tables import check_limit
+
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+
+
+def plain(label: str) -> str:
+    """Drop what a column's type adds to a label: 3.0 is 3, and True is true."""
+    if whole := _WHOLE_FLOAT.fullmatch(label):
+        return whole[1]
+    return label.lower() if label.lower() in ("true", "false") else label
+
+
+def untyped(labels: pd.Categorical) -> pd.Categorical:
+    """Give a column of whole floats, or of truth values, the labels that any format would."""
+    written = labels.categories.tolist()
+    if not all(plain(label) != label or label in ("true", "false") for label in written):
+        return labels
+    return (
+        labels.rename_categories(plain) if len(set(map(plain, written))) == len(written) else labels
+    )
+
+
+def lookalikes(field: str, labels: Collection[str]) -> list[str]:
+    """Point out labels that may be one label written in two ways. They stay apart."""
+    spellings = defaultdict(list)
+    # Among very many labels, such as generated ids, some differ in letter case by chance.
+    for label in labels if len(labels) <= 10_000 else ():
+        spellings[plain(fold(unicodedata.normalize("NFKC", label))).rstrip(".")].append(label)
+    alike = min((sorted(same) for same in spellings.values() if len(same) > 1), default=None)
+    return [f"In {field}, {listed(alike)} look alike but count as different."] if alike else []
+
+
+class Actions:
+    """The actions that were logged or on offer, joined by those that targets name."""
+
+    def __init__(self, title: str, logged: Iterable[str]) -> None:
+        self.title, self.labels = title, set(logged)
+        check_limit(title, "distinct actions", len(self.labels), MAX_ACTIONS)
+        self.logged = frozenset(self.labels)
+        self._by_value: dict[str, list[str]] = defaultdict(list)
+        for label in self.logged:
+            self._by_value[plain(label)].append(label)
+
+    def in_cells(self, labels: Iterable[str]) -> list[str]:
+        """The action that each label in a target's cells means."""
+        actions = [self._meant(label, self._by_value.get(plain(label), [])) for label in labels]
+        check_limit(self.title, "distinct actions", len(self.labels), MAX_ACTIONS)
+        return actions
+
+    def in_header(self, labels: Iterable[str]) -> list[str]:
+        """The same for the ends of column names, whose letter case and spacing may differ."""
+        by_name = defaultdict(list)
+        for label in self.logged:
+            by_name[fold(plain(label))].append(label)
+        given = list(labels)
+        taken = self.logged.intersection(given)
+        return [
+            self._meant(label, [a for a in by_name[fold(plain(label))] if a not in taken])
+            for label in given
+        ]
+
+    def ordered(self) -> pd.Index:
+        return pd.Index(natural_order(self.labels))
+
+    def notes(self) -> list[str]:
+        notes = lookalikes("the actions", self.labels)
+        if unlogged := natural_order(self.labels - self.logged):
+            notes.append(f"A target names actions that the log never has: {listed(unlogged)}.")
+        return notes
+
+    def _meant(self, label: str, alike: list[str]) -> str:
+        if label not in self.logged:
+            label = alike[0] if len(alike) == 1 else plain(label)
+        self.labels.add(label)
+        return label
+
+
+def natural_order(labels: Iterable[str]) -> list[str]:
+    """Sort with runs of digits as numbers, so that a2 comes before a10."""
+
+    def key(label: str) -> tuple[str, str]:
+        return re.sub("[0-9]+", lambda digits: digits[0].zfill(32), label.casefold()), label
+
+    return sorted(labels, key=key)
+
+
+def listed(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
+    return ", ".join(map(repr, labels[:5])) + more
+
+
+def prefixed(
+    names: Sequence[str], prefix: str, columns: Columns
+) -> tuple[dict[int, str], list[str]]:
+    """Find a prefix's columns and their labels. Also name those left out for having another use."""
+    matches = with_prefix(names, prefix)
+    # A target's probabilities can be context as well, so context does not claim a column.
+    claimed = {find(names, name) for name in columns.names if name not in columns.context}
+    left_out = [names[place] for place in matches if place in claimed]
+    for longer in columns.target_probs:
+        if len(longer) > len(prefix):
+            claimed.update(with_prefix(names, longer))
+    if not (own := {place: label for place, label in matches.items() if place not in claimed}):
+        starts = {name[:end] for name in names for end in _word_starts(name)}
+        raise unknown("column prefix", prefix, sorted(starts))
+    return own, left_out
+
+
+def _word_starts(name: str) -> list[int]:
+    return [joint.end() for joint in re.finditer("[ _.:-]+", name)]
+
+
+def from_choices(field: str, labels: pd.Categorical, meant: list[str], actions: pd.Index) -> Target:
+    """The target that takes the action in each row's cell."""
+    checks.refuse(field, labels.codes < 0, lambda _: "the value is missing")
+    return Target.deterministic(actions.get_indexer(pd.Index(meant))[labels.codes], len(actions))
+
+
+def from_matrix(
+    prefix: str, probs: np.ndarray, meant: list[str], logged: Iterable[str], actions: pd.Index
+) -> Target:
+    """The target whose probability of action ``meant[j]`` is ``probs[:, j]``."""
+    labels, taken = pd.Index(meant), set(logged)
+    if not labels.is_unique:
+        twice = labels[labels.duplicated()][0]
+        raise InputError(f"two columns that start with {prefix!r} are for the action {twice!r}")
+    if absent := [prefix + label for label in natural_order(taken - set(meant))]:
+        raise InputError(f"each logged action needs a target column. Missing: {listed(absent)}")
+
+    # Block by block and in place, because the check makes copies and this array can be large.
+    for block in blocks(*probs.shape):
+        try:
+            probs[block] = checks.distributions(prefix, probs[block], probs[block].shape)
+        except RowError as error:
+            row, problem = block.start + error.row, error.problem
+            if probs[row].min() < 0:
+                name = prefix + meant[probs[row].argmin()]
+                raise RowError(f"column {name!r}", row, problem) from None
+            if strangers := [prefix + label for label in meant if label not in taken]:
+                problem += f". The sum includes {listed(strangers)}, of no logged action"
+            raise RowError(f"columns {prefix + '*'!r}", row, problem) from None
+
+    if labels.equals(actions):
+        return Target(probs.__getitem__)
+    places = actions.get_indexer(labels)
+
+    def table(contexts: slice | np.ndarray) -> np.ndarray:
+        given = probs[contexts]
+        spread = np.zeros((len(given), len(actions)))
+        spread[:, places] = given
+        return spread
+
+    return Target(table)
