@@ -1,6 +1,6 @@
 """Estimators of a policy's value. Importing this registers the built-in ones."""
 
-from opebench.estimators import baselines, embeddings, model_based, uips, weights
+from opebench.estimators import baselines, embeddings, model_based, obp_adapter, uips, weights
 from opebench.estimators.registry import ESTIMATORS, RULES, estimator, weight_rule
 from opebench.estimators.uips import uips_phi
 
@@ -11,6 +11,7 @@ __all__ = [
     "embeddings",
     "estimator",
     "model_based",
+    "obp_adapter",
     "uips",
     "uips_phi",
     "weight_rule",

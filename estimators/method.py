@@ -15,6 +15,7 @@ from opebench.core.sample import Sample
 from opebench.core.settings import read_settings
 from opebench.estimators.estimate import Estimate
 from opebench.estimators.needs import NEEDS
+from opebench.estimators.obp_adapter import adapt
 from opebench.estimators.registry import ESTIMATORS, Estimator
 from opebench.estimators.tuning import SELECTORS
 
@@ -57,15 +58,22 @@ class Method:
         """Where its propensities come from, in a job whose own source is ``default``."""
         return self.estimator.propensities or default
 
-    def unmet(self, sample: Sample) -> list[str]:
-        """What it needs and the sample lacks. Nothing is fitted to find out."""
-        weighs = self.estimator.propensities != "none"
-        needs = [NEEDS[key] for key in ["propensities"] * weighs + [*self.estimator.needs]]
-        return list(dict.fromkeys(n.description for n in needs if not n.met(self._view(sample))))
+    def check(self, sample: Sample, where: str, rows: int | None = None) -> None:
+        """Refuse a sample that lacks what it needs. Nothing is fitted to find out.
 
-    def check(self, sample: Sample, where: str) -> None:
-        if unmet := self.unmet(sample):
-            raise InputError(f"{self.label} needs {' and '.join(unmet)}, which {where} lacks")
+        ``rows`` is the size of the real log, if the sample is a small stand-in.
+        """
+        found, view = self.estimator, self._view(sample)
+        needs = [
+            NEEDS[key] for key in ["propensities"] * (found.propensities != "none") + [*found.needs]
+        ]
+        if unmet := dict.fromkeys(need.description for need in needs if not need.met(view)):
+            raise InputError(f"{self.label} cannot run on {where}: it needs {' and '.join(unmet)}")
+        if (cells := (rows or sample.n) * sample.log.n_actions) > found.max_cells:
+            raise InputError(
+                f"{self.label} cannot run on {where}: it builds dense arrays, and {cells:,} "
+                f"rows × actions is past its limit of {found.max_cells:,}"
+            )
 
     def grid(self, sample: Sample) -> list[dict[str, Any]]:
         """Every combination of the parameters that are left to choose."""
@@ -98,14 +106,19 @@ class Method:
         return sample if pin is None or pin == "none" else sample.using(pin)
 
 
-def parse_methods(requests: str | Iterable[str | Method]) -> list[Method]:
-    """Resolve a list of requests, or one text with commas between them."""
-    listed = requests.split(",") if isinstance(requests, str) else requests
-    methods = [
-        each if isinstance(each, Method) else Method.parse(each)
-        for each in listed
-        if not isinstance(each, str) or each.strip()
-    ]
+def parse_methods(requests: str | Iterable[Any]) -> list[Method]:
+    """Resolve a list of requests and obp's estimator objects, or one text with commas."""
+    listed = (
+        requests if isinstance(requests, Iterable) and not isinstance(requests, str) else [requests]
+    )
+    methods = []
+    for each in listed:
+        if isinstance(each, str):
+            methods += [Method.parse(request) for request in each.split(",") if request.strip()]
+        elif hasattr(each, "estimate_policy_value"):
+            methods.append(Method((adapted := adapt(each)).name, adapted, {}, None))
+        else:
+            raise InputError(f"{each!r} is not the name of an estimator")
     labels = [method.label for method in methods]
     if not labels:
         raise InputError("name at least one estimator. `opebench list` shows them")

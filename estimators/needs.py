@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib.util import find_spec
 
 from opebench.core.sample import Sample
 
@@ -29,4 +30,5 @@ NEEDS = {
     "context": Need("a context", lambda sample: sample.log.context.shape[1] > 0),
     "embedding": Need("action embeddings", lambda sample: sample.log.embedding is not None),
     "clusters": Need("action clusters", lambda sample: sample.log.clusters is not None),
+    "obp": Need("obp, installed as docs/obp.md shows", lambda _: find_spec("obp") is not None),
 }

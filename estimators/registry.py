@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from inspect import getdoc
 from typing import Any, Literal, TypeVar, get_args
@@ -33,14 +33,17 @@ class Estimator:
     name: str
     function: Callable[..., Any]
     params: Mapping[str, Setting]
-    grid: Grid
-    tune: str | None
+    doc: str
+    source: str
+    grid: Grid = field(default_factory=dict)
+    tune: str | None = None
     """The selector to use unless another is asked for."""
 
-    propensities: Pin | None
-    needs: tuple[str, ...]
-    source: str
-    doc: str
+    propensities: Pin | None = None
+    needs: tuple[str, ...] = ()
+    max_cells: float = np.inf
+    """The most rows × actions that it can take."""
+
     form: Form | None = None
     """For a weight rule, what turns its weights into an estimate."""
 
@@ -162,7 +165,7 @@ def _declaration(
                 raise InputError(f"the grid of {name} has no values for {key}")
         doc = getdoc(function) or ""
         return Estimator(
-            name.lower(), function, params, axes, tune, propensities, needs, source, doc
+            name.lower(), function, params, doc, source, axes, tune, propensities, needs
         )
 
     return declare

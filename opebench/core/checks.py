@@ -60,6 +60,17 @@ def probabilities(field: str, values: Any, rows: int) -> np.ndarray:
     return array
 
 
+def indices(field: str, values: Any, rows: int, count: int) -> np.ndarray:
+    """Return one index a row, into ``count`` things."""
+    array = numbers(field, values, rows)
+    refuse(
+        field,
+        (array < 0) | (array >= count) | (array % 1 != 0),
+        lambda row: f"{array[row]:g} is not a whole number from 0 to {count - 1:,}",
+    )
+    return array.astype(np.intp)
+
+
 def labels(field: str, values: Any, rows: int | None = None) -> tuple[np.ndarray, pd.Index]:
     """Return each row's place among the sorted distinct labels, and those labels."""
     codes, distinct = pd.factorize(column(field, values, rows), sort=True)
@@ -70,7 +81,7 @@ def labels(field: str, values: Any, rows: int | None = None) -> tuple[np.ndarray
 def distributions(field: str, values: Any, shape: tuple[int, int]) -> np.ndarray:
     """Return rows of probabilities that sum to 1, forgiving only what rounding explains."""
     try:
-        probs = np.asarray(values, dtype=np.float64)
+        probs: np.ndarray = np.asarray(values, dtype=np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{field} must hold probabilities: {error}") from None
     if probs.shape != shape:

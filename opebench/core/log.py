@@ -12,7 +12,7 @@ import pandas as pd
 
 from opebench.core import checks
 from opebench.core.blocks import Index, Table, blocks
-from opebench.core.errors import InputError, RowError
+from opebench.core.errors import InputError
 
 MAX_ACTIONS = 1_000_000
 
@@ -36,6 +36,8 @@ class Log:
         propensity: The probability with which the logging policy took each row's action.
         actions: The label of every action, logged or not, in the order of a target's columns.
         group: A label a row, such as the user, where the rows of a group are not independent.
+        position: The slot, counting from 0, in which the action was shown. Models take it as one
+            more category of the context.
         context_index: Where contexts repeat, give each once and let this point each row to its
             own. Work is then done once a context.
         logging_probs: The logging policy's probability of every action, as a (contexts, actions)
@@ -55,6 +57,7 @@ class Log:
         propensity: Any = None,
         actions: Any = None,
         group: Any = None,
+        position: Any = None,
         context_index: Any = None,
         logging_probs: Any = None,
         clusters: Any = None,
@@ -68,6 +71,11 @@ class Log:
         self.reward = checks.numbers("reward", reward, n)
         self.group = None if group is None else checks.labels("group", group, n)[0]
         self.context, self.context_index = _contexts(context, context_index, n)
+        self.position: np.ndarray | None = None
+        if position is not None:
+            if context_index is not None:
+                raise InputError("with context_index, give the position as a column of the context")
+            self.position = checks.indices("position", position, n, 10_000)
 
         # These three have a column or a row for each action, so they fix the set of actions.
         self.actions_known = any(
@@ -218,13 +226,7 @@ def _contexts(context: Any, index: Any, n: int) -> tuple[np.ndarray | pd.DataFra
         if len(context) != n:
             raise InputError(f"context has {len(context):,} rows, but the log has {n:,}")
         return context, np.arange(n)
-    index = checks.numbers("context_index", index, n)
-    checks.refuse(
-        "context_index",
-        (index < 0) | (index >= len(context)) | (index % 1 != 0),
-        lambda row: f"{index[row]:g} is not one of the {len(context):,} contexts",
-    )
-    return context, index.astype(np.intp)
+    return context, checks.indices("context_index", index, n, len(context))
 
 
 def _propensities(values: Any, n: int) -> np.ndarray:
@@ -245,13 +247,11 @@ def _embeddings(
     columns = [values for _, values in pd.DataFrame(embedding).items()]
     if probs is None:
         return np.column_stack([checks.labels("embedding", c, n)[0] for c in columns]), None
-    codes = np.column_stack([checks.numbers("embedding", c, n) for c in columns]).astype(np.intp)
     probs = np.asarray(probs, dtype=np.float64)
     if probs.ndim != 3 or probs.shape[:2] != (n_actions, len(columns)):
         raise InputError(
             f"embedding_probs has shape {probs.shape}, "
             f"but needs ({n_actions} actions, {len(columns)} dimensions, categories)"
         )
-    if (outside := ((codes < 0) | (codes >= probs.shape[2])).any(axis=1)).any():
-        raise RowError("embedding", int(outside.argmax()), "embedding_probs has no such category")
-    return codes, probs
+    codes = [checks.indices("embedding", column, n, probs.shape[2]) for column in columns]
+    return np.column_stack(codes), probs

@@ -98,7 +98,7 @@ def _build_worlds(
         worlds[cell] = built[key]
         [probe] = draw_samples(worlds[cell], [replace(cell.settings, n=10)], seed=0, trial=0)
         for method in methods:
-            method.check(probe, f"the scenario {cell.scenario}")
+            method.check(probe, cell.scenario, cell.settings.n or worlds[cell].rows)
     return worlds
 
 

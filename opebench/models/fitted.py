@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
+import pandas as pd
 
 from opebench.core.blocks import Index, Table
 from opebench.core.errors import FitWarning, InputError
@@ -56,7 +57,7 @@ class FittedModels:
 
     @cached_property
     def features(self) -> np.ndarray:
-        return self._encoder.transform(self.log.context)
+        return self._encoder.transform(_context(self.log))
 
     @cached_property
     def fold(self) -> np.ndarray:
@@ -64,7 +65,7 @@ class FittedModels:
 
     @cached_property
     def _encoder(self) -> Encoder:
-        return Encoder.fit(self.log.context)
+        return Encoder.fit(_context(self.log))
 
     @cached_property
     def _policy(self) -> LoggingModel:
@@ -73,7 +74,7 @@ class FittedModels:
             self.log,
             self.features,
             self.log if other is None else other,
-            self.features if other is None else self._encoder.transform(other.context),
+            self.features if other is None else self._encoder.transform(_context(other)),
             self.fold if self.logging_fit == "cross" else None,
             self.logging_model,
             self.seed,
@@ -127,3 +128,11 @@ class FittedModels:
             held_out = replace(policy, fold=self.fold) if self.logging_fit == "same" else policy
             return policy.tempered(held_out.temperature())
         return policy.table
+
+
+def _context(log: Log) -> np.ndarray | pd.DataFrame:
+    if log.position is None:
+        return log.context
+    frame = pd.DataFrame(log.context).copy(deep=False)
+    frame.insert(frame.shape[1], "position", pd.Categorical(log.position), allow_duplicates=True)
+    return frame
