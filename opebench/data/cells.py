@@ -1,5 +1,6 @@
 """What a cell's text means as a number. The rules are SQL, so that they run inside the scan."""
 
+import re
 from enum import IntEnum
 
 import numpy as np
@@ -50,7 +51,16 @@ DOUBTFUL = {Form.POINT_OR_THOUSANDS: Form.POINT, Form.COMMA_OR_THOUSANDS: Form.C
 """The forms that have two readings, and the decimal mark under which they are fractions."""
 
 
-def number_sql(text: str, *, percent: bool) -> str:
+def probability_sql(text: str) -> str:
+    """A probability's value, else NULL. It has no gaps, units or thousands, which keeps it fast."""
+    return f"""coalesce(
+        TRY_CAST({text} AS DOUBLE),
+        TRY_CAST(replace(trim({text}), ',', '.') AS DOUBLE),
+        TRY_CAST(trim({text}) AS BOOLEAN)::DOUBLE
+    )"""
+
+
+def number_sql(text: str) -> str:
     """A cell's value: NaN for a gap, NULL for a word. A lone mark counts as the decimal mark.
 
     The cheap, common cases come first, and few cells get as far as a regular expression.
@@ -61,21 +71,23 @@ def number_sql(text: str, *, percent: bool) -> str:
         WHEN {_matches(bare, _BY_POINTS)} THEN replace({bare}, '.', '')
         WHEN {_matches(bare, _BY_SPACES)} THEN regexp_replace({bare}, '[\\pZ''’]', '', 'g')
         ELSE {bare} END"""
-    word = f"lower(trim(trim({text}, chr(9))))"
-    # DuckDB would read the age band 18_24 as 1824.
-    return f"""CASE WHEN {text} IS NULL THEN 'nan'::DOUBLE WHEN NOT contains({text}, '_') THEN
-        coalesce(
+    spelled = f"""CASE WHEN {_among(text, GAPS + TRUE + FALSE)} THEN CASE
+        WHEN {_among(text, TRUE)} THEN 1
+        WHEN {_among(text, FALSE)} THEN 0
+        ELSE 'nan'::DOUBLE END END"""
+    # A cast that fails is slow, so words get none. And it would read the age band 18_24 as 1824.
+    return f"""CASE
+        WHEN {text} IS NULL THEN 'nan'::DOUBLE
+        WHEN ascii({text}) BETWEEN 65 AND 122 THEN {spelled}
+        WHEN NOT contains({text}, '_') THEN coalesce(
             TRY_CAST({text} AS DOUBLE),
             TRY_CAST(replace({text}, ',', '.') AS DOUBLE),
-            CASE
-                WHEN {_among(word, GAPS)} THEN 'nan'::DOUBLE
-                WHEN {_among(word, TRUE)} THEN 1
-                WHEN {_among(word, FALSE)} THEN 0
-                WHEN NOT regexp_matches({text}, '[a-df-zA-DF-Z]') THEN
-                    TRY_CAST(replace({digits}, ',', '.') AS DOUBLE)
-                    / if(contains({text}, '%'), {100 if percent else "NULL"}, 1)
+            {spelled},
+            CASE WHEN NOT regexp_matches({text}, '[a-df-zA-DF-Z]') THEN
+                TRY_CAST(replace({digits}, ',', '.') AS DOUBLE) / if(contains({text}, '%'), 100, 1)
             END
-        ) END"""
+        )
+    END"""
 
 
 def form_sql(text: str, number: str) -> str:
@@ -141,4 +153,5 @@ def _matches(text: str, pattern: str) -> str:
 
 
 def _among(text: str, words: tuple[str, ...]) -> str:
-    return f"list_contains([{', '.join(map(sql_text, words))}], {text})"
+    pattern = rf"(?i)[\s\pZ]*({'|'.join(map(re.escape, words))})[\s\pZ]*"
+    return f"regexp_full_match({text}, {sql_text(pattern)})"

@@ -8,7 +8,7 @@ header is found by the names that the user asked for, and the rows are counted a
 from __future__ import annotations
 
 import csv
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -73,9 +73,7 @@ class Delimited(RawTable):
                 ELSE regexp_matches(concat({", ".join(cells)}), '{NOT_BLANK}')
             END"""
 
-    def scan(
-        self, columns: Collection[int], select: Callable[[str], str]
-    ) -> Iterator[pd.DataFrame]:
+    def scan(self, columns: Collection[int], select: str) -> Iterator[pd.DataFrame]:
         rows, ragged = 0, False
         for chunk in super().scan(columns, select):
             rows, ragged = rows + len(chunk), ragged or bool(chunk["ragged"].any())
@@ -89,15 +87,15 @@ class Delimited(RawTable):
 
     def audit(self) -> int:
         """Count the rows, each of which must have a cell for every column and no more."""
-        rows, width, ends_in_gaps = 0, len(self.names), False
+        rows, width = 0, len(self.names)
         first_line: dict[int, int] = {}
         for line, cells in self._rows():
             if len(cells) < width or "".join(cells[width:]).strip():
                 raise self._ragged(line, len(cells))
-            rows, ends_in_gaps = rows + 1, ends_in_gaps or not cells[width - 1].strip()
+            rows += 1
             first_line.setdefault(len(cells), line)
-        # Empty cells past the end are harmless, unless a stray delimiter may have pushed them there.
-        if ends_in_gaps and len(first_line) > 1:
+        # Every row may end in a delimiter. If only some do, a stray one may have shifted them.
+        if len(first_line) > 1:
             raise self._ragged(first_line[max(first_line)], max(first_line))
         return rows
 

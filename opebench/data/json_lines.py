@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from opebench.core.errors import InputError
 from opebench.data.tables import RawTable, compression, connect, open_text, sql_path, sql_text
+from opebench.data.targets import lookalikes
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection
@@ -26,24 +27,32 @@ class JsonLines(RawTable):
             f"format = '{'array' if array else 'newline_delimited'}')"
         )
         with connect(str(path), self.audit) as connection:
-            query = f"SELECT json_group_structure(json), count(*) FROM {self.source}"
-            ((structure, rows),) = connection.execute(query).fetchall()
-        if rows and not isinstance(shape := json.loads(structure), dict):
-            self.audit()
-            raise InputError(f"{path} must hold one JSON object for each row")
-        fields = dict(_leaves(shape)) if rows else {}
+            query = f"SELECT json_structure(json), count(*) FROM {self.source} GROUP BY 1"
+            result = connection.execute(f"{query} ORDER BY 2 DESC, 1")
+            rows = 0
+            fields: dict[tuple[str, ...], bool] = {}
+            while found := result.fetchone():
+                if not isinstance(shape := json.loads(found[0]), dict):
+                    self.audit()
+                    raise InputError(f"{path} must hold one JSON object for each row")
+                rows += found[1]
+                for keys, kind in _fields(shape):
+                    fields[keys] = fields.get(keys, False) or isinstance(kind, list | dict)
         super().__init__(str(path), [".".join(keys) for keys in fields], rows)
         self.keys = list(fields)
-        self.nested = {c for c, kind in enumerate(fields.values()) if isinstance(kind, list)}
+        self.notes = lookalikes("the keys", self.names)
+        self.nested = {column for column, nested in enumerate(fields.values()) if nested}
 
     def relation(self, connection: DuckDBPyConnection, columns: Collection[int]) -> str:
-        pointers = (
-            "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in self.keys[column])
-            for column in columns
+        pointers = [sql_text(_pointer(self.keys[column])) for column in columns]
+        # Python writes a missing value as a bare NaN, which is not the label "NaN".
+        cells = ", ".join(
+            f"if(cells[{n}] = 'NaN' AND json_type(json, {pointer}) = 'DOUBLE', NULL, cells[{n}]) "
+            f"AS c{column}"
+            for n, (column, pointer) in enumerate(zip(columns, pointers, strict=True), start=1)
         )
-        cells = ", ".join(f"cells[{n}] AS c{column}" for n, column in enumerate(columns, start=1))
-        extract = f"json_extract_string(json, [{', '.join(map(sql_text, pointers))}])"
-        return f"SELECT {cells} FROM (SELECT {extract} AS cells FROM {self.source})"
+        extract = f"json_extract_string(json, [{', '.join(pointers)}])"
+        return f"SELECT {cells} FROM (SELECT json, {extract} AS cells FROM {self.source})"
 
     def locate(self, row: int) -> str:
         if self.array:
@@ -73,9 +82,12 @@ def _filled_lines(path: Path) -> Iterator[tuple[int, str]]:
         yield from ((line, text) for line, text in enumerate(file, start=1) if not text.isspace())
 
 
-def _leaves(shape: dict[str, Any], *keys: str) -> Iterator[tuple[tuple[str, ...], Any]]:
+def _fields(shape: dict[str, Any], *keys: str) -> Iterator[tuple[tuple[str, ...], Any]]:
     for key, kind in shape.items():
+        yield (*keys, key), kind
         if isinstance(kind, dict):
-            yield from _leaves(kind, *keys, key)
-        else:
-            yield (*keys, key), kind
+            yield from _fields(kind, *keys, key)
+
+
+def _pointer(keys: tuple[str, ...]) -> str:
+    return "".join("/" + key.replace("~", "~0").replace("/", "~1") for key in keys)

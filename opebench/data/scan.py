@@ -102,25 +102,15 @@ class Pass:
         probabilities: Collection[int] = (),
     ) -> None:
         parsed = [column for column in numbers if column not in table.typed]
-        values = sorted({*numbers, *(column for matrix in matrices for column in matrix)})
-        inner = [
-            f"c{c}::DOUBLE AS n{c}"
-            if c in table.typed
-            else f"{cells.number_sql(f'c{c}::VARCHAR', percent=c not in probabilities)} AS n{c}"
-            for c in values
-        ]
+        values = {*numbers, *(column for matrix in matrices for column in matrix)}
+        inner = ["*", *(f"{_value_sql(table, c, c in probabilities)} AS n{c}" for c in values)]
         outer = [
             *(f"n{c}" for c in values),
             *(f"{cells.form_sql(f'c{c}::VARCHAR', f'n{c}')} AS f{c}" for c in parsed),
             *(f"c{c}::VARCHAR AS t{c}" for c in labels),
             *table.extras,
         ]
-        chunks = table.scan(
-            sorted({*values, *labels}),
-            lambda rows: (
-                f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(['*', *inner])} FROM ({rows}))"
-            ),
-        )
+        select = f"SELECT {', '.join(outer)} FROM (SELECT {', '.join(inner)} FROM source)"
 
         size, rows = table.max_rows, 0
         arrays = {f"n{c}": np.empty(size) for c in numbers}
@@ -130,7 +120,7 @@ class Pass:
         for block, matrix in zip(blocks, matrices, strict=True):
             slots += [(f"n{column}", block[:, place]) for place, column in enumerate(matrix)]
         coders = {column: Coder(size) for column in labels}
-        for chunk in chunks:
+        for chunk in table.scan(sorted({*values, *labels}), select):
             span, rows = slice(rows, rows + len(chunk)), rows + len(chunk)
             for name, array in slots:
                 array[span] = chunk[name].to_numpy()
@@ -163,6 +153,13 @@ class Coder:
     def labels(self, rows: int) -> pd.Categorical:
         texts = pd.CategoricalDtype(list(self.known)[1:])
         return pd.Categorical.from_codes(self.codes[:rows], dtype=texts)
+
+
+def _value_sql(table: RawTable, column: int, is_probability: bool) -> str:
+    if column in table.typed:
+        return f"c{column}::DOUBLE"
+    parse = cells.probability_sql if is_probability else cells.number_sql
+    return parse(f"c{column}::VARCHAR")
 
 
 def _require(table: RawTable, column: int, numbers: np.ndarray) -> None:

@@ -70,10 +70,8 @@ class RawTable(ABC):
         """Go slowly through a source that DuckDB could not read, and raise at the fault."""
         return None
 
-    def scan(
-        self, columns: Collection[int], select: Callable[[str], str]
-    ) -> Iterator[pd.DataFrame]:
-        """Yield chunks of the query that ``select`` builds on the relation of ``columns``."""
+    def scan(self, columns: Collection[int], select: str) -> Iterator[pd.DataFrame]:
+        """Yield chunks of the query ``select``, which reads these ``columns`` from ``source``."""
         check_limit(self.title, "cells to read", self.max_rows * len(columns), MAX_CELLS)
         for column in set(columns) & set(self.nested):
             raise InputError(
@@ -82,14 +80,15 @@ class RawTable(ABC):
             )
         vectors = max(1, min(64, CHUNK_CELLS // (VECTOR_ROWS * len(columns))))
         with connect(self.title, self.audit) as connection:
-            result = connection.execute(select(self.relation(connection, columns)))
+            source = self.relation(connection, columns)
+            result = connection.execute(f"WITH source AS ({source}) {select}")
             while len(chunk := result.fetch_df_chunk(vectors)):
                 yield chunk
 
     def text(self, column: int, row: int) -> str:
         """One cell as it is written, for a message."""
-        query = f"SELECT coalesce(c{column}::VARCHAR, '') FROM ({{}}) LIMIT 1 OFFSET {row}"
-        (chunk,) = RawTable.scan(self, [column], query.format)
+        query = f"SELECT coalesce(c{column}::VARCHAR, '') FROM source LIMIT 1 OFFSET {row}"
+        (chunk,) = RawTable.scan(self, [column], query)
         return str(chunk.iloc[0, 0]).strip()
 
 
