@@ -139,6 +139,7 @@ def test_labels_survive_any_dialect(tmp_path_factory, labels, delimiter, quoting
         (",4.0", "", "line 3: the header has 8 cells, but this row 7"),
         ("Rome,u2,2,4.0", "Rome,Italy,u2,2,", "line 3: the header has 8 cells, but this row 9"),
         ("4.0", '"4.0', "line 3: .* badly quoted"),
+        ("3,0,0.125", "Total,1,0.75", "line 4 .*'arm': 'Total' looks like a row of sums"),
         ("click", "clicks", "unknown column 'click'. Did you mean clicks"),
         ("city", "click", "columns 2 and 5 are all named 'click'"),
         (CLEAN[CLEAN.index("\n") :], "\n,,,\n", "has no rows"),

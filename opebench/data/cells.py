@@ -53,9 +53,10 @@ DOUBTFUL = {Form.POINT_OR_THOUSANDS: Form.POINT, Form.COMMA_OR_THOUSANDS: Form.C
 
 def probability_sql(text: str) -> str:
     """A probability's value, else NULL. It has no gaps, units or thousands, which keeps it fast."""
+    # The last two share no term, because DuckDB would compute a shared one for every cell.
     return f"""coalesce(
         TRY_CAST({text} AS DOUBLE),
-        TRY_CAST(replace(trim({text}), ',', '.') AS DOUBLE),
+        TRY_CAST(trim(replace({text}, ',', '.')) AS DOUBLE),
         TRY_CAST(trim({text}) AS BOOLEAN)::DOUBLE
     )"""
 

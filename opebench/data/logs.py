@@ -109,6 +109,7 @@ class Reading:
         )
         found = scan.read(self.table, wanted)
         taken = targets.untyped(found.labels[self.action])
+        targets.refuse_totals(taken)
         offered = self.layout.actions if self._is_default("action") else ()
         known = targets.Actions(self.table.title, [*taken.categories, *offered])
         choices = {name: found.labels[self.place[name]] for name in columns.target_action}

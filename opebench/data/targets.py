@@ -46,6 +46,13 @@ def lookalikes(field: str, labels: Collection[str]) -> list[str]:
     return [f"In {field}, {listed(alike)} look alike but count as different."] if alike else []
 
 
+def refuse_totals(taken: pd.Categorical) -> None:
+    """A spreadsheet's last row of sums would pass for one action with a huge reward."""
+    last = str(taken[-1])
+    if re.fullmatch(r"(?i)((grand )?totals?|sum):?", last) and (taken == last).sum() == 1:
+        raise RowError("action", len(taken) - 1, f"{last!r} looks like a row of sums. Remove it")
+
+
 class Actions:
     """The actions that were logged or on offer, joined by those that targets name."""
 
