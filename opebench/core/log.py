@@ -140,6 +140,21 @@ class Log:
         log.logging_probs = None if probs is None else lambda rows: probs(index[rows])
         return log
 
+    def select(self, contexts: np.ndarray) -> tuple[Log, np.ndarray]:
+        """The log of some contexts alone, and which rows of this one it holds."""
+        order, starts = self._by_context
+        sizes, probs = starts[contexts + 1] - starts[contexts], self.logging_probs
+        index = np.repeat(np.arange(len(contexts)), sizes)
+        rows = order[np.arange(len(index)) + (starts[contexts] - sizes.cumsum() + sizes)[index]]
+        log = self._copy()
+        log.n, log.context, log.context_index = len(rows), self.contexts(contexts), index
+        for name in ("action", "reward", "propensity", "embedding"):
+            if (values := getattr(self, name)) is not None:
+                setattr(log, name, values[rows])
+        log.group = None if self.group is None else pd.factorize(self.group[rows])[0]
+        log.logging_probs = None if probs is None else lambda some: probs(contexts[some])
+        return log, rows
+
     def contexts(self, index: Index) -> np.ndarray | pd.DataFrame:
         """Some of the contexts, in the form in which they were given."""
         if isinstance(self.context, pd.DataFrame):
@@ -148,8 +163,7 @@ class Log:
 
     def table(self, field: str, probs: Any) -> Table:
         """Check a whole (contexts, actions) array of probabilities and serve it by block."""
-        array = checks.distributions(field, probs, (self.n_contexts, self.n_actions))
-        return array.__getitem__
+        return checks.distributions(field, probs, (self.n_contexts, self.n_actions))
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield a block of contexts, the rows that have them, and each row's place in the block."""
