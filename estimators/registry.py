@@ -86,7 +86,7 @@ def estimator(
         needs: Keys of `NEEDS`. A log that does not meet them is refused before any fit.
         source: The paper that the method comes from.
     """
-    declare = _declaration(name, grid, tune, propensities, needs, source)
+    declare = declaration(name, grid, tune, propensities, needs, source)
 
     def register(function: F) -> F:
         ESTIMATORS.add({name: declare(function)}, _owner(function))
@@ -108,7 +108,7 @@ def weight_rule(
 
     It gives the estimators NAME, sn-NAME, dr-NAME and sndr-NAME. The arguments are `estimator`'s.
     """
-    declare = _declaration(name, grid, tune, propensities, needs, source)
+    declare = declaration(name, grid, tune, propensities, needs, source)
 
     def register(function: F) -> F:
         rule = declare(function)
@@ -135,7 +135,7 @@ def alias(name: str, of: str, source: str) -> None:
     ESTIMATORS.add({name: replace(known, name=name, source=source, doc=doc)}, __name__)
 
 
-def _declaration(
+def declaration(
     name: str,
     grid: Grid | None,
     tune: str | None,
@@ -143,6 +143,7 @@ def _declaration(
     needs: Iterable[str],
     source: str,
 ) -> Callable[[Callable[..., Any]], Estimator]:
+    """Check what a decorator was told, and return what attaches it to a function."""
     if not isinstance(name, str):
         raise InputError('give the method a name, as in @weight_rule("soft_cap")')
     needs = tuple(needs)

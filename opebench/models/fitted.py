@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal
 
@@ -17,12 +17,14 @@ from opebench.core.log import Log
 from opebench.core.sample import Prediction, Source
 from opebench.models.features import Encoder
 from opebench.models.folds import assign_folds
+from opebench.models.kernel import kernel_features
 from opebench.models.logging import MIN_PROPENSITY, LoggingModel, UncertaintyForm
 from opebench.models.neighbours import neighbour_table
 from opebench.models.reward import builtin_reward, external_reward
 from opebench.models.softmax import action_counts
 
 LoggingFit = Literal["separate", "cross", "same"]
+SMALL_LOG = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +54,17 @@ class FittedModels:
     def uncertainty(self) -> np.ndarray:
         return self._uncertainty
 
+    def uncertainty_on(self, other: Log) -> np.ndarray:
+        """U for the rows of another log, by all that this one's logging model was fitted on."""
+        features = self._encoder.transform(other.context)
+        policy = replace(self._policy, log=other, features=features, fold=None)
+        return policy.uncertainty(self.uncertainty_form)
+
     def reward(self, weight: np.ndarray | None = None) -> Prediction:
         return self._reward if weight is None else self._fit_reward(weight)
+
+    def reward_models(self) -> Mapping[str, Prediction]:
+        return self._reward_models
 
     @cached_property
     def features(self) -> np.ndarray:
@@ -88,6 +99,25 @@ class FittedModels:
     def _reward(self) -> Prediction:
         return self._fit_reward(None)
 
+    @cached_property
+    def _reward_models(self) -> dict[str, Prediction]:
+        log, features, own = self.log, self.features, self.reward_model is not None
+        # On a small log, more folds are cheap, and the rows that they add to each fit count.
+        fold = assign_folds(log, self.seed, 5) if log.n_contexts <= SMALL_LOG else self.fold
+        reusable = fold is self.fold and not own
+        models = {"linear": self._reward if reusable else builtin_reward(log, features, fold, None)}
+        if features.shape[1] > 1:
+            smooth = kernel_features(features, log.n_actions, self.seed)
+            models["kernel"] = builtin_reward(log, smooth, fold, None)
+        return models | ({"yours": self._reward} if own else {})
+
+    @cached_property
+    def _held_out(self) -> LoggingModel:
+        if self.logging_fit == "cross":
+            return self._policy
+        log, features = self.log, self.features
+        return LoggingModel(log, features, log, features, self.fold, self.logging_model, self.seed)
+
     def _fit_reward(self, weight: np.ndarray | None) -> Prediction:
         model, log = self.reward_model, self.log
         if model is None:
@@ -120,12 +150,14 @@ class FittedModels:
         )
 
     def _estimated_table(self, source: Source) -> Table:
+        if source == "held-out":
+            return self._held_out.table
         policy = self._policy
         if source == "neighbours":
             counts = action_counts(policy.training)
             return neighbour_table(policy.training_features, counts, self.features, self.seed)
         if source == "calibrated":
-            held_out = replace(policy, fold=self.fold) if self.logging_fit == "same" else policy
+            held_out = self._held_out if self.logging_fit == "same" else policy
             return policy.tempered(held_out.temperature())
         return policy.table
 
@@ -134,5 +166,5 @@ def _context(log: Log) -> np.ndarray | pd.DataFrame:
     if log.position is None:
         return log.context
     frame = pd.DataFrame(log.context).copy(deep=False)
-    frame.insert(frame.shape[1], "position", pd.Categorical(log.position), allow_duplicates=True)
+    frame.insert(frame.shape[1], "position", log.position.astype(str), allow_duplicates=True)
     return frame
