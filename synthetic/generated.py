@@ -81,7 +81,7 @@ def _with_curves(linear: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Add a wave and a product for each feature, so that most of the signal is not linear."""
     context = linear[:, 1:]
     partner = context[:, rng.permutation(context.shape[1])]
-    phase = rng.uniform(0, 2 * np.pi, context.shape[1]).astype(np.float32)
+    phase = np.array(rng.uniform(0, 2 * np.pi, context.shape[1]), np.float32)
     return np.column_stack([linear, 2**0.5 * np.sin(2 * context + phase), context * partner])
 
 

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opebench.core.blocks import Table, blocks, row_sums
 from opebench.core.errors import InputError, RowError
 
 MAX_ROUNDING = 0.05
@@ -79,34 +80,40 @@ def labels(field: str, values: Any, rows: int | None = None) -> tuple[np.ndarray
 
 
 def distributions(field: str, values: Any, shape: tuple[int, int]) -> np.ndarray:
-    """Return rows of probabilities that sum to 1, forgiving only what rounding explains."""
+    """Return rows of probabilities that sum to 1."""
+    return distribution_table(field, values, shape)(slice(None))
+
+
+def distribution_table(field: str, values: Any, shape: tuple[int, int]) -> Table:
+    """Serve rows of probabilities that sum to 1, forgiving only what rounding explains."""
     try:
-        probs: np.ndarray = np.asarray(values, dtype=np.float64)
+        probs = np.asarray(values)
+        probs = probs if probs.dtype in (np.float32, np.float64) else probs.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{field} must hold probabilities: {error}") from None
     if probs.shape != shape:
         raise InputError(f"{field} has shape {probs.shape}, but rows × actions is {shape}")
-    totals = probs.sum(axis=1)
+    totals = row_sums(probs)
     refuse(field, ~np.isfinite(totals), lambda _: "a probability is missing or not finite")
     if probs.min() < 0:
         lowest = probs.min(axis=1)
         refuse(field, lowest < 0, lambda row: f"the probability {lowest[row]:g} is negative")
     gap = np.abs(totals - 1)
+    if gap.max() < 100 * np.finfo(probs.dtype).eps:
+        return probs.__getitem__
     if gap.max() > 1e-3:
+        allowance = np.concatenate([_rounding_allowance(probs[rows]) for rows in blocks(*shape)])
         refuse(
-            field,
-            gap > _rounding_allowance(probs),
-            lambda row: f"the probabilities sum to {totals[row]:.6g}, not to 1",
+            field, gap > allowance, lambda k: f"the probabilities sum to {totals[k]:.6g}, not to 1"
         )
-    if gap.max() > 1e-12:
-        probs = probs / totals[:, None]
-    return probs
+    return lambda rows: probs[rows] / totals[rows, None]
 
 
 def _rounding_allowance(probs: np.ndarray) -> np.ndarray:
     """How far each row's sum may be from 1, going by the decimals that the row shows."""
     allowance = np.full(len(probs), 1e-3)
     for decimals in (6, 5, 4, 3, 2):
-        rounded = np.abs(probs - probs.round(decimals)).max(axis=1) < 1e-7
-        allowance[rounded] = np.clip(probs.shape[1] * 0.5 * 10.0**-decimals, 1e-3, MAX_ROUNDING)
-    return allowance + 1e-9
+        if (most := probs.shape[1] * 0.5 * 10.0**-decimals) > 1e-3:
+            rounded = (np.abs(probs - probs.round(decimals)) < 1e-7).all(axis=1)
+            allowance[rounded] = min(most, MAX_ROUNDING)
+    return allowance + 1e-6

@@ -163,7 +163,7 @@ class Log:
 
     def table(self, field: str, probs: Any) -> Table:
         """Check a whole (contexts, actions) array of probabilities and serve it by block."""
-        return checks.distributions(field, probs, (self.n_contexts, self.n_actions))
+        return checks.distribution_table(field, probs, (self.n_contexts, self.n_actions))
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield a block of contexts, the rows that have them, and each row's place in the block."""

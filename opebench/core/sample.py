@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, Literal, Protocol, TypeVar
@@ -16,9 +16,9 @@ from opebench.core.target import Target
 
 T = TypeVar("T")
 
-Source = Literal["logged", "estimated", "calibrated", "neighbours"]
-"""Where propensities come from: the log, the logging model, the same model after temperature
-scaling, or the actions of the nearest contexts."""
+Source = Literal["logged", "estimated", "held-out", "calibrated", "neighbours"]
+"""Where propensities come from: the log, the logging model, that model cross-fitted on this log
+alone, that model after temperature scaling, or the actions of the nearest contexts."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +46,9 @@ class Models(Protocol):
 
     def reward(self, weight: np.ndarray | None = None) -> Prediction:
         """Cross-fitted expected rewards, from a fit that may weight the rows."""
+
+    def reward_models(self) -> Mapping[str, Prediction]:
+        """Several cross-fitted reward models, slower ones included, to be combined."""
 
 
 @dataclass(frozen=True, eq=False)

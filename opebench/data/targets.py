@@ -9,7 +9,6 @@ import numpy as np
 import pandas as pd
 
 from opebench.core import checks
-from opebench.core.blocks import blocks
 from opebench.core.errors import InputError, RowError, unknown
 from opebench.core.log import MAX_ACTIONS
 from opebench.core.target import Target
@@ -150,25 +149,23 @@ def from_matrix(
     if absent := [prefix + label for label in natural_order(taken - set(meant))]:
         raise InputError(f"each logged action needs a target column. Missing: {listed(absent)}")
 
-    # Block by block and in place, because the check makes copies and this array can be large.
-    for block in blocks(*probs.shape):
-        try:
-            probs[block] = checks.distributions(prefix, probs[block], probs[block].shape)
-        except RowError as error:
-            row, problem = block.start + error.row, error.problem
-            if probs[row].min() < 0:
-                name = prefix + meant[probs[row].argmin()]
-                raise RowError(f"column {name!r}", row, problem) from None
-            if strangers := [prefix + label for label in meant if label not in taken]:
-                problem += f". The sum includes {listed(strangers)}, of no logged action"
-            raise RowError(f"columns {prefix + '*'!r}", row, problem) from None
+    try:
+        checked = checks.distribution_table(prefix, probs, probs.shape)
+    except RowError as error:
+        row, problem = error.row, error.problem
+        if probs[row].min() < 0:
+            name = prefix + meant[probs[row].argmin()]
+            raise RowError(f"column {name!r}", row, problem) from None
+        if strangers := [prefix + label for label in meant if label not in taken]:
+            problem += f". The sum includes {listed(strangers)}, of no logged action"
+        raise RowError(f"columns {prefix + '*'!r}", row, problem) from None
 
     if labels.equals(actions):
-        return Target(probs.__getitem__)
+        return Target(checked)
     places = actions.get_indexer(labels)
 
     def table(contexts: slice | np.ndarray) -> np.ndarray:
-        given = probs[contexts]
+        given = checked(contexts)
         spread = np.zeros((len(given), len(actions)))
         spread[:, places] = given
         return spread
