@@ -148,7 +148,7 @@ class Log:
         rows = order[np.arange(len(index)) + (starts[contexts] - sizes.cumsum() + sizes)[index]]
         log = self._copy()
         log.n, log.context, log.context_index = len(rows), self.contexts(contexts), index
-        for name in ("action", "reward", "propensity", "embedding"):
+        for name in ("action", "reward", "propensity", "position", "embedding"):
             if (values := getattr(self, name)) is not None:
                 setattr(log, name, values[rows])
         log.group = None if self.group is None else pd.factorize(self.group[rows])[0]

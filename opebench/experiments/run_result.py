@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from statistics import median_low, mode
 from typing import Any
 
 import numpy as np
@@ -14,7 +12,8 @@ import pandas as pd
 
 from opebench.estimators.method import ORACLE
 from opebench.experiments import scores
-from opebench.experiments.store import Key, Outcome, Stored
+from opebench.experiments.result import Result, typical
+from opebench.experiments.store import Outcome
 
 
 @dataclass(frozen=True)
@@ -36,19 +35,8 @@ class Entry:
         return len(self.values) > 0 and self.facts["tuning"] != ORACLE
 
 
-@dataclass(frozen=True, repr=False)
-class RunResult:
+class RunResult(Result):
     """The tables of a run. Each is a DataFrame, computed when it is first read."""
-
-    stored: Stored
-
-    def __repr__(self) -> str:
-        return repr(self.table)
-
-    @cached_property
-    def table(self) -> pd.DataFrame:
-        """A row for each cell and estimator: its MSE, and how far that is behind the best's."""
-        return self._frame({cell: self.rows(cell) for cell in self.cells})
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -89,35 +77,8 @@ class RunResult:
         }
         return self._frame(rows).drop(columns=["target", "epsilon"], errors="ignore")
 
-    @property
-    def cells(self) -> Mapping[str, Mapping[str, Any]]:
-        cells: Mapping[str, Mapping[str, Any]] = self.stored.meta["cells"]
-        return cells
-
-    @property
-    def finished(self) -> bool:
-        """Whether every trial that was asked for has been run."""
-        return len(self.stored.outcomes) == len(self.cells) * sum(self.stored.trials.values())
-
-    @property
-    def failures(self) -> dict[str, str]:
-        """The first error of each estimator that had one."""
-        errors = [(k.label, o["error"]) for k, o in self.stored.outcomes.items() if "error" in o]
-        return dict(sorted(errors, reverse=True))
-
-    @property
-    def warnings(self) -> list[str]:
-        """What the models warned of, and in how many trials."""
-        outcomes = self.stored.outcomes.items()
-        warned = {
-            (key.cell, key.trial, text) for key, each in outcomes for text in each["warnings"]
-        }
-        counts = Counter(text for _, _, text in warned)
-        total = len({key[:2] for key in self.stored.outcomes})
-        return [f"{text} (in {count} of {total} trials)" for text, count in sorted(counts.items())]
-
     def rows(self, cell: str) -> list[dict[str, Any]]:
-        """One cell's part of `table`."""
+        """A row for each estimator: its MSE, and how far that is behind the best's."""
         entries = self._entries[cell]
         rivals = [entry for entry in entries.values() if entry.competes]
         best = min(rivals, key=lambda entry: (entry.errors**2).mean(), default=None)
@@ -136,12 +97,8 @@ class RunResult:
 
     @cached_property
     def _entries(self) -> dict[str, dict[str, Entry]]:
-        def outcomes(cell: str, label: str) -> dict[int, Outcome]:
-            keys = (Key(cell, trial, label) for trial in range(self.stored.trials[label]))
-            return {k.trial: self.stored.outcomes[k] for k in keys if k in self.stored.outcomes}
-
         return {
-            cell: {label: _entry(outcomes(cell, label)) for label in self.stored.trials}
+            cell: {label: _entry(self._outcomes(cell, label)) for label in self.stored.trials}
             for cell in self.cells
         }
 
@@ -150,16 +107,6 @@ class RunResult:
         return pd.DataFrame(
             {k: entry.values for k, entry in entries.items() if entry.competes}
         ).dropna()
-
-    def _frame(self, rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> pd.DataFrame:
-        settings = dict.fromkeys(name for cell in rows for name in self.cells[cell]["shown"])
-        return pd.DataFrame(
-            [
-                {**settings, **self.cells[cell]["shown"], **row}
-                for cell in rows
-                for row in rows[cell]
-            ]
-        )
 
 
 def _entry(by_trial: Mapping[int, Outcome]) -> Entry:
@@ -180,21 +127,9 @@ def _entry(by_trial: Mapping[int, Outcome]) -> Entry:
     facts = {
         "propensity_source": first["source"],
         "tuning": tuning,
-        "chosen": _typical(chosen),
+        "chosen": typical(chosen),
         "error": f"in {len(errors)} of {len(outcomes)} trials, {errors[0]}" if errors else None,
         "warnings": " ".join(sorted({text for each in outcomes for text in each["warnings"]}))
         or None,
     }
     return Entry(pd.Series(values, dtype=float), first["truth"], facts)
-
-
-def _typical(choices: Sequence[Mapping[str, Any]]) -> str | None:
-    """The median of each number that was chosen over the trials, and the commonest of the rest."""
-    parts = []
-    for key in choices[0] if choices else ():
-        values = [each[key] for each in choices if key in each]
-        numeric = all(isinstance(value, int | float) for value in values)
-        parts.append(
-            f"{key}={median_low(values):.3g}" if numeric else f"{key}={mode(map(str, values))}"
-        )
-    return " ".join(parts) or None

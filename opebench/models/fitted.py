@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -56,7 +56,7 @@ class FittedModels:
 
     def uncertainty_on(self, other: Log) -> np.ndarray:
         """U for the rows of another log, by all that this one's logging model was fitted on."""
-        features = self._encoder.transform(other.context)
+        features = self._encoder.transform(_context(other))
         policy = replace(self._policy, log=other, features=features, fold=None)
         return policy.uncertainty(self.uncertainty_form)
 

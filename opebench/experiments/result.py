@@ -1,0 +1,86 @@
+"""What the results of every stored run have in common."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from statistics import median_low, mode
+from typing import Any
+
+import pandas as pd
+
+from opebench.experiments.store import Key, Outcome, Stored
+
+
+@dataclass(frozen=True, repr=False)
+class Result(ABC):
+    stored: Stored
+
+    def __repr__(self) -> str:
+        return repr(self.table)
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """The `rows` of all the cells."""
+        return self._frame({cell: self.rows(cell) for cell in self.cells})
+
+    @abstractmethod
+    def rows(self, cell: str) -> list[dict[str, Any]]:
+        """One cell's part of `table`."""
+
+    @property
+    def cells(self) -> Mapping[str, Mapping[str, Any]]:
+        cells: Mapping[str, Mapping[str, Any]] = self.stored.meta["cells"]
+        return cells
+
+    @property
+    def finished(self) -> bool:
+        """Whether every trial that was asked for has been run."""
+        return len(self.stored.outcomes) == len(self.cells) * sum(self.stored.trials.values())
+
+    @property
+    def failures(self) -> dict[str, str]:
+        """The first error of each method that had one."""
+        errors = [(k.label, o["error"]) for k, o in self.stored.outcomes.items() if "error" in o]
+        return dict(sorted(errors, reverse=True))
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the models warned of, and in how many trials."""
+        outcomes = self.stored.outcomes.items()
+        warned = {
+            (key.cell, key.trial, text) for key, each in outcomes for text in each["warnings"]
+        }
+        counts = Counter(text for _, _, text in warned)
+        total = len({key[:2] for key in self.stored.outcomes})
+        return [f"{text} (in {count} of {total} trials)" for text, count in sorted(counts.items())]
+
+    def _outcomes(self, cell: str, label: str) -> dict[int, Outcome]:
+        """One method's in one cell, by trial."""
+        keys = (Key(cell, trial, label) for trial in range(self.stored.trials[label]))
+        return {k.trial: self.stored.outcomes[k] for k in keys if k in self.stored.outcomes}
+
+    def _frame(self, rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> pd.DataFrame:
+        settings = dict.fromkeys(name for cell in rows for name in self.cells[cell]["shown"])
+        return pd.DataFrame(
+            [
+                {**settings, **self.cells[cell]["shown"], **row}
+                for cell in rows
+                for row in rows[cell]
+            ]
+        )
+
+
+def typical(choices: Sequence[Mapping[str, Any]]) -> str | None:
+    """The median of each number that was chosen over the trials, and the commonest of the rest."""
+    parts = []
+    for key in choices[0] if choices else ():
+        values = [each[key] for each in choices if key in each]
+        numeric = all(isinstance(value, int | float) for value in values)
+        parts.append(
+            f"{key}={median_low(values):.3g}" if numeric else f"{key}={mode(map(str, values))}"
+        )
+    return " ".join(parts) or None
