@@ -1,7 +1,19 @@
 """Simulated scenarios, whose true values are known. Importing this registers the built-in ones."""
 
-from opebench.synthetic import classification, generated
+from opebench.synthetic import classification, generated, unbiased
+from opebench.synthetic.learning import LEARNING, Learning, learning_scenario
 from opebench.synthetic.scenario import SCENARIOS, Simulated, scenario
 from opebench.synthetic.world import World
 
-__all__ = ["SCENARIOS", "Simulated", "World", "classification", "generated", "scenario"]
+__all__ = [
+    "LEARNING",
+    "SCENARIOS",
+    "Learning",
+    "Simulated",
+    "World",
+    "classification",
+    "generated",
+    "learning_scenario",
+    "scenario",
+    "unbiased",
+]

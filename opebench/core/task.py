@@ -1,0 +1,84 @@
+"""What a learner sees: a training log, its fitted models, and a way to validate a policy."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from opebench.core.blocks import Index
+from opebench.core.log import Log
+from opebench.core.sample import Models, Sample, Source
+from opebench.core.target import Target
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs:
+    """Some contexts, in the form in which policies read them."""
+
+    features: np.ndarray
+    """(contexts, features), centred, with a constant 1 first."""
+
+    user: np.ndarray
+    """Each context's user. One who is not known has the index ``Space.n_users``."""
+
+    def __len__(self) -> int:
+        return len(self.user)
+
+    def __getitem__(self, index: Index) -> Inputs:
+        return Inputs(self.features[index], self.user[index])
+
+
+@dataclass(frozen=True, eq=False)
+class Space:
+    """All that a policy is built from, apart from its weights."""
+
+    n_features: int
+    action_features: np.ndarray
+    """(actions, features), with no columns where the actions have only their ids."""
+
+    history: np.ndarray
+    """(users, length): the last actions that each user liked, padded with ``n_actions``."""
+
+    @property
+    def n_actions(self) -> int:
+        return len(self.action_features)
+
+    @property
+    def n_users(self) -> int:
+        return len(self.history)
+
+
+class Policy(Protocol):
+    """Both methods return a (contexts, actions) block."""
+
+    def scores(self, inputs: Inputs, /) -> np.ndarray:
+        """What the actions are ranked by."""
+
+    def probs(self, inputs: Inputs, /) -> np.ndarray:
+        """The probability with which each action is taken."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """One learning problem. It holds no test label and no true value."""
+
+    log: Log
+    inputs: Inputs
+    """The log's contexts."""
+
+    space: Space
+    models: Models
+    source: Source
+    """Where propensities come from, unless a learner pins another source."""
+
+    validate: Callable[[Policy], float]
+    """Scores a policy on data that is neither trained nor tested on. Higher is better."""
+
+    def sample(self, source: Source | None = None) -> Sample:
+        """The log under the uniform policy, from which training starts."""
+        shape = (self.log.n_contexts, self.log.n_actions)
+        target = Target(np.broadcast_to(1 / shape[1], shape).__getitem__)
+        return Sample(self.log, target, self.models, source or self.source)

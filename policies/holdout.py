@@ -1,0 +1,65 @@
+"""A task from nothing but logged rows, some of which are held out to validate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+import numpy as np
+
+from opebench.core.errors import InputError
+from opebench.core.log import Log
+from opebench.core.sample import Source
+from opebench.core.task import Policy, Task
+from opebench.models.fitted import FittedModels
+from opebench.policies.schema import Schema
+
+VALIDATION = 0.2
+"""The share of a training log that validates."""
+
+
+def split(log: Log, shares: Sequence[float], rng: np.random.Generator) -> list[np.ndarray]:
+    """Deal the contexts that have rows out in ``shares``. A group stays together."""
+    contexts = np.flatnonzero(np.bincount(log.context_index))
+    unit = np.arange(log.n_contexts)
+    if log.group is not None:
+        unit[log.context_index] = log.group
+    distinct, unit = np.unique(unit[contexts], return_inverse=True)
+    ends = np.rint(np.cumsum([0, *shares]) * len(distinct))
+    if np.diff(ends).min() < 2:
+        kind = "contexts" if log.group is None else "groups"
+        raise InputError(f"the log has {len(distinct)} {kind}: too few to hold some out")
+    place = rng.permutation(len(distinct))[unit]
+    return [contexts[(low <= place) & (place < high)] for low, high in pairwise(ends)]
+
+
+def logged_task(
+    log: Log,
+    source: Source,
+    rng: np.random.Generator,
+    fit: Callable[..., FittedModels] = FittedModels,
+    user_column: str | None = None,
+) -> tuple[Task, Schema]:
+    """Train on most of a log, and validate by SNIPS on the rest.
+
+    ``fit`` makes a log's models, given the log and a seed.
+    """
+    (train, _), (held_out, rows) = map(log.select, split(log, [1 - VALIDATION, VALIDATION], rng))
+    models = fit(train, seed=int(rng.integers(2**31)))
+    schema = Schema.fit(train, user_column)
+    inputs, held_inputs = schema.inputs(train.context), schema.inputs(held_out.context)
+    # One fit to all the rows: out of sample, rare actions would get wild weights.
+    held_models = replace(models, log=log, logging_fit="same")
+
+    def validate(policy: Policy) -> float:
+        chosen = held_out.at_logged(lambda contexts: policy.probs(held_inputs[contexts]))
+        weight = chosen / held_models.logging(source).logged[rows]
+        # One imaginary row, of the greatest weight and the mean reward, keeps a policy that
+        # matches a single lucky row from winning.
+        prior = weight.max() or 1
+        return float(
+            (weight @ held_out.reward + prior * train.reward.mean()) / (weight.sum() + prior)
+        )
+
+    return Task(train, inputs, schema.space(train, inputs), models, source, validate), schema

@@ -1,0 +1,83 @@
+"""The zoo's torch modules. Each starts at, or very near, the uniform policy."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from opebench.core.task import Inputs, Space
+
+SPREAD = 0.03
+"""Of a new embedding's entries."""
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A module as a scorer of NumPy inputs."""
+
+    module: nn.Module
+    blueprint: str
+    device: str = "cpu"
+
+    def __call__(self, inputs: Inputs) -> np.ndarray:
+        with torch.no_grad():
+            scores: Tensor = self.module(*to_tensors(inputs, self.device))
+        return scores.cpu().numpy()
+
+
+def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, Tensor]:
+    return torch.tensor(inputs.features, device=device), torch.tensor(inputs.user, device=device)
+
+
+class Perceptron(nn.Module):
+    """A linear map of the features, and of ``hidden`` rectifiers if there are any."""
+
+    def __init__(self, space: Space, hidden: int) -> None:
+        super().__init__()
+        self.hidden = nn.Linear(space.n_features, hidden, bias=False) if hidden else None
+        self.output = nn.Parameter(torch.zeros(space.n_features + hidden, space.n_actions))
+
+    def forward(self, features: Tensor, user: Tensor) -> Tensor:
+        if self.hidden is not None:
+            features = torch.cat([features, self.hidden(features).relu()], dim=1)
+        return features @ self.output
+
+
+class TwoTower(nn.Module):
+    """s(u, a) = z_u · v_a + c_a, where each vector is a sum of embeddings."""
+
+    action_features: Tensor
+    history: Tensor
+
+    def __init__(self, space: Space, dim: int) -> None:
+        super().__init__()
+        # A last user stands for those who are not known: no history, and an id that is never used.
+        nobody = np.full((1, space.history.shape[1]), space.n_actions)
+        history = torch.tensor(np.concatenate([space.history, nobody]))
+        self.register_buffer("history", history, persistent=False)
+        features = torch.tensor(space.action_features, dtype=torch.float32)
+        self.register_buffer("action_features", features, persistent=False)
+        self.by_user = _embeddings(space.n_users + 1, dim)
+        self.by_feature = _embeddings(space.n_features, dim)
+        self.by_liked = _embeddings(space.n_actions + 1, dim)
+        self.by_action = _embeddings(space.n_actions, dim + 1)
+        self.by_action_feature = _embeddings(features.shape[1], dim + 1)
+
+    def forward(self, features: Tensor, user: Tensor) -> Tensor:
+        known = (
+            nn.functional.embedding(user, self.by_user) * (user < len(self.history) - 1)[:, None]
+        )
+        liked = nn.functional.embedding_bag(
+            self.history[user], self.by_liked, mode="mean", padding_idx=len(self.by_action)
+        )
+        users = torch.addmm(known + liked, features, self.by_feature)
+        actions = torch.addmm(self.by_action, self.action_features, self.by_action_feature)
+        # The constant feature meets the actions' last entry, which is thus c_a.
+        return torch.cat([users, features[:, :1]], dim=1) @ actions.T
+
+
+def _embeddings(count: int, dim: int) -> nn.Parameter:
+    return nn.Parameter(SPREAD * torch.randn(count, dim))

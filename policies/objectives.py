@@ -1,0 +1,120 @@
+"""The learners that are more than a weight rule. Each is a function from a `Batch` to its loss.
+
+ρ = π/β, and sg stops the gradient.
+"""
+
+from typing import Annotated
+
+import numpy as np
+
+from opebench.core.sample import Sample
+from opebench.core.settings import Between
+from opebench.estimators import RULES
+from opebench.estimators.registry import Grid
+from opebench.estimators.weights import UIPS_POSTER, Fraction, NonNegative
+from opebench.policies.batch import Batch, Tensor
+from opebench.policies.learners import LEARNERS, STAND_IN, from_rule, learner
+
+CAPS = (0.5, 1, 2, 5, 10, 20, 50, 100)
+LAMBDAS = (0.5, 1, 2, 5, 10, 20, 50, 1000)
+GAMMAS = (0.25, 0.5, 1, 2, 4)
+
+# A rule's own grid reaches as far as evaluation on millions of rows needs. Most of it would leave
+# these weights untouched, so learning searches where the UIPS paper does.
+_UIPS: Grid = {"lam": LAMBDAS, "gamma": GAMMAS, "eta1": (0.5, 1, 2), "eta2": (1, 10, 100)}
+_GRIDS: dict[str, Grid] = {
+    **dict.fromkeys(["cap", "bips-cap"], {"cap": CAPS}),
+    "shrinkage": {"lam": LAMBDAS},
+    **dict.fromkeys(["uips", "uips-constant", "uips-shuffled"], _UIPS),
+    **dict.fromkeys(["uips-p", "uips-o"], {"gamma": GAMMAS}),
+}
+LEARNERS.add({name: from_rule(RULES[name], grid) for name, grid in _GRIDS.items()}, __name__)
+
+
+def _translations(sample: Sample) -> list[float]:
+    """Around the logging policy's value and above it, where a better policy's lies."""
+    low, mean, high = sample.reward.min(), sample.reward.mean(), sample.reward.max()
+    below = [mean - share * min(mean - low, abs(mean)) for share in (0.75, 0.5, 0.25, 0)]
+    return [*below, *(mean + share * min(mean - low, high - mean) for share in (0.25, 0.5, 0.9))]
+
+
+def _tops(sample: Sample) -> list[int]:
+    return [max(2, round(share * sample.log.n_actions)) for share in (0.05, 0.15, 0.4, 0.8)]
+
+
+@learner("ce", propensities="none", source=UIPS_POSTER)
+def cross_entropy(batch: Batch) -> Tensor:
+    """Maximise mean[r log π]: imitate the rewarded rows."""
+    return -(batch.reward * batch.log_prob).mean()
+
+
+@learner("bandit-mle", propensities="none")
+def bandit_mle(batch: Batch) -> Tensor:
+    """Fit the scores as the log-odds of the reward, with no weights."""
+    return _logistic(batch).mean()
+
+
+@learner("snips", source="Swaminathan and Joachims 2015")
+def snips(batch: Batch) -> Tensor:
+    """Maximise Σ ρ r / Σ ρ over each batch, differentiating the denominator too."""
+    return -((batch.log_prob - batch.propensity.log()).softmax(dim=0) * batch.reward).sum()
+
+
+@learner("banditnet", grid={"b": _translations}, source="Joachims, Swaminathan and de Rijke 2018")
+def banditnet(batch: Batch, b: float) -> Tensor:
+    """Maximise mean[ρ (r − b)]."""
+    return -(batch.ratio * (batch.reward - b)).mean()
+
+
+@learner(
+    "poem",
+    grid={"kappa": (0.1, 0.3, 1, 3), "cap": CAPS[2:]},
+    source="Swaminathan and Joachims 2015",
+)
+def poem(batch: Batch, kappa: NonNegative, cap: NonNegative) -> Tensor:
+    """Maximise mean[u] − κ √(Var u / n), with u = r min(ρ, cap)."""
+    terms = batch.reward * batch.ratio.clamp(max=cap)
+    variance = (terms - terms.mean()).square().mean() / batch.part.task.log.n
+    return kappa * (variance + 1e-30).sqrt() - terms.mean()
+
+
+@learner(
+    "poxm",
+    grid={"top": _tops, "b": _translations},
+    needs=["all-propensities"],
+    source="Lopez, Dhillon and Jordan 2021",
+)
+def poxm(batch: Batch, top: Annotated[int, Between(1)], b: float) -> Tensor:
+    """BanditNet, with π renormalised on the logging policy's `top` likeliest actions."""
+
+    def barrier() -> np.ndarray:
+        probs = batch.part.logging(batch.source).table(slice(None))
+        rank = max(0, probs.shape[1] - top)
+        return np.where(probs >= np.partition(probs, rank, axis=1)[:, [rank]], 0, -1e9)
+
+    restricted = batch.log_probs + batch.constant(("top", top, batch.source), barrier, table=True)
+    ratio = batch.at_logged(restricted.softmax(dim=1)) / batch.propensity
+    return -(ratio * (batch.reward - b)).mean()
+
+
+@learner("adaptive", grid={"cap": CAPS[:5], "pull": (0.003, 0.01, 0.03, 0.1)}, source=STAND_IN)
+def adaptive(batch: Batch, cap: NonNegative, pull: NonNegative) -> Tensor:
+    """A stand-in for Liu et al. 2022, whose formula is not available: a logistic loss weighted by
+    sg(min(ρ, cap)), normalised, plus `pull` times the mean squared score of unlogged actions."""
+    weight = batch.ratio.detach().clamp(1e-30, cap + 1e-30)
+    unlogged = batch.scores.reshape(-1).index_fill(0, batch.cell, 0)
+    return (weight * _logistic(batch)).sum() / weight.sum() + pull * unlogged.square().mean()
+
+
+@learner("dr", source="Dudík, Langford and Li 2011")
+def doubly_robust(batch: Batch) -> Tensor:
+    """Maximise mean[q̂(x,π) + ρ (r − q̂)]."""
+    q = batch.q
+    direct = (batch.log_probs.exp() * q).sum(dim=1).index_select(0, batch.context)
+    return -(direct + batch.ratio * (batch.reward - batch.at_logged(q))).mean()
+
+
+def _logistic(batch: Batch) -> Tensor:
+    """Each row's cross-entropy, with the logged action's score as the log-odds of its reward."""
+    score = batch.at_logged(batch.scores)
+    return score.logaddexp(score.new_zeros(())) - batch.fraction * score

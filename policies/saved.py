@@ -1,0 +1,212 @@
+"""A trained policy in a folder: ``policy.json`` describes it, and ``weights.safetensors`` holds its
+arrays. Neither can carry code."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opebench import __version__
+from opebench.core.blocks import Table, blocks
+from opebench.core.errors import InputError
+from opebench.core.log import Log
+from opebench.core.settings import Between, Setting
+from opebench.core.task import Space
+from opebench.models.features import Column, Encoder
+from opebench.policies.devices import require
+from opebench.policies.ranker import Linear, Ranker, top
+from opebench.policies.schema import Schema, as_text, listing
+from opebench.policies.training import network_blueprint
+
+FORMAT = 1
+DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class TrainedPolicy:
+    """A policy that takes contexts as the log had them: a DataFrame, or an array."""
+
+    ranker: Ranker
+    schema: Schema
+    space: Space
+    about: Mapping[str, Any]
+    """How it was made: ``learner``, ``chosen`` and the like."""
+
+    def __repr__(self) -> str:
+        return f"TrainedPolicy({self.about.get('learner')}, {len(self.actions):,} actions)"
+
+    @property
+    def actions(self) -> pd.Index:
+        """The labels of the columns of `scores` and `probs`."""
+        return self.schema.actions
+
+    def scores(self, context: Any) -> np.ndarray:
+        """(contexts, actions): what the actions are ranked by."""
+        return self.ranker.scores(self.schema.inputs(context))
+
+    def probs(self, context: Any) -> np.ndarray:
+        """(contexts, actions): the probability of taking each action."""
+        return self.ranker.probs(self.schema.inputs(context))
+
+    def recommend(self, context: Any, k: int = 1) -> np.ndarray:
+        """(contexts, k): the labels of the best actions, best first."""
+        k = Setting("k", int, 1, bounds=Between(1, len(self.actions))).read(k)
+        inputs = self.schema.inputs(context)
+        best = np.empty((len(inputs), k), np.intp)
+        for block in blocks(len(inputs), len(self.actions)):
+            best[block] = top(self.ranker.scores(inputs[block]), k)
+        return self.actions.to_numpy()[best]
+
+    def on(self, log: Log) -> tuple[pd.Index, Table]:
+        """As a target: its actions, spelled as the log spells them, and their probabilities."""
+        own, logged = (pd.Index(as_text(each.to_series())) for each in (self.actions, log.actions))
+        place = own.get_indexer(logged)
+        taken = np.bincount(log.action, minlength=log.n_actions) > 0
+        if (strange := taken & (place < 0)).any():
+            raise InputError(
+                f"the log has actions that the policy does not know: {listing(logged[strange])}. "
+                f"It was trained on {listing(own)}"
+            )
+        labels = (own if pd.api.types.is_string_dtype(log.actions) else self.actions).tolist()
+        for k in np.flatnonzero(place >= 0):
+            labels[place[k]] = log.actions[k]
+        inputs = self.schema.inputs(log.context)
+        return pd.Index(labels), lambda contexts: self.ranker.probs(inputs[contexts])
+
+    def files(self) -> dict[str, bytes]:
+        """The content of each file of its folder."""
+        from safetensors.numpy import save
+
+        scorer, schema = self.ranker.scorer, self.schema
+        arrays = {"action_features": self.space.action_features, "history": self.space.history}
+        if isinstance(scorer, Linear):
+            network, arrays["linear"] = None, scorer.weights
+        elif hasattr(scorer, "module") and hasattr(scorer, "blueprint"):
+            network, state = scorer.blueprint, scorer.module.state_dict()
+            arrays |= {f"module.{name}": tensor.cpu().numpy() for name, tensor in state.items()}
+        else:
+            raise InputError("only a network, or a Ranker of Linear scores, can be saved")
+        weights = save({name: np.array(array, order="C") for name, array in arrays.items()})
+        description = {
+            "format": FORMAT,
+            "opebench": __version__,
+            "about": self.about,
+            "network": network,
+            "tau": self.ranker.tau,
+            "epsilon": self.ranker.epsilon,
+            "actions": schema.actions.tolist(),
+            "columns": [asdict(column) for column in schema.encoder.columns],
+            "user_column": schema.user_column,
+            "users": schema.users.tolist(),
+            "sha256": hashlib.sha256(weights).hexdigest(),
+        }
+        return {
+            WEIGHTS: weights,
+            DESCRIPTION: json.dumps(description, indent=1, default=str).encode(),
+        }
+
+
+def write_policy(folder: Path, files: Mapping[str, bytes]) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        for name, content in files.items():
+            (folder / name).write_bytes(content)
+    except OSError as error:
+        raise InputError(f"cannot save a policy in {folder}: {error.strerror}") from None
+
+
+def policy_folders(folder: str | Path) -> list[Path]:
+    """A policy's folder itself, or those of all the policies in a run's."""
+    path = Path(folder).expanduser()
+    if (path / DESCRIPTION).exists():
+        return [path]
+    inside = path / "policies" if (path / "policies").is_dir() else path
+    found = [*inside.glob(f"*/{DESCRIPTION}"), *inside.glob(f"*/*/{DESCRIPTION}")]
+    if not found:
+        raise InputError(
+            f"{folder} is not a saved policy: it has no {DESCRIPTION}. "
+            "`opebench learn --out DIR` saves them in DIR/policies"
+        )
+    return sorted(each.parent for each in found)
+
+
+def load_policy(folder: str | Path) -> TrainedPolicy:
+    """Read a policy that ``learn`` saved. It runs on the CPU."""
+    require("safetensors", "a saved policy")
+    from safetensors import SafetensorError
+
+    path, *others = policy_folders(folder)
+    if others:
+        raise InputError(f"{folder} holds several policies. Name one: {listing([path, *others])}")
+    try:
+        return _read(path)
+    except InputError as error:
+        raise InputError(f"cannot load the policy {path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
+    except KeyError as error:
+        raise InputError(f"the policy {path} is damaged: it lacks {error}") from None
+    except (ValueError, TypeError, LookupError, RuntimeError, SafetensorError) as error:
+        raise InputError(f"the policy {path} is damaged: {' '.join(str(error).split())}") from None
+
+
+def _read(path: Path) -> TrainedPolicy:
+    from safetensors.numpy import load
+
+    try:
+        described = json.loads((path / DESCRIPTION).read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{DESCRIPTION} is not JSON: {error}") from None
+    if described["format"] != FORMAT:
+        raise InputError(
+            f"it has format {described['format']}, and this version of opebench reads {FORMAT}"
+        )
+    weights = (path / WEIGHTS).read_bytes()
+    if hashlib.sha256(weights).hexdigest() != described["sha256"]:
+        raise ValueError(f"{WEIGHTS} is not the file that {DESCRIPTION} describes")
+    arrays = load(weights)
+    encoder = Encoder(tuple(_column(**column) for column in described["columns"]))
+    users = pd.Index(described["users"], dtype=str)
+    schema = Schema(encoder, pd.Index(described["actions"]), described["user_column"], users)
+    space = Space(encoder.width, arrays["action_features"], arrays["history"])
+    for kind, labels, count in (
+        ("actions", schema.actions, space.n_actions),
+        ("users", users, space.n_users),
+    ):
+        if not len(labels) == len(set(labels)) == count:
+            raise ValueError(f"it lists {len(set(labels))} {kind}, but has weights for {count}")
+    ranker = Ranker(
+        _scorer(described["network"], arrays, space),
+        Setting("tau", float, 0, bounds=Between(0)).read(described["tau"]),
+        Setting("epsilon", float, 0, bounds=Between(0, 1)).read(described["epsilon"]),
+    )
+    return TrainedPolicy(ranker, schema, space, dict(described["about"]))
+
+
+def _column(name: str, mean: float, scale: float, gaps: float, shares: Any) -> Column:
+    shares = None if shares is None else {key: float(x) for key, x in dict(shares).items()}
+    return Column(str(name), float(mean), float(scale), float(gaps), shares)
+
+
+def _scorer(network: Any, arrays: Mapping[str, np.ndarray], space: Space) -> Any:
+    if network is None:
+        if (width := arrays["linear"].shape[1]) not in (1, space.n_features):
+            raise ValueError(f"its columns make {space.n_features} features, not {width}")
+        return Linear(arrays["linear"])
+    require("torch", "a network")
+    import torch
+
+    from opebench.policies.networks import Network
+
+    with torch.random.fork_rng(devices=[]):
+        module = network_blueprint(str(network))(space)
+    state = {k.removeprefix("module."): torch.tensor(v) for k, v in arrays.items() if "." in k}
+    module.load_state_dict(state)
+    return Network(module.eval(), network)

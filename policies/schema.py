@@ -1,0 +1,114 @@
+"""How a log's columns and labels become a policy's inputs and outputs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opebench.core.errors import InputError
+from opebench.core.log import Log
+from opebench.core.task import Inputs, Space
+from opebench.data.columns import find, fold
+from opebench.models.features import Encoder
+
+HISTORY = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Schema:
+    encoder: Encoder
+    actions: pd.Index
+    user_column: str | None
+    """The context column that holds a user's id, if one does."""
+
+    users: pd.Index
+    """The ids that were trained on, as text."""
+
+    @classmethod
+    def fit(cls, log: Log, user_column: str | None = None) -> Schema:
+        frame = _frame(log.context)
+        if user_column is None:
+            return cls(Encoder.fit(frame), log.actions, None, pd.Index([], dtype=str))
+        user_column = str(frame.columns[find(list(frame.columns), user_column)])
+        users = pd.Index(as_text(frame[user_column]).dropna().unique())
+        return cls(Encoder.fit(frame.drop(columns=user_column)), log.actions, user_column, users)
+
+    @property
+    def columns(self) -> list[str]:
+        """The context columns that the policy reads."""
+        names = [column.name for column in self.encoder.columns]
+        return names if self.user_column is None else [self.user_column, *names]
+
+    def inputs(self, context: Any) -> Inputs:
+        """Encode contexts: a DataFrame's columns by name, and an array's in order."""
+        frame = self._aligned(context)
+        user = np.zeros(len(frame), np.intp)
+        if self.user_column is not None:
+            user = self.users.get_indexer(pd.Index(as_text(frame.pop(self.user_column))))
+            user[user < 0] = len(self.users)
+        for column in self.encoder.columns:
+            values = frame[column.name]
+            if not pd.api.types.is_numeric_dtype(values):
+                if column.shares is None and values.notna().any():
+                    raise InputError(
+                        f"the policy was trained on numbers in the column {column.name!r}, "
+                        "which holds text or categories here"
+                    )
+            elif column.shares is not None:
+                frame[column.name] = as_text(values)
+        features = self.encoder.transform(frame)
+        if not np.isfinite(features).all():
+            raise InputError("the context holds a number that is infinite, or far too large")
+        return Inputs(features, user)
+
+    def space(self, log: Log, inputs: Inputs, action_features: np.ndarray | None = None) -> Space:
+        """Describe a training log, whose rows are taken to be in order of time."""
+        history = np.full((len(self.users), HISTORY), log.n_actions)
+        if len(self.users):
+            liked = np.flatnonzero(log.reward > log.reward.mean())[::-1]
+            user = inputs.user[log.context_index[liked]]
+            age = pd.Series(user).groupby(user).cumcount().to_numpy()
+            recent = (age < HISTORY) & (user < len(self.users))
+            history[user[recent], age[recent]] = log.action[liked[recent]]
+        if action_features is None:
+            action_features = np.zeros((log.n_actions, 0))
+        return Space(self.encoder.width, action_features.astype(np.float32), history)
+
+    def _aligned(self, context: Any) -> pd.DataFrame:
+        frame, wanted = _frame(context), self.columns
+        if not isinstance(context, pd.DataFrame) and wanted:
+            if frame.shape[1] != len(wanted):
+                raise InputError(
+                    f"the policy reads {len(wanted)} context columns ({listing(wanted)}), "
+                    f"but the array has {frame.shape[1]}"
+                )
+            return frame.set_axis(wanted, axis=1)
+        names = list(frame.columns)
+        present = set(map(fold, names))
+        if missing := [name for name in wanted if fold(name) not in present]:
+            raise InputError(
+                f"the policy reads the context columns {listing(missing)}, which are not among "
+                f"those given ({listing(names) or 'none'})"
+            )
+        return frame.iloc[:, [find(names, name) for name in wanted]].set_axis(wanted, axis=1)
+
+
+def as_text(labels: pd.Series[Any]) -> pd.Series[Any]:
+    """Spell labels alike however they were read: 7, 7.0 and "7" are one."""
+    if pd.api.types.is_float_dtype(labels) and (labels.dropna() % 1 == 0).all():
+        return labels.map("{:.0f}".format, na_action="ignore")
+    return labels.astype("string").astype(object).where(labels.notna())
+
+
+def listing(names: Iterable[Any]) -> str:
+    """The first few, for a message."""
+    texts = [str(name) for name in names]
+    return ", ".join(texts[:8]) + (f" and {len(texts) - 8:,} more" if len(texts) > 8 else "")
+
+
+def _frame(context: Any) -> pd.DataFrame:
+    return pd.DataFrame(context, copy=False).infer_objects().rename(columns=str)

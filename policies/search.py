@@ -1,0 +1,117 @@
+"""Choosing a learner's configuration on validation data, with one budget for all."""
+
+from __future__ import annotations
+
+import warnings
+import zlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from opebench.core.errors import FitWarning
+from opebench.core.task import Task
+from opebench.policies.batch import cut
+from opebench.policies.learners import Learner
+from opebench.policies.ranker import Ranker
+from opebench.policies.training import SEARCHED, Training, network_blueprint
+
+if TYPE_CHECKING:
+    from opebench.policies.trainer import Trainer
+
+RANGES = {"lr": (0.01, 0.1), "decay": (1.0, 100.0)}
+"""Searched on a logarithmic scale."""
+
+
+@dataclass(frozen=True)
+class Learned:
+    policy: Ranker
+    validation: float
+    chosen: Mapping[str, Any] = field(default_factory=dict)
+    curve: Sequence[float] = ()
+    """The chosen configuration's validation score after each round."""
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """Every learner gets the same batches, the same starting weights and the same settings to try,
+    so that what differs between them is their objective."""
+
+    task: Task
+    training: Training
+    seed: int
+    device: str = "cpu"
+
+    def __call__(self, learner: Learner) -> Learned:
+        if learner.objective is None:
+            assert learner.fixed is not None
+            policy = learner.fixed(self.task)
+            return Learned(policy, self.task.validate(policy))
+        from opebench.policies.trainer import Diverged
+
+        best, failures = None, []
+        objective, points = learner.objective, self.configurations(learner)
+        for number, (shared, own) in enumerate(points):
+            try:
+                policy, curve = self._trainer.fit(
+                    partial(objective.function, **own),
+                    learner.source(self.task) or self.task.source,
+                    network_blueprint(shared["policy"]),
+                    shared["lr"],
+                    shared["decay"],
+                    seed=self.seed + number,
+                )
+            except Diverged as error:
+                failures.append(error)
+                continue
+            if best is None or max(curve) > best.validation:
+                chosen = {**shared, **own, "round": int(np.argmax(curve)) + 1}
+                best = Learned(policy, max(curve), chosen, curve)
+        if best is None:
+            raise Diverged(f"training diverged in every configuration: {failures[0]}")
+        if failures:
+            message = f"{learner.label} diverged in some configurations, which were left out."
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return best
+
+    def configurations(self, learner: Learner) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+        """The `SEARCHED` settings and the objective's parameters of each: a Latin hypercube."""
+        assert learner.objective is not None
+        declared, budget = learner.objective.params, self.training.budget
+        shared: dict[str, Any] = {
+            key: [float(f"{x:.2g}") for x in np.geomspace(*ends, 2 * budget + 1)[1::2]]
+            for key, ends in RANGES.items()
+        }
+        shared["policy"] = ["two-tower"] if self.task.space.n_users else ["linear", "mlp"]
+        shared |= {k: [v] for k in SEARCHED if (v := getattr(self.training, k)) is not None}
+        shared |= {k: [v] for k, v in learner.params.items() if k not in declared}
+        sample = self.task.sample(learner.source(self.task))
+        own = {
+            key: values(sample) if callable(values) else values
+            for key, values in learner.objective.grid.items()
+            if key not in learner.params
+        }
+        own |= {key: [value] for key, value in learner.params.items() if key in declared}
+        points = list(zip(self._spread(shared), self._spread(own), strict=True))
+        return [point for k, point in enumerate(points) if point not in points[:k]]
+
+    def _spread(self, axes: Mapping[str, Any]) -> list[dict[str, Any]]:
+        """Cover each axis evenly, in an order that depends only on its name and the seed."""
+        budget = self.training.budget
+        points: list[dict[str, Any]] = [{} for _ in range(budget)]
+        for key, axis in axes.items():
+            values = [np.asarray(value).tolist() for value in axis]
+            order = np.random.default_rng([self.seed, zlib.crc32(key.encode())]).permutation(budget)
+            for point, place in zip(points, order, strict=True):
+                point[key] = values[int((place + 0.5) * len(values) / budget)]
+        return points
+
+    @cached_property
+    def _trainer(self) -> Trainer:
+        from opebench.policies.trainer import Trainer
+
+        size, in_batch = self.training.batch, self.training.softmax == "batch"
+        parts = cut(self.task, size, in_batch, np.random.default_rng(self.seed))
+        return Trainer(self.task, self.training, parts, self.device)

@@ -1,0 +1,127 @@
+"""The one training loop."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+
+from opebench.core.sample import Source
+from opebench.core.task import Inputs, Task
+from opebench.estimators import RULES
+from opebench.policies.batch import Batch, Part
+from opebench.policies.learners import weighted
+from opebench.policies.networks import Network, to_tensors
+from opebench.policies.ranker import Ranker
+from opebench.policies.training import Training
+from opebench.policies.zoo import Blueprint
+
+Loss = Callable[[Batch], torch.Tensor]
+
+ROUND_STEPS = 5
+MAX_SCORE = 1e6
+"""Float32 can no longer tell near probabilities apart at such scores: training has run away."""
+
+
+class Diverged(ArithmeticError):
+    """A loss or a score is no longer a usable number."""
+
+
+@dataclass(frozen=True, eq=False)
+class Trainer:
+    """Trains any number of policies on one task."""
+
+    task: Task
+    training: Training
+    parts: Sequence[Part]
+    device: str
+
+    def fit(
+        self, loss: Loss, source: Source, blueprint: Blueprint, lr: float, decay: float, seed: int
+    ) -> tuple[Ranker, list[float]]:
+        """Return the policy of the best round, and every round's validation score."""
+        with _reproducible(seed):
+            module = blueprint(self.task.space).to(self.device)
+            network = Network(module, str(blueprint), self.device)
+            policy = Ranker(network, tau=float(self.training.act == "softmax"))
+            watched = Ranker(partial(_checked, network), policy.tau)
+            optimizer = torch.optim.Adam(
+                module.parameters(), lr, weight_decay=decay / self.task.log.n, fused=True
+            )
+            curve: list[float] = []
+            rng = np.random.default_rng(seed)
+            for objective, own_source, scale in self._schedule(module, loss, source):
+                module.train()
+                total = torch.zeros((), device=self.device)
+                for _ in range(math.ceil(ROUND_STEPS / len(self.parts))):
+                    for k in rng.permutation(len(self.parts)):
+                        optimizer.zero_grad()
+                        value = objective(self._batch(module, self.parts[k], own_source)) / scale
+                        torch.autograd.backward(value)
+                        optimizer.step()
+                        total += value.detach()
+                if not total.isfinite():
+                    raise Diverged(f"the loss became {total.item()} in round {len(curve) + 1}")
+                module.eval()
+                curve.append(self.task.validate(watched))
+                if (since := len(curve) - 1 - int(np.argmax(curve))) == 0:
+                    best = deepcopy(module.state_dict())
+                elif since >= self.training.patience:
+                    break
+            module.load_state_dict(best)
+        return policy, curve
+
+    def _schedule(
+        self, module: torch.nn.Module, loss: Loss, source: Source
+    ) -> list[tuple[Loss, Source, float]]:
+        """Each round's objective, its propensities and its scale."""
+        rounds = [(loss, source, self._scale(module, loss, source))] * self.training.rounds
+        if self.training.warmup is None:
+            return rounds
+        capped = partial(weighted, RULES["bips-cap"], cap=self.training.warmup)
+        return [(capped, "estimated", self._scale(module, capped, "estimated")), *rounds]
+
+    def _scale(self, module: torch.nn.Module, loss: Loss, source: Source) -> float:
+        """How hard a loss pulls on a new policy's scores.
+
+        Divided by it, every objective meets the same penalty, in any unit of reward.
+        """
+        pulls = []
+        for part in self.parts[:16]:
+            batch = self._batch(module, part, source)
+            pulls.append(torch.autograd.grad(loss(batch), batch.scores)[0].abs().sum().item())
+        return float(np.mean(pulls)) or 1.0
+
+    def _batch(self, module: torch.nn.Module, part: Part, source: Source) -> Batch:
+        inputs = part.keep(
+            "inputs", lambda: to_tensors(self.task.inputs[part.contexts], self.device)
+        )
+        return Batch(part, module(*inputs), source, self.training.baseline)
+
+
+def _checked(network: Network, inputs: Inputs) -> np.ndarray:
+    scores = network(inputs)
+    if not (size := np.abs(scores).max()) < MAX_SCORE:
+        raise Diverged(f"the scores reached {size:.3g}")
+    return scores
+
+
+@contextmanager
+def _reproducible(seed: int) -> Iterator[None]:
+    """One thread and a seed of its own. The caller's settings and random state come back after."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    torch.set_flush_denormal(True)  # a sharp softmax makes many, and they are very slow
+    try:
+        with torch.random.fork_rng():
+            torch.manual_seed(seed)
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        torch.set_num_threads(threads)

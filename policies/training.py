@@ -1,0 +1,51 @@
+"""The settings of training. Each applies to all learners alike."""
+
+from dataclasses import dataclass
+from typing import Annotated, Literal
+
+from opebench.core.errors import InputError
+from opebench.core.settings import Above, Between
+from opebench.policies.zoo import Blueprint
+
+SEARCHED = ("policy", "lr", "decay")
+"""The settings that are searched unless they are given, for all learners or after one's name."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Training:
+    policy: Annotated[
+        str | None, "The network. By default two-tower for known users, else linear or mlp."
+    ] = None
+    lr: Annotated[float | None, Above(0), "Adam's learning rate. Searched by default."] = None
+    decay: Annotated[
+        float | None, Between(0, 1e12), "The L2 penalty, in rows' worth. Searched by default."
+    ] = None
+    budget: Annotated[int, Between(1, 10_000), "The configurations that each learner may try."] = 8
+    rounds: Annotated[
+        int, Between(1, 10**6), "The most rounds: each is a pass over the log, and 5 steps or more."
+    ] = 30
+    patience: Annotated[int, Between(1), "Stop after this many rounds without a gain."] = 5
+    batch: Annotated[
+        int | None, Between(1), "Contexts in a step. 512 by default, and more in a long log."
+    ] = None
+    act: Annotated[
+        Literal["greedy", "softmax"], "Whether a trained policy takes its best action, or samples."
+    ] = "greedy"
+    baseline: Annotated[
+        float, Between(-1e12, 1e12), "Taken off each reward. UIPS's code has 0.65 on KuaiRec."
+    ] = 0
+    warmup: Annotated[
+        float | None, Above(0), "Train the first round by BIPS with this cap, as UIPS's code does."
+    ] = None
+    softmax: Annotated[
+        Literal["full", "batch"],
+        "Over all actions, or those of the batch's rows as in UIPS's code.",
+    ] = "full"
+
+
+def network_blueprint(request: str) -> Blueprint:
+    """Resolve a policy that is to be trained."""
+    blueprint = Blueprint.parse(request)
+    if not blueprint.design.trainable:
+        raise InputError(f"the policy {blueprint.name} is fixed, so no learner can train it")
+    return blueprint
