@@ -7,6 +7,7 @@ import numpy as np
 from opebench.core.sample import Sample
 from opebench.core.settings import Between
 from opebench.estimators.estimate import Estimate, self_normalised
+from opebench.estimators.likelihood import Likelihood
 from opebench.estimators.registry import estimator
 from opebench.estimators.weights import Fraction
 
@@ -36,27 +37,13 @@ def empirical_likelihood(
     ratio, reward = sample.ratio, sample.reward
     if ratio.min() < w_min or ratio.max() > w_max:
         raise ValueError(f"the weights reach from {ratio.min():g} to {ratio.max():g}")
-    weight = ratio / (1 + tilt(ratio, w_min, w_max) * (ratio - 1))
+    rows = np.column_stack([np.ones(sample.n), ratio - 1])
+    corners = np.array([(1, w_min - 1), (1, w_max - 1) if w_max < np.inf else (0, 1)], float)
+    weight = ratio / (rows @ Likelihood(rows, np.ones(sample.n), corners).best)
     missing = 1 - weight.mean()
     value = float(np.mean(weight * reward) + missing * reward.mean())
     # To first order it is a baseline estimator, which gives it terms.
     spread = (weight - 1) @ (weight - 1)
-    regressed = abs(missing) < 1e-9 and spread > 0
+    regressed = abs(missing) < 1e-6 and spread > 0
     baseline = (weight - 1) @ (weight * reward - value) / spread if regressed else reward.mean()
     return Estimate(value, baseline + weight * (reward - baseline))
-
-
-def tilt(ratio: np.ndarray, w_min: float, w_max: float) -> float:
-    """argmax_t Σ log(1 + t (ρ − 1)), by Newton's method within a shrinking bracket."""
-    excess = ratio - 1
-    low, high = -1 / max(w_max - 1, 1e-12), 1 / max(1 - w_min, 1e-12)
-    t = 0.0
-    for _ in range(200):
-        slopes = excess / (1 + t * excess)
-        rise, bend = slopes.sum(), slopes @ slopes
-        low, high = (t, high) if rise > 0 else (low, t)
-        if rise**2 <= 1e-20 * bend or high - low <= 1e-14 * abs(t):
-            break
-        newton = t + rise / bend
-        t = newton if low < newton < high else (low + high) / 2
-    return float(t)

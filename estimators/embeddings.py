@@ -10,10 +10,12 @@ from opebench.core.sample import Sample
 from opebench.estimators.estimate import Estimate, doubly_robust, weighted
 from opebench.estimators.registry import estimator
 
-WHOLE_POLICIES = ["all-propensities", "all-target-probs"]
 
-
-@estimator("mips", needs=["embedding", *WHOLE_POLICIES], source="Saito and Joachims 2022")
+@estimator(
+    "mips",
+    needs=["embedding", "all-propensities", "all-target-probs"],
+    source="Saito and Joachims 2022",
+)
 def mips(sample: Sample) -> Estimate:
     """mean[ω r], with ω = Σ_a π(a|x) p(z|a) / Σ_a β(a|x) p(z|a) for the logged embedding z.
 
@@ -31,7 +33,11 @@ def mips(sample: Sample) -> Estimate:
     return weighted(sample, _marginal_ratio(sample, likelihood))
 
 
-@estimator("offcem", needs=["clusters", *WHOLE_POLICIES], source="Saito, Ren and Joachims 2023")
+@estimator(
+    "offcem",
+    needs=["clusters", "all-propensities", "reward-model"],
+    source="Saito, Ren and Joachims 2023",
+)
 def offcem(sample: Sample) -> Estimate:
     """mean[q̂(x,π) + ω (r − q̂)], with ω = π(c|x) / β(c|x) for the logged action's cluster c.
 

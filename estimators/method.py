@@ -54,6 +54,10 @@ class Method:
         found = self.estimator
         return found.function, found.grid, found.propensities, found.form, self.tune
 
+    @property
+    def uses_reward_model(self) -> bool:
+        return "reward-model" in self.estimator.needs or self.estimator.name == "auto"
+
     def propensities(self, default: str) -> str:
         """Where its propensities come from, in a job whose own source is ``default``."""
         return self.estimator.propensities or default

@@ -12,10 +12,10 @@ from opebench.estimators.estimate import (
 from opebench.estimators.registry import alias, estimator
 from opebench.estimators.weights import THRESHOLDS, NonNegative, capped
 
-WHOLE_TARGET = ["all-target-probs"]
 
-
-@estimator("dm", propensities="none", needs=WHOLE_TARGET, source="Beygelzimer and Langford 2009")
+@estimator(
+    "dm", propensities="none", needs=["reward-model"], source="Beygelzimer and Langford 2009"
+)
 def direct_method(sample: Sample) -> np.ndarray:
     """mean[q̂(x,π)], where q̂(x,π) = Σ_a π(a|x) q̂(x,a).
 
@@ -24,13 +24,13 @@ def direct_method(sample: Sample) -> np.ndarray:
     return sample.q_target
 
 
-@estimator("dr", needs=WHOLE_TARGET, source="Dudík, Langford and Li 2011")
+@estimator("dr", needs=["reward-model"], source="Dudík, Langford and Li 2011")
 def dr(sample: Sample) -> Estimate:
     """mean[q̂(x,π) + ρ (r − q̂)]"""
     return doubly_robust(sample, sample.ratio)
 
 
-@estimator("sndr", needs=WHOLE_TARGET, source="Kallus and Uehara 2019")
+@estimator("sndr", needs=["reward-model"], source="Kallus and Uehara 2019")
 def sndr(sample: Sample) -> Estimate:
     """mean[q̂(x,π)] + Σ ρ (r − q̂) / Σ ρ"""
     return self_normalised_doubly_robust(sample, sample.ratio)
@@ -44,7 +44,7 @@ alias("switch-dr", of="dr-switch", source="Wang, Agarwal and Dudík 2017")
     "cab",
     grid={"cap": THRESHOLDS[::5]},  # each point costs a pass over all actions
     tune="balance",
-    needs=[*WHOLE_TARGET, "all-propensities"],
+    needs=["reward-model", "all-propensities"],
     source="Su et al. 2019",
 )
 def cab(sample: Sample, cap: NonNegative) -> Estimate:
@@ -56,7 +56,7 @@ def cab(sample: Sample, cap: NonNegative) -> Estimate:
     return model_assisted(sample, weight * sample.reward + filled, weight)
 
 
-@estimator("mrdr", needs=WHOLE_TARGET, source="Farajtabar, Chow and Ghavamzadeh 2018")
+@estimator("mrdr", needs=["reward-model"], source="Farajtabar, Chow and Ghavamzadeh 2018")
 def mrdr(sample: Sample) -> np.ndarray:
     """DR, with q̂ fitted under the row weights π (1 − β) / β².
 

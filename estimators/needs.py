@@ -27,6 +27,10 @@ NEEDS = {
         "the target's probabilities of all actions",
         lambda sample: sample.target.table is not None,
     ),
+    "reward-model": Need(
+        "the target's probabilities of all actions",
+        lambda sample: sample.target.table is not None,
+    ),
     "context": Need("a context", lambda sample: sample.log.context.shape[1] > 0),
     "embedding": Need("action embeddings", lambda sample: sample.log.embedding is not None),
     "clusters": Need("action clusters", lambda sample: sample.log.clusters is not None),

@@ -117,7 +117,7 @@ def weight_rule(
                 rule,
                 name=prefix + rule.name,
                 form=form,
-                needs=(*rule.needs, "all-target-probs") if "dr" in prefix else rule.needs,
+                needs=(*rule.needs, "reward-model") if "dr" in prefix else rule.needs,
             )
             for prefix, form in FORMS.items()
         }

@@ -11,10 +11,13 @@ __version__ = "0.1.0"
 if TYPE_CHECKING:
     from opebench import estimators as estimators
     from opebench.core.errors import InputError as InputError
+    from opebench.core.feedback import from_obp as from_obp
+    from opebench.core.feedback import to_obp as to_obp
     from opebench.core.log import Log as Log
     from opebench.core.sample import Sample as Sample
     from opebench.estimators import estimator as estimator
     from opebench.estimators import weight_rule as weight_rule
+    from opebench.experiments.evaluate import evaluate as evaluate
     from opebench.experiments.load import load as load
     from opebench.experiments.run import run as run
 
@@ -24,6 +27,9 @@ _HOMES = {
     "Sample": "core.sample",
     "estimator": "estimators",
     "weight_rule": "estimators",
+    "from_obp": "core.feedback",
+    "to_obp": "core.feedback",
+    "evaluate": "experiments.evaluate",
     "load": "experiments.load",
     "run": "experiments.run",
 }

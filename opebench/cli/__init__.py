@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from opebench import __version__
+from opebench.cli.evaluate import evaluate
 from opebench.cli.list import list_
 from opebench.cli.run import run
 from opebench.core.errors import InputError
@@ -17,6 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 app.command()(run)
+app.command()(evaluate)
 app.command("list")(list_)
 
 

@@ -1,12 +1,13 @@
 """The options that commands share, and how a config file fills them in."""
 
+import sys
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NoReturn
 
-from typer import Option
+from typer import Exit, Option
 
 from opebench.core.errors import InputError, unknown
 
@@ -34,6 +35,13 @@ Sets = Annotated[
     list[str] | None, text("A setting. Several values make a sweep.", "--set", metavar="KEY=V1,V2")
 ]
 
+Action = Annotated[str | None, text("The column of actions.", metavar="COL")]
+Reward = Annotated[str | None, text("The column of rewards.", metavar="COL")]
+Propensity = Annotated[str | None, text("Without it, propensities are estimated.", metavar="COL")]
+Context = Annotated[str | None, text("What was known before each action.", metavar="COL,...")]
+Group = Annotated[str | None, text("Marks rows that are related, such as a user's.", metavar="COL")]
+Position = Annotated[str | None, text("The slot in which the action was shown.", metavar="COL")]
+
 _PATHS = ("plugin", "out", "data_dir", "log", "target_policy", "path", "test_path")
 _TABLES = ("set", "cells")
 
@@ -59,6 +67,16 @@ def gather(config: Path | None, **given: Any) -> tuple[dict[str, Any], Form]:
     if (form := str(options.pop("format", "table")).lower()) not in list(Form):
         raise unknown("format", form, Form)
     return options | {"plugins": plugins}, Form(form)
+
+
+def finish(warnings: Iterable[str], failures: Mapping[str, str], form: Form) -> NoReturn:
+    """Repeat on standard error what is easily missed in the result, and exit."""
+    if not (form == Form.table and sys.stdout.isatty()):  # there, they were just shown
+        for warning in warnings:
+            print(f"warning: {warning}", file=sys.stderr)
+        for label, error in failures.items():
+            print(f"error: {label} failed: {error}", file=sys.stderr)
+    raise Exit(1 if failures else 0)
 
 
 def _parse_sets(sets: list[str]) -> dict[str, list[str]]:

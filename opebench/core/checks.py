@@ -115,5 +115,5 @@ def _rounding_allowance(probs: np.ndarray) -> np.ndarray:
     for decimals in (6, 5, 4, 3, 2):
         if (most := probs.shape[1] * 0.5 * 10.0**-decimals) > 1e-3:
             rounded = (np.abs(probs - probs.round(decimals)) < 1e-7).all(axis=1)
-            allowance[rounded] = min(most, MAX_ROUNDING)
-    return allowance + 1e-6
+            allowance[rounded] = min(most, MAX_ROUNDING) + 1e-6
+    return allowance

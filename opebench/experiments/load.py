@@ -1,11 +1,23 @@
 """Opening a stored run."""
 
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
+from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.run_result import RunResult
-from opebench.experiments.store import read_store
+from opebench.experiments.store import Stored, read_store
+
+_RESULTS: dict[str, Callable[[Stored], Any]] = {
+    "run": RunResult,
+    "evaluate": Evaluation.from_store,
+}
 
 
-def load(folder: str | Path) -> RunResult:
-    """Read what ``--out`` stored: every method that was ever asked of that folder."""
-    return RunResult(read_store(folder))
+def load(folder: str | Path) -> Any:
+    """Read what ``--out`` stored, as the result that its command returns.
+
+    It holds every method that was ever asked of that folder.
+    """
+    stored = read_store(folder)
+    return _RESULTS[stored.meta["command"]](stored)

@@ -11,6 +11,7 @@ from typing import Any
 from opebench.core.plugins import load_plugins
 from opebench.core.settings import Between, Setting
 from opebench.data.downloads import data_folder
+from opebench.estimators.intervals import IntervalMethod
 from opebench.estimators.method import Method, parse_methods
 from opebench.experiments.cells import Cell, expand
 from opebench.experiments.fingerprint import fingerprint
@@ -37,6 +38,7 @@ def run(
     *,
     settings: Mapping[str, Any] | None = None,
     cells: Sequence[Mapping[str, Any]] = (),
+    intervals: str | Iterable[str] = (),
     seed: int = SEED.default,
     jobs: int | None = None,
     out: str | Path | None = None,
@@ -52,6 +54,7 @@ def run(
         trials: The number of logs for each cell.
         settings: The scenario's settings, which may also be keywords. A list is a sweep.
         cells: A suite: several sweeps, each of which may override the scenario and the settings.
+        intervals: Interval methods whose coverage and width to measure as well.
         seed: With the settings, it decides every number.
         jobs: The number of worker processes. By default, one a core.
         out: A folder in which to keep the run, or from which to resume it.
@@ -61,6 +64,8 @@ def run(
     with isolated():
         load_plugins(plugins)
         methods = parse_methods(estimators)
+        listed = intervals.split(",") if isinstance(intervals, str) else intervals
+        measured: list[Method | IntervalMethod] = [*methods, *map(IntervalMethod.parse, listed)]
         trials, seed, workers = TRIALS.read(trials), SEED.read(seed), count_workers(jobs)
         common = {"scenario": scenario, **(settings or {}), **more_settings}
         grid = expand(SCENARIOS, [{**common, **cell} for cell in cells or [{}]], DEFAULT_SWEEP)
@@ -78,9 +83,9 @@ def run(
         "cells": {cell.key(): _describe(cell, worlds[cell]) for cell in grid},
     }
     scenarios = [SCENARIOS[name] for name in sorted({cell.scenario for cell in grid})]
-    codes = {method.label: fingerprint(*method.code, *scenarios) for method in methods}
+    codes = {method.label: fingerprint(*method.code, *scenarios) for method in measured}
     with open_store(out, meta, codes, trials) as store:
-        for outcomes in execute(_missing(store.read(), worlds, methods, trials, seed), workers):
+        for outcomes in execute(_missing(store.read(), worlds, measured, trials, seed), workers):
             store.save(outcomes)
         return RunResult(store.read())
 
@@ -114,7 +119,11 @@ def _describe(cell: Cell, world: World) -> dict[str, Any]:
 
 
 def _missing(
-    stored: Stored, worlds: Mapping[Cell, World], methods: Sequence[Method], trials: int, seed: int
+    stored: Stored,
+    worlds: Mapping[Cell, World],
+    methods: Sequence[Method | IntervalMethod],
+    trials: int,
+    seed: int,
 ) -> list[Trial]:
     """The trials that compute whatever is not stored yet."""
     truths: dict[tuple[World, str, float], float] = {}

@@ -77,6 +77,20 @@ class RunResult(Result):
         }
         return self._frame(rows).drop(columns=["target", "epsilon"], errors="ignore")
 
+    @cached_property
+    def intervals(self) -> pd.DataFrame:
+        """A row for each cell and interval method: how often it held the truth, and its width."""
+        labels = [label for label in self.stored.trials if label[0] == ":"]
+        return self._frame(
+            {
+                cell: [
+                    {"interval": label[1:], **scores.coverage(self._outcomes(cell, label).values())}
+                    for label in labels
+                ]
+                for cell in self.cells
+            }
+        )
+
     def rows(self, cell: str) -> list[dict[str, Any]]:
         """A row for each estimator: its MSE, and how far that is behind the best's."""
         entries = self._entries[cell]
@@ -97,8 +111,9 @@ class RunResult(Result):
 
     @cached_property
     def _entries(self) -> dict[str, dict[str, Entry]]:
+        labels = [label for label in self.stored.trials if label[0] != ":"]
         return {
-            cell: {label: _entry(self._outcomes(cell, label)) for label in self.stored.trials}
+            cell: {label: _entry(self._outcomes(cell, label)) for label in labels}
             for cell in self.cells
         }
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,22 @@ def gap(errors: pd.Series[float], best: pd.Series[float]) -> dict[str, Any]:
     """How far an MSE is above the best one, with the paired standard error."""
     excess = (errors**2 - best**2).dropna()
     return {"gap": excess.mean(), "gap_se": excess.sem()}
+
+
+def coverage(outcomes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+    """The share of intervals that hold the true value, and their mean width."""
+    found = [(*each["interval"], each["truth"]) for each in outcomes if "interval" in each]
+    lower, upper, truth = np.reshape(found, (-1, 3)).T
+    covered, width = (
+        pd.Series((lower <= truth) & (truth <= upper), dtype=float),
+        pd.Series(upper - lower),
+    )
+    return {
+        "coverage": covered.mean(),
+        "coverage_se": covered.sem(),
+        "width": width.mean(),
+        "trials": len(found),
+    }
 
 
 def leaderboard(errors: Sequence[pd.DataFrame], truths: Sequence[float]) -> pd.DataFrame:

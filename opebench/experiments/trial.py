@@ -9,6 +9,7 @@ import numpy as np
 
 from opebench.core.sample import Sample
 from opebench.core.target import Target
+from opebench.estimators.intervals import IntervalMethod
 from opebench.estimators.method import ORACLE, Method
 from opebench.experiments.parallel import collected_warnings
 from opebench.experiments.store import Key, Outcome
@@ -23,7 +24,7 @@ class Question:
     cell: str
     settings: Simulated
     truth: float
-    methods: Sequence[Method]
+    methods: Sequence[Method | IntervalMethod]
 
 
 @dataclass(frozen=True)
@@ -74,8 +75,10 @@ def draw_samples(world: World, cells: Sequence[Simulated], seed: int, trial: int
     return [sample(cell) for cell in cells]
 
 
-def _attempt(method: Method, sample: Sample) -> Outcome:
+def _attempt(method: Method | IntervalMethod, sample: Sample) -> Outcome:
     try:
+        if isinstance(method, IntervalMethod):
+            return {"interval": method.compute(sample)}
         if method.tune == ORACLE:
             grid = method.grid(sample)
             values = [method.at(sample, point).value for point in grid]

@@ -23,7 +23,7 @@ def kernel_features(features: np.ndarray, n_actions: int, seed: int) -> np.ndarr
         distances: np.ndarray = x @ (-2 * landmarks.T)
         distances += np.einsum("rf,rf->r", x, x)[:, None]
         distances += np.einsum("lf,lf->l", landmarks, landmarks)
-        return np.maximum(distances, 0, out=distances)
+        return distances.clip(0, out=distances)
 
     among = squared_distances(landmarks)
     if not (apart := among[among > 1e-3]).size:

@@ -7,7 +7,9 @@ from typing import Any
 from opebench.core.settings import Setting, settings_of
 from opebench.estimators import ESTIMATORS, RULES
 from opebench.estimators.estimate import FORMS
+from opebench.estimators.intervals import INTERVALS
 from opebench.estimators.registry import Estimator
+from opebench.estimators.tuning import SELECTORS
 from opebench.report.document import Document, Table
 from opebench.synthetic import SCENARIOS, Simulated
 from opebench.synthetic.targets import TARGETS
@@ -20,6 +22,8 @@ def catalogue() -> Document:
         "weight rule": [_method(RULES[name]) for name in RULES],
         "form": [{"name": f"{p}RULE", "formula": _summary(form)} for p, form in FORMS.items()],
         "estimator": [_method(ESTIMATORS[name]) for name in ESTIMATORS if name not in forms],
+        "interval": [{"name": k, "description": _summary(INTERVALS[k])} for k in INTERVALS],
+        "selector": [{"name": k, "description": _summary(f)} for k, f in SELECTORS.items()],
         "scenario": [
             {"name": name, "description": _summary(SCENARIOS[name])} for name in SCENARIOS
         ],

@@ -1,6 +1,7 @@
 """The layout of a ``run``."""
 
 from collections.abc import Iterator, Mapping
+from itertools import takewhile
 from typing import Any
 
 import pandas as pd
@@ -18,6 +19,8 @@ _FITS = {"separate": "on a separate log", "cross": "across folds", "same": "on t
 
 def run_document(result: RunResult) -> Document:
     parts: list[Table | str] = [_cell_table(result, cell) for cell in result.cells]
+    if len(result.intervals):
+        parts.append(_interval_table(result.intervals))
     if len(result.selection):
         parts.append(_selection_table(result.selection))
     if len(result.cells) >= LEADERBOARD_CELLS and len(result.leaderboard):
@@ -25,6 +28,7 @@ def run_document(result: RunResult) -> Document:
     extras = {
         "leaderboard": result.leaderboard.to_dict("records"),
         "selection": result.selection.to_dict("records"),
+        "intervals": result.intervals.to_dict("records"),
         "warnings": result.warnings,
     }
     return Document([*parts, *_notes(result)], result.table.to_dict("records"), extras)
@@ -62,14 +66,34 @@ def _cell_table(result: RunResult, cell: str) -> Table:
     )
 
 
+def _cell_name(row: Mapping[Any, Any], before: str) -> str:
+    return settings_text(dict(takewhile(lambda item: item[0] != before, row.items())))
+
+
+def _interval_table(intervals: pd.DataFrame) -> Table:
+    return Table(
+        "Intervals",
+        ["cell", "interval", "coverage", "mean width"],
+        [
+            [
+                _cell_name(row, before="interval"),
+                row["interval"],
+                plus_minus(row["coverage"], row["coverage_se"], ".1%", ".1%"),
+                number(row["width"], ".3g"),
+            ]
+            for row in intervals.to_dict("records")
+        ],
+        left=(0, 1),
+    )
+
+
 def _selection_table(selection: pd.DataFrame) -> Table:
-    settings = selection.columns[: list(selection).index("estimator")]
     return Table(
         "Choosing among the targets by each estimator",
         ["cells", "estimator", "rank correlation", "regret"],
         [
             [
-                settings_text({key: row[key] for key in settings}),
+                _cell_name(row, before="estimator"),
                 row["estimator"],
                 plus_minus(row["rank_correlation"], row["rank_correlation_se"], ".2f", ".2f"),
                 plus_minus(row["regret"], row["regret_se"], ".2g"),

@@ -1,0 +1,123 @@
+"""Logs and targets in the forms that Python users pass them, checked and made to agree."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opebench.core import checks
+from opebench.core.blocks import Index, Table
+from opebench.core.errors import InputError, RowError
+from opebench.core.feedback import at_positions
+from opebench.core.log import Log
+from opebench.core.target import Target
+
+
+@dataclass(frozen=True)
+class Choices:
+    """A deterministic target, given by the action that it takes in each row."""
+
+    actions: Any
+
+
+@dataclass(frozen=True)
+class LoggedProbs:
+    """A target, given only by its probability of each row's logged action."""
+
+    probs: Any
+
+
+def align(log: Log, given: Mapping[str, Any]) -> tuple[Log, dict[str, Target]]:
+    """Make targets of arrays, DataFrames and functions, and give the log their actions."""
+    if not all(callable(each) for each in given.values()) and not all(
+        callable(each) or np.shape(each)[:1] == (log.n_contexts,) for each in given.values()
+    ):
+        log = log.per_row()
+    if not log.actions_known:
+        log = log.with_actions(_all_actions(log, given))
+    return log, {name: _target(log, name, each) for name, each in given.items()}
+
+
+def _all_actions(log: Log, given: Mapping[str, Any]) -> pd.Index:
+    """The actions of the first target that goes by position, or else all that are named."""
+    labels = log.actions[np.unique(log.action)]
+    for name, each in given.items():
+        shown = each(log.contexts(slice(0, 2))) if callable(each) else each
+        if isinstance(shown, Choices):
+            labels = labels.union(checks.labels(name, shown.actions, log.n)[1], sort=False)
+        elif isinstance(shown, pd.DataFrame):
+            labels = labels.union(_columns(shown, labels), sort=False)
+        elif not isinstance(shown, LoggedProbs) and np.ndim(shown) > 1:
+            if not log.has_indices:
+                raise InputError(
+                    f"nothing says which column of {name} is the action {str(labels[0])!r}. "
+                    "Pass Log(actions=[...]), or a DataFrame with a column for each action"
+                )
+            return pd.RangeIndex(np.shape(shown)[1])
+    return labels
+
+
+def _target(log: Log, name: str, given: Any) -> Target:
+    if isinstance(given, LoggedProbs):
+        return Target(prob=checks.probabilities(name, given.probs, log.n))
+    if isinstance(given, Choices):
+        codes, labels = checks.labels(name, given.actions, log.n)
+        choice = log.actions.get_indexer(_spelled_like(labels, log.actions))[codes]
+        checks.refuse(name, choice < 0, lambda row: f"{str(labels[codes[row]])!r} is not an action")
+        return Target.deterministic(choice, log.n_actions)
+    if callable(given):
+        table = _by_block(log, name, given)
+        table(slice(0, 2))
+        return Target(table)
+    if np.ndim(given) < 2:
+        raise InputError(
+            f"{name} needs a probability for each row and action. For one value a row, "
+            "pass target_action= or target_prob="
+        )
+    return Target(log.table(name, _in_order(log, name, at_positions(name, given, log.position))))
+
+
+def _by_block(log: Log, name: str, policy: Callable[[Any], Any]) -> Table:
+    numbers = np.arange(log.n_contexts)
+
+    def table(contexts: Index) -> np.ndarray:
+        ids = numbers[contexts]
+        position = None if log.position is None else log.position[ids]
+        probs = _in_order(log, name, at_positions(name, policy(log.contexts(ids)), position))
+        try:
+            return checks.distributions(name, probs, (len(ids), log.n_actions))
+        except RowError as error:
+            raise RowError(name, int(ids[error.row]), error.problem) from None
+
+    return table
+
+
+def _in_order(log: Log, name: str, probs: Any) -> Any:
+    """Put a DataFrame's columns in the order of the log's actions."""
+    if not isinstance(probs, pd.DataFrame):
+        return probs
+    columns = _columns(probs, log.actions)
+    absent = log.actions[np.unique(log.action)].difference(columns, sort=False)
+    if len(absent):
+        raise InputError(f"{name} has no column for the action {str(absent[0])!r}")
+    if len(strangers := columns.difference(log.actions, sort=False)):
+        raise InputError(f"{name} has a column {str(strangers[0])!r}, which is not an action")
+    return probs.set_axis(columns, axis=1).reindex(columns=log.actions, fill_value=0)
+
+
+def _columns(frame: pd.DataFrame, actions: pd.Index) -> pd.Index:
+    if not frame.columns.is_unique:
+        raise InputError(
+            f"a target has two columns {frame.columns[frame.columns.duplicated()][0]!r}"
+        )
+    return _spelled_like(frame.columns, actions)
+
+
+def _spelled_like(labels: pd.Index, actions: pd.Index) -> pd.Index:
+    """A table's reader makes actions text, so 3 in a target means the action "3", and back."""
+    by_text = {str(action): action for action in actions}
+    return labels.map(lambda each: each if each in actions else by_text.get(str(each), each))

@@ -1,0 +1,120 @@
+"""The work behind ``evaluate``, in parts that are each done when first asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from opebench.core.errors import InputError
+from opebench.core.sample import Sample
+from opebench.estimators import diagnostics
+from opebench.estimators.intervals import EmpiricalLikelihood, Interval
+from opebench.estimators.method import Method
+from opebench.experiments.parallel import collected_warnings, isolated
+from opebench.experiments.store import Key, Outcome
+
+# No estimator's label starts with a colon.
+INTERVAL, WEIGHTS, LOGGING = ":interval", ":weights", ":logging"
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """One log under several targets. An outcome's cell is its target's name, or "" for the log."""
+
+    samples: Mapping[str, Sample]
+    methods: Mapping[str, Sequence[Method]]
+    reward_range: Interval
+    level: float
+    min_propensity: float
+    notes: Sequence[str]
+    known: dict[Key, Outcome] = field(default_factory=dict)
+
+    @property
+    def plan(self) -> dict[str, Any]:
+        """What was asked, and what is known without any work."""
+        log, models = self._first.log, self._first.models
+        return {
+            "estimators": {name: [m.label for m in each] for name, each in self.methods.items()},
+            "rows": log.n,
+            "actions": log.n_actions,
+            "groups": None if log.group is None else int(log.group.max()) + 1,
+            "propensities": self._first.source,
+            "logging_fit": getattr(models, "logging_fit", None),
+            "reward_range": list(self.reward_range),
+            "level": self.level,
+            "notes": list(self.notes),
+        }
+
+    @property
+    def code(self) -> dict[str, tuple[Any, ...]]:
+        """What decides each part's outcome, besides the data."""
+        own = {method.label: method.code for each in self.methods.values() for method in each}
+        return {**own, INTERVAL: (self._has_model,), WEIGHTS: (), LOGGING: ()}
+
+    def parts(self) -> Iterator[Key]:
+        yield Key("", 0, LOGGING)
+        for name, methods in self.methods.items():
+            for label in (WEIGHTS, INTERVAL, *(method.label for method in methods)):
+                yield Key(name, 0, label)
+
+    def outcome(self, key: Key) -> Outcome:
+        if key not in self.known:
+            with isolated(), collected_warnings() as warned:
+                found = self._compute(key.cell, key.label)
+            self.known[key] = {**found, "fit_warnings": warned}
+        return self.known[key]
+
+    @cached_property
+    def _first(self) -> Sample:
+        return next(iter(self.samples.values()))
+
+    @cached_property
+    def _has_model(self) -> bool:
+        """Whether an estimator fits a reward model, which the interval may then use."""
+        return any(method.uses_reward_model for each in self.methods.values() for method in each)
+
+    def _compute(self, name: str, label: str) -> Outcome:
+        if label == LOGGING:
+            return self._logging()
+        sample = self.samples[name]
+        if label == WEIGHTS:
+            return diagnostics.weight_diagnostics(sample)
+        if label == INTERVAL:
+            limits = (self.reward_range, self.level, self.min_propensity)
+            likelihood = EmpiricalLikelihood.of(sample, *limits, model=self._has_model)
+            return {"value": likelihood.value(), "lift": likelihood.lift()}
+        method = next(method for method in self.methods[name] if method.label == label)
+        facts = {"source": method.propensities(sample.source), "tuning": method.tune}
+        try:
+            estimate = method(sample)
+        except InputError:
+            raise
+        except Exception as error:  # one estimator's fault must not cost the others their rows
+            return {**facts, "error": f"{type(error).__name__}: {error}"}
+        spread = estimate.standard_error(sample.group)
+        return {**facts, "value": estimate.value, "se": spread, "chosen": dict(estimate.chosen)}
+
+    def _logging(self) -> Outcome:
+        """The logging policy's own value, and how well its propensities fit the log."""
+        sample, log = self._first, self._first.log
+        own = EmpiricalLikelihood(
+            np.ones(log.n), log.reward, self.reward_range, self.level, log.group
+        )
+        found = {"value": float(log.reward.mean()), "interval": own.value()}
+        if sample.source == "logged":
+            doubt = diagnostics.contradiction(log)
+            return {**found, "calibration": None, "doubt": doubt}
+        calibration = diagnostics.calibration(log, sample.models.logging("estimated"))
+        doubt = (
+            "The logging model does not fit the log: actions were taken at other rates than it "
+            "predicts. Add the context that logging went by, or give a more flexible logging model."
+        )
+        return {
+            **found,
+            "calibration": calibration,
+            "doubt": doubt if calibration["poor"] else None,
+        }

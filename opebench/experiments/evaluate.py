@@ -1,0 +1,266 @@
+"""``evaluate``: what a user's own log says about target policies."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, Literal
+
+import joblib
+import numpy as np
+import pandas as pd
+
+from opebench.core import checks
+from opebench.core.blocks import blocks
+from opebench.core.errors import InputError, unknown
+from opebench.core.feedback import at_positions, from_obp
+from opebench.core.log import Log
+from opebench.core.plugins import load_plugins
+from opebench.core.sample import Sample, Source
+from opebench.core.settings import Between, Setting
+from opebench.core.target import Target
+from opebench.data.columns import Columns
+from opebench.data.inputs import Choices, LoggedProbs, align
+from opebench.data.logs import LoggedData, read_log
+from opebench.estimators.intervals import Interval, assumed_range
+from opebench.estimators.method import ORACLE, Method, parse_methods
+from opebench.experiments.assessment import Assessment
+from opebench.experiments.evaluation import Evaluation
+from opebench.experiments.fingerprint import fingerprint
+from opebench.experiments.parallel import isolated
+from opebench.experiments.run import SEED
+from opebench.experiments.store import check_folder, open_store
+from opebench.models.external import resolve_model
+from opebench.models.fitted import FittedModels
+from opebench.policies.fixed import uniform
+
+LEVEL = Setting("level", float, 0.95, bounds=Between(0.5, 0.9999))
+MIN_PROPENSITY = Setting("min_propensity", float, None, bounds=Between(1e-12, 1))
+PROPENSITIES = Setting("propensities", Literal["logged", "estimated"], None)
+
+
+def evaluate(
+    log: Log | Mapping[str, Any] | pd.DataFrame | str | Path,
+    target: Any = None,
+    estimators: str | Iterable[Any] | None = None,
+    *,
+    target_action: Any = None,
+    target_prob: Any = None,
+    reward_range: str | Sequence[float] | None = None,
+    min_propensity: float | None = None,
+    level: float = LEVEL.default,
+    propensities: Literal["logged", "estimated"] | None = None,
+    reward_model: Any = None,
+    logging_model: Any = None,
+    seed: int = SEED.default,
+    out: str | Path | None = None,
+    plugins: Iterable[str | Path] = (),
+    **columns: Any,
+) -> Evaluation:
+    """Estimate the value of target policies. Input is checked now, and results are lazy.
+
+    Args:
+        log: A `Log`, obp's ``bandit_feedback`` dict, a DataFrame or a file.
+        target: A (rows, actions) array or DataFrame of probabilities, obp's ``action_dist``, a
+            function from a block of contexts to such an array, or the name of a fixed policy.
+            For several targets, a dict of these by name.
+        estimators: The first gives the headline value. By default ``auto`` and a few rivals.
+        target_action: The action that a deterministic target takes in each row, or its column.
+        target_prob: A target's probability of each row's logged action, or its column.
+        reward_range: The lowest and highest reward that is possible.
+        min_propensity: The lowest probability that logging gives any action that a target takes.
+        level: The intervals' confidence level.
+        propensities: By default "logged" if the log has them, and else "estimated".
+        reward_model: A scikit-learn model, or (rows, actions) predictions.
+        logging_model: A scikit-learn classifier, which is cross-fitted.
+        seed: Decides the folds.
+        out: A folder in which to keep the result.
+        plugins: Python files that register estimators.
+        columns: For a file or a DataFrame, the names of its columns: ``action``, ``reward``,
+            ``propensity``, ``context``, ``group``, ``position``, and the prefix ``target_probs``.
+    """
+    with isolated():
+        load_plugins(plugins)
+    methods = None if estimators is None else parse_methods(estimators)
+    if oracles := [method.label for method in methods or () if method.tune == ORACLE]:
+        raise InputError(f"{oracles[0]} needs the true value, which only `run` knows")
+    level, seed = LEVEL.read(level), SEED.read(seed)
+    floor, asked = MIN_PROPENSITY.read(min_propensity), PROPENSITIES.read(propensities)
+    stated = None if reward_range is None else _read_range(reward_range)
+    if out is not None:
+        check_folder(out)
+
+    data = _read(log, target, {"target_action": target_action, "target_prob": target_prob}, columns)
+    source: Source = asked or ("estimated" if data.log.propensity is None else "logged")
+    _check_limits(data.log, stated, floor if source == "logged" else None)
+    models = _models(data.log, reward_model, logging_model, seed)
+    samples = {name: Sample(data.log, each, models, source) for name, each in data.targets.items()}
+    chosen = {name: methods or _default_methods(sample) for name, sample in samples.items()}
+    for name, sample in samples.items():
+        for method in chosen[name]:
+            method.check(sample, "this log" if len(samples) == 1 else f"this log with {name}")
+
+    limits, notes = stated or assumed_range(data.log.reward), list(data.notes)
+    if stated is None and not np.isin(data.log.reward, (0, 1)).all():
+        notes.append(
+            f"Rewards were assumed to lie between {limits[0]:g} and {limits[1]:g}. "
+            "If others are possible, give --reward-range."
+        )
+    assessment = Assessment(samples, chosen, limits, level, floor or 0, notes)
+    if out is not None:
+        _store(assessment, models, out)
+    return Evaluation(assessment.plan, assessment.outcome)
+
+
+def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
+    """Read a log in any of the forms that `evaluate` takes."""
+    given = {key: value for key, value in columns.items() if value is not None}
+    for key in given:
+        if key not in Columns.__dataclass_fields__:
+            raise unknown("option", key, Columns.__dataclass_fields__)
+    if isinstance(source, str | Path | pd.DataFrame):
+        return read_log(
+            source, Columns(**{key: _names(key, value) for key, value in given.items()})
+        )
+    if given:
+        raise InputError(
+            f"{next(iter(given))} names a column, so the log must be a file or DataFrame"
+        )
+    if not isinstance(source, Log | Mapping):
+        raise InputError("the log must be a Log, a bandit_feedback dict, a DataFrame or a file")
+    return LoggedData(source if isinstance(source, Log) else from_obp(source), {}, [])
+
+
+def _names(key: str, value: Any) -> Any:
+    if getattr(Columns(), key) is None:
+        return str(value)
+    listed = [value] if isinstance(value, str) else list(value)
+    if key == "context" and isinstance(value, str):
+        listed = [name for name in value.split(",") if name.strip()]
+    return [str(name) for name in listed]
+
+
+def _read(
+    source: Any, target: Any, by_row: Mapping[str, Any], columns: Mapping[str, Any]
+) -> LoggedData:
+    given = _by_name(target)
+    names = {}
+    for key, value in by_row.items():
+        if value is not None and isinstance(source, str | Path | pd.DataFrame) and _is_names(value):
+            names[key] = value
+        elif value is not None:
+            given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
+    data = read_source(source, {**columns, **names})
+    fixed = {name: each for name, each in given.items() if isinstance(each, str)}
+    log, targets = align(data.log, {k: each for k, each in given.items() if k not in fixed})
+    targets |= {name: _fixed(request, log) for name, request in fixed.items()}
+    if twice := set(targets) & set(data.targets):
+        raise InputError(f"two targets have the name {twice.pop()!r}")
+    if not targets and not data.targets:
+        raise InputError(
+            "name a target policy: --target uniform, --target-action COL, --target-prob COL "
+            "or --target-probs PREFIX"
+        )
+    return replace(data, log=log, targets={name: targets[name] for name in given} | data.targets)
+
+
+def _fixed(request: str, log: Log) -> Target:
+    if request.lower() != "uniform":
+        raise unknown("target", request, ["uniform"])
+    return Target(uniform(log.n_contexts, log.n_actions))
+
+
+def _by_name(target: Any) -> dict[str, Any]:
+    if target is None:
+        return {}
+    if isinstance(target, Mapping):
+        return {str(name): each for name, each in target.items()}
+    if _is_names(target):
+        return {name.lower(): name for name in ([target] if isinstance(target, str) else target)}
+    return {"target": target}
+
+
+def _is_names(value: Any) -> bool:
+    listed = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+    return listed or isinstance(value, str)
+
+
+def _read_range(given: str | Sequence[float]) -> Interval:
+    try:
+        low, high = map(float, given.split(",") if isinstance(given, str) else given)
+    except (TypeError, ValueError):
+        low = high = np.nan
+    if not -np.inf < low < high < np.inf:
+        raise InputError(f"the reward range must be two rising numbers, as in 1,5, not {given}")
+    return low, high
+
+
+def _check_limits(log: Log, limits: Interval | None, floor: float | None) -> None:
+    reward, propensity = log.reward, log.propensity
+    if limits is not None:
+        checks.refuse(
+            "reward",
+            (reward < limits[0]) | (reward > limits[1]),
+            lambda row: f"{reward[row]:g} is outside the reward range {limits[0]:g},{limits[1]:g}",
+        )
+    if floor is not None and propensity is not None:
+        checks.refuse(
+            "propensity",
+            propensity < floor * 0.99,  # allowing for rounding
+            lambda row: f"{propensity[row]:g} is below the minimum propensity {floor:g}",
+        )
+
+
+def _models(log: Log, reward_model: Any, logging_model: Any, seed: int) -> FittedModels:
+    if isinstance(reward_model, np.ndarray):
+        reward_model = np.asarray(at_positions("reward_model", reward_model, log.position), float)
+        if reward_model.shape != (shape := (log.n_contexts, log.n_actions)):
+            raise InputError(f"reward_model has shape {reward_model.shape}, but needs {shape}")
+        finite = np.isfinite(reward_model).all(axis=1)
+        checks.refuse("reward_model", ~finite, lambda _: "a prediction is NaN or infinite")
+    elif reward_model is not None:
+        reward_model = resolve_model("reward model", reward_model)
+    if logging_model is None:
+        return FittedModels(log, seed, "same", reward_model=reward_model)
+    own = resolve_model("logging model", logging_model)
+    return FittedModels(log, seed, "cross", logging_model=own, reward_model=reward_model)
+
+
+def _default_methods(sample: Sample) -> list[Method]:
+    weighting = ["ips"] if sample.source == "logged" else ["bips", "uips"]
+    with_model = ["dm", "sndr"] if sample.target.table else []
+    return parse_methods(["auto", *weighting, "snips", *with_model])
+
+
+def _store(assessment: Assessment, models: FittedModels, out: str | Path) -> None:
+    log, sample = models.log, next(iter(assessment.samples.values()))
+    arrays = [log.action, log.reward, log.propensity, log.group, log.position, log.context_index]
+    identity = {
+        "targets": sorted(assessment.samples),
+        "data": joblib.hash([*arrays, pd.DataFrame(log.context), list(log.actions)]),
+        "target probabilities": [_digest(each) for _, each in sorted(assessment.samples.items())],
+        "seed": models.seed,
+        "propensities": sample.source,
+        "reward range": list(map(str, assessment.reward_range)),
+        "level": assessment.level,
+        "minimum propensity": assessment.min_propensity,
+    }
+    codes = {
+        label: fingerprint(*code, models.reward_model, models.logging_model)
+        for label, code in assessment.code.items()
+    }
+    meta = {"command": "evaluate", "identity": identity, "plan": assessment.plan}
+    with open_store(out, meta, codes, trials=1) as store:
+        stored = store.read()
+        assessment.known.update({k: each for k, each in stored.outcomes.items() if stored.done(k)})
+        for key in assessment.parts():
+            store.save([(key, assessment.outcome(key))])
+
+
+def _digest(sample: Sample) -> str:
+    log, table = sample.log, sample.target.table
+    if table is None:
+        return str(joblib.hash(sample.target_prob))
+    parts = blocks(log.n_contexts, log.n_actions)
+    return str(joblib.hash([joblib.hash(np.ascontiguousarray(table(part))) for part in parts]))
