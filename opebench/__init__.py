@@ -18,8 +18,15 @@ if TYPE_CHECKING:
     from opebench.estimators import estimator as estimator
     from opebench.estimators import weight_rule as weight_rule
     from opebench.experiments.evaluate import evaluate as evaluate
+    from opebench.experiments.learn import learn as learn
     from opebench.experiments.load import load as load
     from opebench.experiments.run import run as run
+    from opebench.policies import Batch as Batch
+    from opebench.policies import Ranker as Ranker
+    from opebench.policies import fixed_policy as fixed_policy
+    from opebench.policies import learner as learner
+    from opebench.policies import policy as policy
+    from opebench.policies.saved import load_policy as load_policy
 
 _HOMES = {
     "InputError": "core.errors",
@@ -30,8 +37,15 @@ _HOMES = {
     "from_obp": "core.feedback",
     "to_obp": "core.feedback",
     "evaluate": "experiments.evaluate",
+    "learn": "experiments.learn",
     "load": "experiments.load",
     "run": "experiments.run",
+    "Batch": "policies",
+    "Ranker": "policies",
+    "fixed_policy": "policies",
+    "learner": "policies",
+    "policy": "policies",
+    "load_policy": "policies.saved",
 }
 _PACKAGES = ["estimators", "policies", "synthetic"]
 

@@ -141,8 +141,7 @@ class Batch:
     @property
     def fraction(self) -> Tensor:
         """r as a fraction of the training rewards' range, for a logistic loss."""
-        whole, own = self.part.task.log.reward, self.part.log.reward
-        return self.constant("fraction", lambda: (own - whole.min()) / (np.ptp(whole) or 1))
+        return self.constant("fraction", lambda: self.part.task.fraction[self.part.rows])
 
     @property
     def logging(self) -> Tensor:

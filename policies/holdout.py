@@ -54,12 +54,19 @@ def logged_task(
 
     def validate(policy: Policy) -> float:
         chosen = held_out.at_logged(lambda contexts: policy.probs(held_inputs[contexts]))
-        weight = chosen / held_models.logging(source).logged[rows]
-        # One imaginary row, of the greatest weight and the mean reward, keeps a policy that
-        # matches a single lucky row from winning.
-        prior = weight.max() or 1
-        return float(
-            (weight @ held_out.reward + prior * train.reward.mean()) / (weight.sum() + prior)
-        )
+        return cautious_snips(chosen / held_models.logging(source).logged[rows], held_out.reward)
 
     return Task(train, inputs, schema.space(train, inputs), models, source, validate), schema
+
+
+def cautious_snips(weight: np.ndarray, reward: np.ndarray) -> float:
+    """SNIPS, guarded against the policies that a search would fool it with.
+
+    One that matches a few lucky rows meets an imaginary one, of the greatest weight and the lowest
+    reward. One that strays from what was logged has a mean weight below 1: the part of that
+    shortfall which is beyond two standard errors earns the lowest reward too.
+    """
+    lowest = reward.min()
+    above = weight @ (reward - lowest) / (weight.sum() + (weight.max() or 1))
+    covered = min(1, weight.mean() + 2 * weight.std() / np.sqrt(len(weight)))
+    return float(lowest + covered * above)

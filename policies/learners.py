@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, TypeVar
 
@@ -16,7 +16,7 @@ from opebench.estimators import RULES
 from opebench.estimators.method import Method
 from opebench.estimators.registry import Estimator, Grid, Pin, declaration
 from opebench.policies.batch import Batch, Tensor
-from opebench.policies.training import SEARCHED, Training, network_blueprint
+from opebench.policies.training import OWN, Training, network_blueprint
 from opebench.policies.zoo import POLICIES, Blueprint
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -24,8 +24,8 @@ F = TypeVar("F", bound=Callable[..., Any])
 LEARNERS: Registry[Estimator] = Registry("learner")
 """Objectives. They are declared as estimators are, but their functions take a `Batch`."""
 
-FLOORS = {"random": "uniform", "popularity": "popularity:tau=0"}
-"""The fixed policies that any learner should beat."""
+RECIPES = {"best": "blend:average=4", "random": "uniform", "popularity": "popularity:tau=0"}
+"""Names for requests: the learner that we recommend, and the floors that any should beat."""
 
 STAND_IN = "a stand-in of ours"
 """The source of a method whose published formula is not available."""
@@ -67,40 +67,42 @@ def from_rule(rule: Estimator, grid: Grid | None = None) -> Estimator:
 class Learner:
     label: str
     objective: Estimator | None
-    params: Mapping[str, Any]
-    """The objective's parameters and the `SEARCHED` settings that were given."""
-
     fixed: Blueprint | None = None
-    """The policy that stands in for training, if there is no objective."""
+    """The policy that takes the place of training, if there is no objective."""
+
+    params: Mapping[str, Any] = field(default_factory=dict)
+    """The objective's parameters that were given."""
+
+    shared: Mapping[str, Any] = field(default_factory=dict)
+    """The settings of training that were given for this learner alone."""
 
     @classmethod
     def parse(cls, request: str) -> Learner:
-        label, (name, given) = request.strip().lower(), parse_request(request)
-        if name in LEARNERS or name in RULES:
-            objective = LEARNERS[name] if name in LEARNERS else from_rule(RULES[name])
-        else:
-            fixed = [each for each in POLICIES if not POLICIES[each].trainable]
-            if name not in (*FLOORS, *fixed):
-                raise unknown("learner", name, dict.fromkeys([*LEARNERS, *RULES, *FLOORS, *fixed]))
-            policy = ":".join([FLOORS.get(name, name), *label.split(":")[1:]])
-            return cls(
-                label, None, {}, Blueprint.parse(label if given and name in fixed else policy)
-            )
-        shared = {key: each for key, each in settings_of(Training).items() if key in SEARCHED}
-        params = read_settings({**shared, **objective.params}, given, f"parameter of {name}")
+        label, (asked, given) = request.strip().lower(), parse_request(request)
+        if asked not in learner_names():
+            raise unknown("learner", asked, learner_names())
+        name, preset = parse_request(RECIPES.get(asked, asked))
+        given = preset | given
+        if name not in LEARNERS and name not in RULES:
+            return cls(label, None, Blueprint.of(name, given))
+        objective = LEARNERS[name] if name in LEARNERS else from_rule(RULES[name])
+        own = {key: each for key, each in settings_of(Training).items() if key in OWN}
+        params = read_settings({**own, **objective.params}, given, f"parameter of {asked}")
+        shared = {key: params.pop(key) for key in list(params) if key not in objective.params}
         for key, setting in objective.params.items():
             if setting.required and key not in params and key not in objective.grid:
                 raise InputError(f"{name} needs a value for {key}, as in {name}:{key}=1")
-        if "policy" in params and "policy" not in objective.params:
-            network_blueprint(params["policy"])
-        return cls(label, objective, params)
+        if "policy" in shared:
+            network_blueprint(shared["policy"])
+        return cls(label, objective, None, params, shared)
 
     @property
     def code(self) -> tuple[Any, ...]:
         """All that decides its results, apart from its label and the settings."""
-        if self.objective is None:
+        if (found := self.objective) is None:
             return (self.fixed and self.fixed.design.build,)
-        return self.objective.function, self.objective.grid, self.objective.propensities
+        network = "policy" in self.shared and network_blueprint(self.shared["policy"]).design.build
+        return found.function, found.grid, found.propensities, network
 
     @property
     def stand_in(self) -> bool:
@@ -119,6 +121,11 @@ class Learner:
             )
             needy = replace(self.objective, needs=(*self.objective.needs, *in_batch))
             Method(self.label, needy, {}, None).check(task.sample(), where)
+
+
+def learner_names() -> list[str]:
+    fixed = [name for name in POLICIES if not POLICIES[name].trainable]
+    return list(dict.fromkeys([*RECIPES, *LEARNERS, *RULES, *fixed]))
 
 
 def parse_learners(requests: str | Iterable[str]) -> list[Learner]:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 import torch
@@ -15,17 +17,25 @@ SPREAD = 0.03
 
 
 @dataclass(frozen=True, eq=False)
-class Network:
-    """A module as a scorer of NumPy inputs."""
+class Networks:
+    """The mean of one or more modules' scores, as a scorer of NumPy inputs."""
 
-    module: nn.Module
-    blueprint: str
+    modules: nn.ModuleList
+    blueprints: Sequence[str]
     device: str = "cpu"
 
+    @classmethod
+    def mean(cls, members: Sequence[Networks]) -> Networks:
+        modules = nn.ModuleList(module for each in members for module in each.modules)
+        return cls(
+            modules, [name for each in members for name in each.blueprints], members[0].device
+        )
+
     def __call__(self, inputs: Inputs) -> np.ndarray:
+        tensors = to_tensors(inputs, self.device)
         with torch.no_grad():
-            scores: Tensor = self.module(*to_tensors(inputs, self.device))
-        return scores.cpu().numpy()
+            scores = reduce(torch.add, (module(*tensors) for module in self.modules))
+        return (scores / len(self.modules)).cpu().numpy()
 
 
 def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, Tensor]:

@@ -12,7 +12,7 @@ from opebench.core.settings import Between
 from opebench.estimators import RULES
 from opebench.estimators.registry import Grid
 from opebench.estimators.weights import UIPS_POSTER, Fraction, NonNegative
-from opebench.policies.batch import Batch, Tensor
+from opebench.policies.batch import Batch, Part, Tensor
 from opebench.policies.learners import LEARNERS, STAND_IN, from_rule, learner
 
 CAPS = (0.5, 1, 2, 5, 10, 20, 50, 100)
@@ -23,10 +23,10 @@ GAMMAS = (0.25, 0.5, 1, 2, 4)
 # these weights untouched, so learning searches where the UIPS paper does.
 _UIPS: Grid = {"lam": LAMBDAS, "gamma": GAMMAS, "eta1": (0.5, 1, 2), "eta2": (1, 10, 100)}
 _GRIDS: dict[str, Grid] = {
-    **dict.fromkeys(["cap", "bips-cap"], {"cap": CAPS}),
     "shrinkage": {"lam": LAMBDAS},
+    **{name: {"cap": CAPS} for name in ("cap", "bips-cap")},
+    **{name: {"gamma": GAMMAS} for name in ("uips-p", "uips-o")},
     **dict.fromkeys(["uips", "uips-constant", "uips-shuffled"], _UIPS),
-    **dict.fromkeys(["uips-p", "uips-o"], {"gamma": GAMMAS}),
 }
 LEARNERS.add({name: from_rule(RULES[name], grid) for name, grid in _GRIDS.items()}, __name__)
 
@@ -52,6 +52,13 @@ def cross_entropy(batch: Batch) -> Tensor:
 def bandit_mle(batch: Batch) -> Tensor:
     """Fit the scores as the log-odds of the reward, with no weights."""
     return _logistic(batch).mean()
+
+
+@learner("blend", grid={"mu": (0.1, 0.25, 0.5, 0.8)}, propensities="none", source="ours")
+def blend(batch: Batch, mu: Fraction) -> Tensor:
+    """μ of ce's loss and 1 − μ of bandit-mle's: unrewarded rows count against an action, and
+    an action that was seldom logged stays unlikely."""
+    return ((1 - mu) * _logistic(batch) - mu * batch.fraction * batch.log_prob).mean()
 
 
 @learner("snips", source="Swaminathan and Joachims 2015")
@@ -115,6 +122,22 @@ def doubly_robust(batch: Batch) -> Tensor:
 
 
 def _logistic(batch: Batch) -> Tensor:
-    """Each row's cross-entropy, with the logged action's score as the log-odds of its reward."""
-    score = batch.at_logged(batch.scores)
+    """Each row's cross-entropy, with its score as what the action adds to the usual log-odds."""
+    score = batch.at_logged(batch.scores) + batch.constant("odds", lambda: _usual_odds(batch.part))
     return score.logaddexp(score.new_zeros(())) - batch.fraction * score
+
+
+def _usual_odds(part: Part) -> np.ndarray:
+    """The log-odds of the mean reward: that of the user's other rows, if users are known.
+
+    They change no ranking, and spare the penalised weights from learning how generous a user is.
+    """
+    task = part.task
+    fraction = task.fraction
+    mean = np.full(len(part.rows), (fraction.sum() + 0.5) / (len(fraction) + 1))
+    if task.space.n_users:
+        user = task.inputs.user[task.log.context_index]
+        own = user[part.rows]
+        others = np.bincount(user, fraction)[own] - fraction[part.rows]
+        mean = (others + 2 * mean) / (np.bincount(user)[own] + 1)
+    return np.log(mean / (1 - mean))

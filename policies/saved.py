@@ -16,13 +16,12 @@ import pandas as pd
 from opebench import __version__
 from opebench.core.blocks import Table, blocks
 from opebench.core.errors import InputError
-from opebench.core.log import Log
 from opebench.core.settings import Between, Setting
 from opebench.core.task import Space
 from opebench.models.features import Column, Encoder
 from opebench.policies.devices import require
 from opebench.policies.ranker import Linear, Ranker, top
-from opebench.policies.schema import Schema, as_text, listing
+from opebench.policies.schema import Schema, listing
 from opebench.policies.training import network_blueprint
 
 FORMAT = 1
@@ -64,21 +63,10 @@ class TrainedPolicy:
             best[block] = top(self.ranker.scores(inputs[block]), k)
         return self.actions.to_numpy()[best]
 
-    def on(self, log: Log) -> tuple[pd.Index, Table]:
-        """As a target: its actions, spelled as the log spells them, and their probabilities."""
-        own, logged = (pd.Index(as_text(each.to_series())) for each in (self.actions, log.actions))
-        place = own.get_indexer(logged)
-        taken = np.bincount(log.action, minlength=log.n_actions) > 0
-        if (strange := taken & (place < 0)).any():
-            raise InputError(
-                f"the log has actions that the policy does not know: {listing(logged[strange])}. "
-                f"It was trained on {listing(own)}"
-            )
-        labels = (own if pd.api.types.is_string_dtype(log.actions) else self.actions).tolist()
-        for k in np.flatnonzero(place >= 0):
-            labels[place[k]] = log.actions[k]
-        inputs = self.schema.inputs(log.context)
-        return pd.Index(labels), lambda contexts: self.ranker.probs(inputs[contexts])
+    def on(self, context: Any) -> Table:
+        """`probs`, a block of these contexts at a time."""
+        inputs, ranker = self.schema.inputs(context), self.ranker
+        return lambda contexts: ranker.probs(inputs[contexts])
 
     def files(self) -> dict[str, bytes]:
         """The content of each file of its folder."""
@@ -88,8 +76,8 @@ class TrainedPolicy:
         arrays = {"action_features": self.space.action_features, "history": self.space.history}
         if isinstance(scorer, Linear):
             network, arrays["linear"] = None, scorer.weights
-        elif hasattr(scorer, "module") and hasattr(scorer, "blueprint"):
-            network, state = scorer.blueprint, scorer.module.state_dict()
+        elif hasattr(scorer, "blueprints") and hasattr(scorer, "modules"):
+            network, state = list(scorer.blueprints), scorer.modules.state_dict()
             arrays |= {f"module.{name}": tensor.cpu().numpy() for name, tensor in state.items()}
         else:
             raise InputError("only a network, or a Ranker of Linear scores, can be saved")
@@ -98,7 +86,7 @@ class TrainedPolicy:
             "format": FORMAT,
             "opebench": __version__,
             "about": self.about,
-            "network": network,
+            "networks": network,
             "tau": self.ranker.tau,
             "epsilon": self.ranker.epsilon,
             "actions": schema.actions.tolist(),
@@ -183,7 +171,7 @@ def _read(path: Path) -> TrainedPolicy:
         if not len(labels) == len(set(labels)) == count:
             raise ValueError(f"it lists {len(set(labels))} {kind}, but has weights for {count}")
     ranker = Ranker(
-        _scorer(described["network"], arrays, space),
+        _scorer(described["networks"], arrays, space),
         Setting("tau", float, 0, bounds=Between(0)).read(described["tau"]),
         Setting("epsilon", float, 0, bounds=Between(0, 1)).read(described["epsilon"]),
     )
@@ -195,18 +183,18 @@ def _column(name: str, mean: float, scale: float, gaps: float, shares: Any) -> C
     return Column(str(name), float(mean), float(scale), float(gaps), shares)
 
 
-def _scorer(network: Any, arrays: Mapping[str, np.ndarray], space: Space) -> Any:
-    if network is None:
+def _scorer(networks: Any, arrays: Mapping[str, np.ndarray], space: Space) -> Any:
+    if networks is None:
         if (width := arrays["linear"].shape[1]) not in (1, space.n_features):
             raise ValueError(f"its columns make {space.n_features} features, not {width}")
         return Linear(arrays["linear"])
     require("torch", "a network")
     import torch
 
-    from opebench.policies.networks import Network
+    from opebench.policies.networks import Networks
 
     with torch.random.fork_rng(devices=[]):
-        module = network_blueprint(str(network))(space)
+        modules = torch.nn.ModuleList(network_blueprint(str(each))(space) for each in networks)
     state = {k.removeprefix("module."): torch.tensor(v) for k, v in arrays.items() if "." in k}
-    module.load_state_dict(state)
-    return Network(module.eval(), network)
+    modules.load_state_dict(state)
+    return Networks(modules.eval(), networks)

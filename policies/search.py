@@ -16,12 +16,12 @@ from opebench.core.task import Task
 from opebench.policies.batch import cut
 from opebench.policies.learners import Learner
 from opebench.policies.ranker import Ranker
-from opebench.policies.training import SEARCHED, Training, network_blueprint
+from opebench.policies.training import Training, network_blueprint
 
 if TYPE_CHECKING:
     from opebench.policies.trainer import Trainer
 
-RANGES = {"lr": (0.01, 0.1), "decay": (1.0, 100.0)}
+RANGES = {"lr": (0.01, 0.1), "decay": (2.0, 300.0)}
 """Searched on a logarithmic scale."""
 
 
@@ -31,7 +31,7 @@ class Learned:
     validation: float
     chosen: Mapping[str, Any] = field(default_factory=dict)
     curve: Sequence[float] = ()
-    """The chosen configuration's validation score after each round."""
+    """The best configuration's validation score after each round."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,14 +49,15 @@ class Search:
             assert learner.fixed is not None
             policy = learner.fixed(self.task)
             return Learned(policy, self.task.validate(policy))
+        from opebench.policies.networks import Networks
         from opebench.policies.trainer import Diverged
 
-        best, failures = None, []
-        objective, points = learner.objective, self.configurations(learner)
-        for number, (shared, own) in enumerate(points):
+        kept: list[tuple[Networks, list[float], dict[str, Any]]] = []
+        failures = []
+        for number, (shared, own) in enumerate(self.configurations(learner)):
             try:
-                policy, curve = self._trainer.fit(
-                    partial(objective.function, **own),
+                network, curve = self._trainer.fit(
+                    partial(learner.objective.function, **own),
                     learner.source(self.task) or self.task.source,
                     network_blueprint(shared["policy"]),
                     shared["lr"],
@@ -66,34 +67,36 @@ class Search:
             except Diverged as error:
                 failures.append(error)
                 continue
-            if best is None or max(curve) > best.validation:
-                chosen = {**shared, **own, "round": int(np.argmax(curve)) + 1}
-                best = Learned(policy, max(curve), chosen, curve)
-        if best is None:
+            kept.append((network, curve, {**shared, **own, "round": int(np.argmax(curve)) + 1}))
+            kept.sort(key=lambda each: -max(each[1]))
+            del kept[learner.shared.get("average", self.training.average) :]
+        if not kept:
             raise Diverged(f"training diverged in every configuration: {failures[0]}")
         if failures:
             message = f"{learner.label} diverged in some configurations, which were left out."
             warnings.warn(message, FitWarning, stacklevel=2)
-        return best
+        policy = self.training.ranker(Networks.mean([network for network, _, _ in kept]))
+        _, curve, chosen = kept[0]
+        return Learned(policy, self.task.validate(policy), chosen, curve)
 
     def configurations(self, learner: Learner) -> list[tuple[dict[str, Any], dict[str, Any]]]:
-        """The `SEARCHED` settings and the objective's parameters of each: a Latin hypercube."""
+        """The shared settings and the objective's parameters of each: a Latin hypercube."""
         assert learner.objective is not None
-        declared, budget = learner.objective.params, self.training.budget
+        budget = self.training.budget
         shared: dict[str, Any] = {
             key: [float(f"{x:.2g}") for x in np.geomspace(*ends, 2 * budget + 1)[1::2]]
             for key, ends in RANGES.items()
         }
         shared["policy"] = ["two-tower"] if self.task.space.n_users else ["linear", "mlp"]
-        shared |= {k: [v] for k in SEARCHED if (v := getattr(self.training, k)) is not None}
-        shared |= {k: [v] for k, v in learner.params.items() if k not in declared}
+        given = {key: learner.shared.get(key, getattr(self.training, key)) for key in shared}
+        shared |= {key: [value] for key, value in given.items() if value is not None}
         sample = self.task.sample(learner.source(self.task))
         own = {
             key: values(sample) if callable(values) else values
             for key, values in learner.objective.grid.items()
             if key not in learner.params
         }
-        own |= {key: [value] for key, value in learner.params.items() if key in declared}
+        own |= {key: [value] for key, value in learner.params.items()}
         points = list(zip(self._spread(shared), self._spread(own), strict=True))
         return [point for k, point in enumerate(points) if point not in points[:k]]
 

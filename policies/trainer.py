@@ -17,8 +17,7 @@ from opebench.core.task import Inputs, Task
 from opebench.estimators import RULES
 from opebench.policies.batch import Batch, Part
 from opebench.policies.learners import weighted
-from opebench.policies.networks import Network, to_tensors
-from opebench.policies.ranker import Ranker
+from opebench.policies.networks import Networks, to_tensors
 from opebench.policies.training import Training
 from opebench.policies.zoo import Blueprint
 
@@ -44,13 +43,12 @@ class Trainer:
 
     def fit(
         self, loss: Loss, source: Source, blueprint: Blueprint, lr: float, decay: float, seed: int
-    ) -> tuple[Ranker, list[float]]:
-        """Return the policy of the best round, and every round's validation score."""
+    ) -> tuple[Networks, list[float]]:
+        """Return the network of the best round, and every round's validation score."""
         with _reproducible(seed):
             module = blueprint(self.task.space).to(self.device)
-            network = Network(module, str(blueprint), self.device)
-            policy = Ranker(network, tau=float(self.training.act == "softmax"))
-            watched = Ranker(partial(_checked, network), policy.tau)
+            network = Networks(torch.nn.ModuleList([module]), [str(blueprint)], self.device)
+            watched = self.training.ranker(partial(_checked, network))
             optimizer = torch.optim.Adam(
                 module.parameters(), lr, weight_decay=decay / self.task.log.n, fused=True
             )
@@ -75,7 +73,7 @@ class Trainer:
                 elif since >= self.training.patience:
                     break
             module.load_state_dict(best)
-        return policy, curve
+        return network, curve
 
     def _schedule(
         self, module: torch.nn.Module, loss: Loss, source: Source
@@ -105,7 +103,7 @@ class Trainer:
         return Batch(part, module(*inputs), source, self.training.baseline)
 
 
-def _checked(network: Network, inputs: Inputs) -> np.ndarray:
+def _checked(network: Networks, inputs: Inputs) -> np.ndarray:
     scores = network(inputs)
     if not (size := np.abs(scores).max()) < MAX_SCORE:
         raise Diverged(f"the scores reached {size:.3g}")

@@ -1,14 +1,19 @@
 """The settings of training. Each applies to all learners alike."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
+import numpy as np
+
 from opebench.core.errors import InputError
 from opebench.core.settings import Above, Between
+from opebench.core.task import Inputs
+from opebench.policies.ranker import Ranker
 from opebench.policies.zoo import Blueprint
 
-SEARCHED = ("policy", "lr", "decay")
-"""The settings that are searched unless they are given, for all learners or after one's name."""
+OWN = ("policy", "lr", "decay", "average")
+"""The settings that can also follow one learner's name, as in ``ce:lr=0.01``."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +26,9 @@ class Training:
         float | None, Between(0, 1e12), "The L2 penalty, in rows' worth. Searched by default."
     ] = None
     budget: Annotated[int, Between(1, 10_000), "The configurations that each learner may try."] = 8
+    average: Annotated[
+        int, Between(1), "Average the scores of this many of the best configurations."
+    ] = 1
     rounds: Annotated[
         int, Between(1, 10**6), "The most rounds: each is a pass over the log, and 5 steps or more."
     ] = 30
@@ -41,6 +49,10 @@ class Training:
         Literal["full", "batch"],
         "Over all actions, or those of the batch's rows as in UIPS's code.",
     ] = "full"
+
+    def ranker(self, scorer: Callable[[Inputs], np.ndarray]) -> Ranker:
+        """The policy that acts on trained scores."""
+        return Ranker(scorer, tau=float(self.act == "softmax"))
 
 
 def network_blueprint(request: str) -> Blueprint:

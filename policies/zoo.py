@@ -63,7 +63,10 @@ class Blueprint:
 
     @classmethod
     def parse(cls, request: str) -> Blueprint:
-        name, given = parse_request(request)
+        return cls.of(*parse_request(request))
+
+    @classmethod
+    def of(cls, name: str, given: Mapping[str, Any]) -> Blueprint:
         design = POLICIES[name]
         declared = settings_of(design.build, skip=1)
         defaults = {key: each.default for key, each in declared.items() if not each.required}
@@ -105,8 +108,7 @@ def softmax(task: Task, tau: NonNegative = 1) -> Ranker:
 
 def _reward_model(task: Task) -> Linear:
     log = task.log
-    fraction = (log.reward - log.reward.min()) / (np.ptp(log.reward) or 1)
-    cells = Cells.merge(log, fraction, np.ones(log.n))
+    cells = Cells.merge(log, task.fraction, np.ones(log.n))
     every = np.ones(len(cells.action), bool)
     return Linear(fit_logistic(task.inputs.features, cells, every, log.n_actions).weights)
 

@@ -53,7 +53,7 @@ class Learning(ABC):
         """Load what all trials share. Its ``data`` is a digest of the files that it read."""
 
     @abstractmethod
-    def problem(self, world: Any, rng: np.random.Generator) -> Problem:
+    def pose(self, world: Any, rng: np.random.Generator) -> Problem:
         """Draw a trial, and leave all fitting until it is needed."""
 
 
@@ -162,7 +162,7 @@ class Drawn(Learning):
 
     k: Cutoff = 5
 
-    def problem(self, world: World, rng: np.random.Generator) -> Problem:
+    def pose(self, world: World, rng: np.random.Generator) -> Problem:
         assert isinstance(self, Simulated)
         for_task, for_exam = rng.spawn(2)
         task, schema = drawn_task(self, world, for_task)

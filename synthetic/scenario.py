@@ -16,7 +16,7 @@ from opebench.core.settings import Above, Between
 from opebench.models.fitted import LoggingFit
 from opebench.models.logging import UncertaintyForm
 from opebench.policies import fixed
-from opebench.synthetic.targets import TARGETS
+from opebench.synthetic.targets import find_target
 from opebench.synthetic.world import World
 
 S = TypeVar("S", bound="type[Simulated]")
@@ -53,7 +53,7 @@ class Simulated(ABC):
     reward_model: Annotated[object, "A scikit-learn model, or its import path."] = None
 
     def __post_init__(self) -> None:
-        TARGETS[self.target]
+        find_target(self.target)
 
     @abstractmethod
     def world(self, data_dir: Path | None) -> World:
@@ -73,7 +73,7 @@ class Simulated(ABC):
         return lambda contexts: np.pad(policy(contexts), [(0, 0), (0, world.n_actions - supported)])
 
     def target_policy(self, world: World) -> Table:
-        return TARGETS[self.target](world, self.epsilon)
+        return find_target(self.target)(world, self.epsilon)
 
 
 SCENARIOS: Registry[type[Simulated]] = Registry("scenario")

@@ -1,12 +1,16 @@
-"""The fixed target policies of simulated scenarios, from high value to low."""
+"""The target policies of simulated scenarios: their own, from high value to low, and the zoo's."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from opebench.core.blocks import Index, Table
 from opebench.core.registry import Registry
 from opebench.policies import fixed
+from opebench.policies.targets import fit_target, parse_target
 from opebench.synthetic.world import World
 
 
@@ -48,3 +52,29 @@ TARGETS.add(
     },
     __name__,
 )
+
+
+def find_target(request: str) -> Callable[[World, float], Table]:
+    """One of `TARGETS`, or else a policy of the zoo or a learner's."""
+    if request in TARGETS:
+        return TARGETS[request]
+    parse_target(request, tuple(TARGETS))
+    return partial(_trained, request)
+
+
+def target_code(request: str) -> tuple[Any, ...]:
+    """What a plug-in can change about a target."""
+    return () if request in TARGETS else parse_target(request).code
+
+
+def _trained(request: str, world: World, epsilon: float) -> Table:
+    """Made once, from a log of its own on the training contexts, whatever the other settings."""
+    learner = parse_target(request)
+    if request not in world.trained:
+        logging = fixed.softmax(world.logging_scores, 1)
+        log, _ = world.draw(logging, world.train, world.rows, np.random.default_rng(2**32))
+        policy = fit_target(learner, log, seed=0)
+        world.trained[request] = policy.ranker, policy.schema.inputs(world.context)
+    ranker, inputs = world.trained[request]
+    ranker = ranker if learner.objective is None else replace(ranker, epsilon=epsilon)
+    return lambda contexts: ranker.probs(inputs[contexts])

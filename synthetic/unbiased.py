@@ -98,7 +98,7 @@ class Unbiased(Learning):
         digest = joblib.hash([data.train, data.test, inputs.features, space.action_features])
         return Panel(users, schema, inputs, space, *_sheets(test, data.rank_all), digest)
 
-    def problem(self, world: Panel, rng: np.random.Generator) -> Problem:
+    def pose(self, world: Panel, rng: np.random.Generator) -> Problem:
         count = self.validation or max(1, round(0.05 * len(world.tested)))
         if count >= len(world.tested):
             raise InputError(

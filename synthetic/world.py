@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -46,6 +47,9 @@ class World:
     clusters: np.ndarray | None = None
     embedding: np.ndarray | None = None
     """The (actions, dimensions) categories that describe each action."""
+
+    trained: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
+    """The targets that have been trained on it, which travel with it to the workers."""
 
     def value(self, policy: Table) -> float:
         """The exact value of a policy."""

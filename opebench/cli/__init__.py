@@ -7,6 +7,7 @@ import typer
 
 from opebench import __version__
 from opebench.cli.evaluate import evaluate
+from opebench.cli.learn import learn
 from opebench.cli.list import list_
 from opebench.cli.run import run
 from opebench.core.errors import InputError
@@ -19,6 +20,7 @@ app = typer.Typer(
 )
 app.command()(run)
 app.command()(evaluate)
+app.command()(learn)
 app.command("list")(list_)
 
 

@@ -23,7 +23,7 @@ def evaluate(
     context: options.Context = None,
     group: options.Group = None,
     position: options.Position = None,
-    target: Annotated[Several, text("A fixed policy, such as uniform.", metavar="NAME")] = None,
+    target: Annotated[Several, text("A zoo policy, such as uniform.", metavar="NAME")] = None,
     target_action: Annotated[
         Several, text("The action that a target takes.", metavar="COL")
     ] = None,
@@ -33,13 +33,14 @@ def evaluate(
     target_probs: Annotated[
         Several, text("A target's probabilities, in columns PREFIX + action.", metavar="PREFIX")
     ] = None,
+    target_policy: Annotated[
+        list[Path] | None, text("A policy that `learn --out` saved.", metavar="DIR")
+    ] = None,
     estimators: Annotated[
         str | None, text("The first is the headline.  [default: auto, ...]")
     ] = None,
-    reward_range: Annotated[str | None, text("The possible rewards.", metavar="LO,HI")] = None,
-    min_propensity: Annotated[
-        float | None, text("The least probability that logging gives any action.", metavar="P")
-    ] = None,
+    reward_range: options.RewardRange = None,
+    min_propensity: options.MinPropensity = None,
     level: Annotated[float | None, text("Of the intervals.  [default: 0.95]", metavar="P")] = None,
     reward_model: Model = None,
     logging_model: Model = None,

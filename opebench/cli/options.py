@@ -41,6 +41,10 @@ Propensity = Annotated[str | None, text("Without it, propensities are estimated.
 Context = Annotated[str | None, text("What was known before each action.", metavar="COL,...")]
 Group = Annotated[str | None, text("Marks rows that are related, such as a user's.", metavar="COL")]
 Position = Annotated[str | None, text("The slot in which the action was shown.", metavar="COL")]
+RewardRange = Annotated[str | None, text("The possible rewards.", metavar="LO,HI")]
+MinPropensity = Annotated[
+    float | None, text("The least probability that logging gives any action.", metavar="P")
+]
 
 _PATHS = ("plugin", "out", "data_dir", "log", "target_policy", "path", "test_path")
 _TABLES = ("set", "cells")

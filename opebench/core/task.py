@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
@@ -76,6 +77,13 @@ class Task:
 
     validate: Callable[[Policy], float]
     """Scores a policy on data that is neither trained nor tested on. Higher is better."""
+
+    @cached_property
+    def fraction(self) -> np.ndarray:
+        """Each reward as a fraction of the rewards' range."""
+        reward = self.log.reward
+        fraction: np.ndarray = (reward - reward.min()) / (np.ptp(reward) or 1)
+        return fraction
 
     def sample(self, source: Source | None = None) -> Sample:
         """The log under the uniform policy, from which training starts."""

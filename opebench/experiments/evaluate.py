@@ -19,7 +19,6 @@ from opebench.core.log import Log
 from opebench.core.plugins import load_plugins
 from opebench.core.sample import Sample, Source
 from opebench.core.settings import Between, Setting
-from opebench.core.target import Target
 from opebench.data.columns import Columns
 from opebench.data.inputs import Choices, LoggedProbs, align
 from opebench.data.logs import LoggedData, read_log
@@ -27,13 +26,14 @@ from opebench.estimators.intervals import Interval, assumed_range
 from opebench.estimators.method import ORACLE, Method, parse_methods
 from opebench.experiments.assessment import Assessment
 from opebench.experiments.evaluation import Evaluation
-from opebench.experiments.fingerprint import fingerprint
+from opebench.experiments.fingerprint import fingerprint, log_digest
 from opebench.experiments.parallel import isolated
+from opebench.experiments.policy_targets import add_policies, load_policies
 from opebench.experiments.run import SEED
 from opebench.experiments.store import check_folder, open_store
 from opebench.models.external import resolve_model
 from opebench.models.fitted import FittedModels
-from opebench.policies.fixed import uniform
+from opebench.policies.saved import TrainedPolicy
 
 LEVEL = Setting("level", float, 0.95, bounds=Between(0.5, 0.9999))
 MIN_PROPENSITY = Setting("min_propensity", float, None, bounds=Between(1e-12, 1))
@@ -47,6 +47,7 @@ def evaluate(
     *,
     target_action: Any = None,
     target_prob: Any = None,
+    target_policy: str | Path | Iterable[str | Path] = (),
     reward_range: str | Sequence[float] | None = None,
     min_propensity: float | None = None,
     level: float = LEVEL.default,
@@ -63,11 +64,12 @@ def evaluate(
     Args:
         log: A `Log`, obp's ``bandit_feedback`` dict, a DataFrame or a file.
         target: A (rows, actions) array or DataFrame of probabilities, obp's ``action_dist``, a
-            function from a block of contexts to such an array, or the name of a fixed policy.
-            For several targets, a dict of these by name.
+            function from a block of contexts to such an array, a trained policy, or the name of
+            a policy of the zoo or of a learner. For several targets, a dict of these by name.
         estimators: The first gives the headline value. By default ``auto`` and a few rivals.
         target_action: The action that a deterministic target takes in each row, or its column.
         target_prob: A target's probability of each row's logged action, or its column.
+        target_policy: Folders in which `learn` saved policies.
         reward_range: The lowest and highest reward that is possible.
         min_propensity: The lowest probability that logging gives any action that a target takes.
         level: The intervals' confidence level.
@@ -91,7 +93,9 @@ def evaluate(
     if out is not None:
         check_folder(out)
 
-    data = _read(log, target, {"target_action": target_action, "target_prob": target_prob}, columns)
+    given = _by_name(target) | load_policies(target_policy)
+    by_row = {"target_action": target_action, "target_prob": target_prob}
+    data = _read(log, given, by_row, columns, seed)
     source: Source = asked or ("estimated" if data.log.propensity is None else "logged")
     _check_limits(data.log, stated, floor if source == "logged" else None)
     models = _models(data.log, reward_model, logging_model, seed)
@@ -142,9 +146,12 @@ def _names(key: str, value: Any) -> Any:
 
 
 def _read(
-    source: Any, target: Any, by_row: Mapping[str, Any], columns: Mapping[str, Any]
+    source: Any,
+    given: dict[str, Any],
+    by_row: Mapping[str, Any],
+    columns: Mapping[str, Any],
+    seed: int,
 ) -> LoggedData:
-    given = _by_name(target)
     names = {}
     for key, value in by_row.items():
         if value is not None and isinstance(source, str | Path | pd.DataFrame) and _is_names(value):
@@ -152,23 +159,17 @@ def _read(
         elif value is not None:
             given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
     data = read_source(source, {**columns, **names})
-    fixed = {name: each for name, each in given.items() if isinstance(each, str)}
-    log, targets = align(data.log, {k: each for k, each in given.items() if k not in fixed})
-    targets |= {name: _fixed(request, log) for name, request in fixed.items()}
-    if twice := set(targets) & set(data.targets):
+    policies = {name: x for name, x in given.items() if isinstance(x, str | TrainedPolicy)}
+    log, targets = align(data.log, {k: each for k, each in given.items() if k not in policies})
+    if twice := set(given) & set(data.targets):
         raise InputError(f"two targets have the name {twice.pop()!r}")
-    if not targets and not data.targets:
+    if not given and not data.targets:
         raise InputError(
-            "name a target policy: --target uniform, --target-action COL, --target-prob COL "
-            "or --target-probs PREFIX"
+            "name a target policy: --target uniform, --target-action COL, --target-prob COL, "
+            "--target-probs PREFIX or --target-policy DIR"
         )
-    return replace(data, log=log, targets={name: targets[name] for name in given} | data.targets)
-
-
-def _fixed(request: str, log: Log) -> Target:
-    if request.lower() != "uniform":
-        raise unknown("target", request, ["uniform"])
-    return Target(uniform(log.n_contexts, log.n_actions))
+    found = add_policies(replace(data, log=log, targets=targets | data.targets), policies, seed)
+    return replace(found, targets={name: found.targets[name] for name in [*given, *data.targets]})
 
 
 def _by_name(target: Any) -> dict[str, Any]:
@@ -235,10 +236,9 @@ def _default_methods(sample: Sample) -> list[Method]:
 
 def _store(assessment: Assessment, models: FittedModels, out: str | Path) -> None:
     log, sample = models.log, next(iter(assessment.samples.values()))
-    arrays = [log.action, log.reward, log.propensity, log.group, log.position, log.context_index]
     identity = {
         "targets": sorted(assessment.samples),
-        "data": joblib.hash([*arrays, pd.DataFrame(log.context), list(log.actions)]),
+        "data": log_digest(log),
         "target probabilities": [_digest(each) for _, each in sorted(assessment.samples.items())],
         "seed": models.seed,
         "propensities": sample.source,

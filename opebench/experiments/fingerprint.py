@@ -10,8 +10,10 @@ from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import joblib
+import pandas as pd
 
 from opebench import __version__
+from opebench.core.log import Log
 
 _LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
 
@@ -27,6 +29,12 @@ def fingerprint(*things: Any) -> str:
         for piece in _pieces(thing, {_package(thing)}, {}):
             digest.update(piece.encode(errors="backslashreplace") + b"\0")
     return digest.hexdigest()[:16]
+
+
+def log_digest(log: Log) -> str:
+    """Hash a log's rows."""
+    arrays = [log.action, log.reward, log.propensity, log.group, log.position, log.context_index]
+    return str(joblib.hash([*arrays, pd.DataFrame(log.context), list(log.actions)]))
 
 
 def _pieces(thing: Any, own: set[str], seen: dict[int, Any]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from opebench.experiments.evaluation import Evaluation
+from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.store import Stored, read_store
 
@@ -20,4 +21,6 @@ def load(folder: str | Path) -> Any:
     It holds every method that was ever asked of that folder.
     """
     stored = read_store(folder)
+    if stored.meta["command"] == "learn":
+        return LearnResult(stored, Path(folder).expanduser())
     return _RESULTS[stored.meta["command"]](stored)

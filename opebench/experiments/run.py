@@ -20,6 +20,7 @@ from opebench.experiments.run_result import RunResult
 from opebench.experiments.store import Key, Stored, check_folder, open_store
 from opebench.experiments.trial import Question, Trial, draw_samples
 from opebench.synthetic import SCENARIOS, Simulated, World
+from opebench.synthetic.targets import target_code
 
 DEFAULT_ESTIMATORS = "ips,bips,minvar,stablevar,shrinkage,snips,uips,uips-constant,uips-shuffled"
 DEFAULT_SWEEP = {"tau": [0.5, 1, 2]}
@@ -83,7 +84,8 @@ def run(
         "cells": {cell.key(): _describe(cell, worlds[cell]) for cell in grid},
     }
     scenarios = [SCENARIOS[name] for name in sorted({cell.scenario for cell in grid})]
-    codes = {method.label: fingerprint(*method.code, *scenarios) for method in measured}
+    targets = [c for name in sorted({x.settings.target for x in grid}) for c in target_code(name)]
+    codes = {method.label: fingerprint(*method.code, *scenarios, *targets) for method in measured}
     with open_store(out, meta, codes, trials) as store:
         for outcomes in execute(_missing(store.read(), worlds, measured, trials, seed), workers):
             store.save(outcomes)

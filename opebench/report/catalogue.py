@@ -10,8 +10,13 @@ from opebench.estimators.estimate import FORMS
 from opebench.estimators.intervals import INTERVALS
 from opebench.estimators.registry import Estimator
 from opebench.estimators.tuning import SELECTORS
+from opebench.experiments.learn_log import Logged
+from opebench.policies import LEARNERS, POLICIES
+from opebench.policies.learners import RECIPES
+from opebench.policies.training import Training
 from opebench.report.document import Document, Table
-from opebench.synthetic import SCENARIOS, Simulated
+from opebench.synthetic import LEARNING, SCENARIOS, Simulated
+from opebench.synthetic.learning import Drawn
 from opebench.synthetic.targets import TARGETS
 
 
@@ -35,10 +40,14 @@ def catalogue() -> Document:
             if key not in common
         ],
         "target": [{"name": name, "description": _summary(TARGETS[name])} for name in TARGETS],
+        **_learning(),
     }
     tables = [
         Table(
-            f"{kind.capitalize()}s", list(rows[0]), [list(r.values()) for r in rows], left=range(9)
+            f"{kind.capitalize()}s".replace("cys", "cies"),
+            list(rows[0]),
+            [list(r.values()) for r in rows],
+            left=range(9),
         )
         for kind, rows in sections.items()
     ]
@@ -49,6 +58,32 @@ def catalogue() -> Document:
     )
     rows = [{"kind": kind, **row} for kind, listed in sections.items() for row in listed]
     return Document([*tables, legend], rows)
+
+
+def _learning() -> dict[str, list[dict[str, str]]]:
+    own = {name: settings_of(LEARNING[name]) for name in LEARNING}
+    own |= {"simulated": settings_of(Drawn), "your log": settings_of(Logged)}
+    return {
+        "learner": [_method(LEARNERS[name]) for name in LEARNERS if name not in RULES]
+        + [_recipe(name, f"Short for {request}.") for name, request in RECIPES.items()]
+        + [_recipe("RULE", "Maximise mean[sg(ω) r log π], for any weight rule.")],
+        "policy": [
+            {
+                "name": name,
+                "description": _summary(POLICIES[name].build),
+                "parameters": _parameters(settings_of(POLICIES[name].build, skip=1), {}),
+                "made by": "a learner" if POLICIES[name].trainable else "itself",
+            }
+            for name in POLICIES
+        ],
+        "learning scenario": [{"name": k, "description": _summary(LEARNING[k])} for k in LEARNING],
+        "learning setting": [_setting(each, "all") for each in settings_of(Training).values()]
+        + [_setting(each, name) for name, settings in own.items() for each in settings.values()],
+    }
+
+
+def _recipe(name: str, formula: str) -> dict[str, str]:
+    return {"name": name, "formula": formula, "parameters": "", "needs": "", "source": ""}
 
 
 def _method(method: Estimator) -> dict[str, str]:

@@ -134,12 +134,12 @@ def _notes(result: RunResult) -> Iterator[str]:
     )
     if not result.finished:
         yield "This run is not finished. The same command resumes it."
-    if sources := _by(table[table["propensity_source"] != "none"], "propensity_source"):
+    if sources := grouped(table[table["propensity_source"] != "none"], "propensity_source"):
         yield f"Propensities: {sources}."
     if len(fitted := table[~table["propensity_source"].isin(["logged", "none"])]):
         ways = " or ".join(_FITS[fit] for fit in fitted["logging_fit"].unique())
         yield f"The logging model was fitted {ways}."
-    if tunings := _by(table[table["tuning"] != ORACLE], "tuning"):
+    if tunings := grouped(table[table["tuning"] != ORACLE], "tuning"):
         yield f"Tuned on each log, without the true value: {tunings}."
     if (table["tuning"] == ORACLE).any():
         yield "Oracle rows were tuned against the true value, and do not compete."
@@ -148,6 +148,7 @@ def _notes(result: RunResult) -> Iterator[str]:
     yield from (f"Warning: {text}" for text in result.warnings)
 
 
-def _by(table: pd.DataFrame, column: str) -> str:
-    groups = table.groupby(column, sort=False)["estimator"].unique()
+def grouped(table: pd.DataFrame, column: str, methods: str = "estimator") -> str:
+    """Which methods have each value of a column: ``logged for ips; estimated for bips, uips``."""
+    groups = table.groupby(column, sort=False)[methods].unique()
     return "; ".join(f"{value} for {', '.join(labels)}" for value, labels in groups.items())

@@ -1,0 +1,157 @@
+"""What a ``learn`` found."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from scipy.special import stdtr
+
+from opebench.core.errors import InputError, unknown
+from opebench.experiments.result import Result, typical
+from opebench.experiments.store import Outcome
+from opebench.policies.saved import TrainedPolicy, load_policy
+
+UNTESTED = dict.fromkeys(["gap", "gap_se", "p_value"], math.nan)
+
+
+@dataclass(frozen=True, repr=False)
+class LearnResult(Result):
+    """The tables of a learning run. Each is a DataFrame, computed when it is first read."""
+
+    folder: Path | None = None
+
+    def rows(self, cell: str) -> list[dict[str, Any]]:
+        """A row for each learner and metric: its mean, and a test against the strongest rival."""
+        rows = []
+        for label in self.stored.trials:
+            outcomes = list(self._outcomes(cell, label).values())
+            for metric, scores in self._scores[cell].items():
+                own = scores[label].dropna()
+                means = scores.drop(columns=label).mean().dropna()
+                rival = str(means.idxmax()) if len(means) and len(own) else None
+                row = {
+                    "learner": label,
+                    "metric": metric,
+                    "mean": own.mean(),
+                    "se": own.sem(),
+                    "trials": len(own),
+                    "rival": rival,
+                    **(paired(own, scores[rival]) if rival else UNTESTED),
+                }
+                if len(own) == 1 and "estimate" in outcomes[0]:
+                    row |= outcomes[0]["estimate"]
+                rows.append(row | _facts(outcomes))
+        return rows
+
+    @cached_property
+    def scores(self) -> pd.DataFrame:
+        """A row for each cell, metric, learner and trial."""
+        return self._frame(
+            {
+                cell: [
+                    {"learner": label, "metric": metric, "trial": trial, "score": score}
+                    for metric, scores in by_metric.items()
+                    for label in scores
+                    for trial, score in scores[label].dropna().items()
+                ]
+                for cell, by_metric in self._scores.items()
+            }
+        )
+
+    @cached_property
+    def curves(self) -> pd.DataFrame:
+        """The validation score after each round, of the configuration that each trial chose."""
+        return self._frame(
+            {
+                cell: [
+                    {"learner": label, "trial": trial, "round": k + 1, "validation": score}
+                    for label in self.stored.trials
+                    for trial, outcome in self._outcomes(cell, label).items()
+                    for k, score in enumerate(outcome.get("curve", ()))
+                ]
+                for cell in self.cells
+            }
+        )
+
+    @property
+    def warnings(self) -> list[str]:
+        """What the models warned of, and on a user's log what each estimate must be read with."""
+        estimates = {k.label: x.get("estimate", {}) for k, x in self.stored.outcomes.items()}
+        own = [f"{label}: {x['warnings']}" for label, x in estimates.items() if x.get("warnings")]
+        return [*super().warnings, *sorted(own)]
+
+    def versus(self, learner: str, cell: str) -> list[dict[str, Any]]:
+        """How far one learner is ahead of each other one in a cell, for each metric."""
+        return [
+            {
+                "rival": rival,
+                "metric": metric,
+                **paired(scores[self._label(learner)], scores[rival]),
+            }
+            for rival in self.stored.trials
+            for metric, scores in self._scores[cell].items()
+            if rival != self._label(learner)
+        ]
+
+    def policy(self, learner: str) -> TrainedPolicy:
+        """The policy that a learner trained in the first trial."""
+        if self.folder is None:
+            raise InputError("policies are kept only with `out`, the folder to save them in")
+        first = (self._outcomes(cell, self._label(learner)).get(0, {}) for cell in self.cells)
+        folders = [self.folder / outcome["folder"] for outcome in first if "folder" in outcome]
+        if len(folders) != 1:
+            found = ", ".join(map(str, folders)) or "none"
+            raise InputError(f"{learner} needs to have one saved policy, and has {found}")
+        return load_policy(folders[0])
+
+    def _label(self, learner: str) -> str:
+        if (label := learner.strip().lower()) not in self.stored.trials:
+            raise unknown("learner of this run", label, self.stored.trials)
+        return label
+
+    @cached_property
+    def _scores(self) -> dict[str, dict[str, pd.DataFrame]]:
+        """By cell and metric, (trials, learners) scores. One that failed in any trial has none."""
+
+        def by_metric(cell: str) -> dict[str, pd.DataFrame]:
+            found: dict[str, dict[str, dict[int, float]]] = {}
+            for label in self.stored.trials:
+                outcomes = self._outcomes(cell, label)
+                if not any("error" in outcome for outcome in outcomes.values()):
+                    for trial, outcome in outcomes.items():
+                        for metric, score in outcome["metrics"].items():
+                            found.setdefault(metric, {}).setdefault(label, {})[trial] = score
+            return {
+                metric: pd.DataFrame(scores, columns=list(self.stored.trials), dtype=float)
+                for metric, scores in (found or {"value": {}}).items()
+            }
+
+        return {cell: by_metric(cell) for cell in self.cells}
+
+
+def paired(own: pd.Series[float], rival: pd.Series[float]) -> dict[str, float]:
+    """The mean lead over a rival on the same trials, with the two-sided paired t-test."""
+    lead = (own - rival).dropna()
+    gap, error = float(lead.mean()), float(lead.std()) / math.sqrt(max(len(lead), 1))
+    t = abs(gap) / error if error else math.inf if gap else 0.0
+    return {"gap": gap, "gap_se": error, "p_value": float(2 * stdtr(len(lead) - 1, -t))}
+
+
+def _facts(outcomes: list[Outcome]) -> dict[str, Any]:
+    first: Mapping[str, Any] = outcomes[0] if outcomes else {}
+    errors = [outcome["error"] for outcome in outcomes if "error" in outcome]
+    sound = [] if errors else outcomes
+    return {
+        "validation": sum(x["validation"] for x in sound) / len(sound) if sound else math.nan,
+        "propensity_source": first.get("source"),
+        "stand_in": first.get("stand_in", False),
+        "chosen": typical([outcome["chosen"] for outcome in sound]),
+        "saved": first.get("folder"),
+        "error": f"in {len(errors)} of {len(outcomes)} trials, {errors[0]}" if errors else None,
+    }

@@ -1,0 +1,83 @@
+"""Saved policies and those of the zoo, as targets of ``evaluate``."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from opebench.core.blocks import Index, Table
+from opebench.core.errors import InputError
+from opebench.core.log import Log
+from opebench.core.target import Target
+from opebench.data.logs import LoggedData
+from opebench.experiments.fingerprint import log_digest
+from opebench.experiments.parallel import collected_warnings, isolated
+from opebench.policies.fixed import uniform
+from opebench.policies.saved import TrainedPolicy, load_policy, policy_folders
+from opebench.policies.schema import as_text, listing
+from opebench.policies.targets import cross_fitted, parse_target
+
+
+def load_policies(folders: str | Path | Iterable[str | Path]) -> dict[str, TrainedPolicy]:
+    """By folder. That of a run stands for all the policies in it."""
+    listed = [folders] if isinstance(folders, str | Path) else folders
+    return {str(path): load_policy(path) for each in listed for path in policy_folders(each)}
+
+
+def add_policies(
+    data: LoggedData, policies: Mapping[str, str | TrainedPolicy], seed: int
+) -> LoggedData:
+    """Add a target for each trained policy, and for each name of one that is to be made."""
+    log, notes, made = data.log, list(data.notes), dict(data.targets)
+    for name, policy in policies.items():
+        if isinstance(policy, TrainedPolicy):
+            try:
+                made[name], log = _trained(policy, log)
+            except InputError as error:
+                raise InputError(f"the policy {name} does not match the log: {error}") from None
+            if policy.about.get("data", "").startswith(log_digest(data.log)):
+                notes.append(f"{name} was trained on this log, so its value here is too high.")
+        elif policy.strip().lower() == "uniform":
+            made[name] = Target(uniform(log.n_contexts, log.n_actions))
+        else:
+            with isolated(), collected_warnings():  # the log's own models will give them again
+                made[name] = Target(cross_fitted(parse_target(policy), log, seed))
+            notes.append(
+                f"{name} was made from this log, three times, and each row is scored by the one "
+                "that did not see it. Its interval leaves out how that policy varies with the log."
+            )
+    if log.n_actions > data.log.n_actions:
+        made = {name: _padded(each, log.n_actions) for name, each in made.items()}
+    return LoggedData(log, made, notes)
+
+
+def _trained(policy: TrainedPolicy, log: Log) -> tuple[Target, Log]:
+    """The target, and the log with any actions that only the policy has put after its own."""
+    own, logged = (pd.Index(as_text(each.to_series())) for each in (policy.actions, log.actions))
+    taken = np.bincount(log.action, minlength=log.n_actions) > 0
+    if (strange := taken & ~logged.isin(own)).any():
+        raise InputError(
+            f"the log has actions that it does not know: {listing(logged[strange])}. "
+            f"It was trained on {listing(own)}"
+        )
+    if (unlogged := ~own.isin(logged)).any():
+        log = log.with_actions([*log.actions, *policy.actions[unlogged]])
+    place, table = logged.append(own[unlogged]).get_indexer(own), policy.on(log.context)
+    width = log.n_actions
+
+    def reordered(contexts: Index) -> np.ndarray:
+        block = table(contexts)
+        probs = np.zeros((len(block), width), block.dtype)
+        probs[:, place] = block
+        return probs
+
+    return Target(reordered), log
+
+
+def _padded(target: Target, width: int) -> Target:
+    def pad(table: Table) -> Table:
+        return lambda contexts: np.pad((p := table(contexts)), [(0, 0), (0, width - p.shape[1])])
+
+    return replace(target, table=target.table and pad(target.table))
