@@ -24,7 +24,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 LEARNERS: Registry[Estimator] = Registry("learner")
 """Objectives. They are declared as estimators are, but their functions take a `Batch`."""
 
-RECIPES = {"best": "blend:average=4", "random": "uniform", "popularity": "popularity:tau=0"}
+RECIPES = {"best": "blend:average=6", "random": "uniform", "popularity": "popularity:tau=0"}
 """Names for requests: the learner that we recommend, and the floors that any should beat."""
 
 STAND_IN = "a stand-in of ours"
