@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from opebench.core.blocks import Table, row_sums
+from opebench.core.blocks import Index, Table, row_sums
 from opebench.core.sample import Prediction, Sample, Source
 from opebench.core.target import Target
 from opebench.core.task import Task
@@ -43,12 +43,12 @@ class Part:
             np.bincount(self.log.action, minlength=self.log.n_actions) if in_batch else None
         )
         """For an in-batch softmax: how many of its columns each action would fill."""
+        self.is_small = task.log.n_contexts * task.log.n_actions <= KEPT_CELLS
         self._kept: dict[Hashable, Any] = {}
 
     def keep(self, key: Hashable, compute: Callable[[], T], table: bool = False) -> T:
         """Compute something once. A (contexts, actions) ``table`` is kept only in a small log."""
-        whole = self.task.log
-        if table and whole.n_contexts * whole.n_actions > KEPT_CELLS:
+        if table and not self.is_small:
             return compute()
         if key not in self._kept:
             self._kept[key] = compute()
@@ -61,7 +61,7 @@ class Part:
             if (shown := self.shown) is None:
                 return found
 
-            def table(contexts: Any) -> np.ndarray:
+            def table(contexts: Index) -> np.ndarray:
                 mass = found.table(contexts) * shown
                 probs: np.ndarray = mass / row_sums(mass)[:, None]
                 return probs
@@ -71,7 +71,9 @@ class Part:
         return self.keep(("logging", source), compute)
 
     def uncertainty(self) -> np.ndarray:
-        return self.keep("uncertainty", lambda: self.task.models.uncertainty()[self.rows])
+        whole = self.task.models.uncertainty
+        own: np.ndarray = self.keep("uncertainty", lambda: whole()[self.rows])
+        return own
 
     def reward(self, weight: np.ndarray | None = None) -> Prediction:
         if weight is not None:
@@ -83,10 +85,12 @@ class Part:
         return {name: self._share(model, f"q {name}") for name, model in models}
 
     def _share(self, whole: Prediction, name: str) -> Prediction:
-        def block() -> np.ndarray:
-            return self.keep(("table", name), lambda: whole.table(self.contexts), table=True)
+        def table(contexts: Index) -> np.ndarray:
+            if not self.is_small:
+                return whole.table(self.contexts[contexts])
+            return self.keep(("table", name), lambda: whole.table(self.contexts))[contexts]
 
-        return Prediction(whole.logged[self.rows], lambda contexts: block()[contexts])
+        return Prediction(whole.logged[self.rows], table)
 
 
 def cut(task: Task, size: int | None, in_batch: bool, rng: np.random.Generator) -> list[Part]:

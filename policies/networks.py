@@ -34,8 +34,8 @@ class Networks:
     def __call__(self, inputs: Inputs) -> np.ndarray:
         tensors = to_tensors(inputs, self.device)
         with torch.no_grad():
-            scores = reduce(torch.add, (module(*tensors) for module in self.modules))
-        return (scores / len(self.modules)).cpu().numpy()
+            scores: Tensor = reduce(torch.add, (module(*tensors) for module in self.modules))
+        return scores.div(len(self.modules)).cpu().numpy()
 
 
 def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, Tensor]:

@@ -140,4 +140,4 @@ def _usual_odds(part: Part) -> np.ndarray:
         own = user[part.rows]
         others = np.bincount(user, fraction)[own] - fraction[part.rows]
         mean = (others + 2 * mean) / (np.bincount(user)[own] + 1)
-    return np.log(mean / (1 - mean))
+    return np.asarray(np.log(mean / (1 - mean)))

@@ -13,7 +13,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opebench import __version__
 from opebench.core.blocks import Table, blocks
 from opebench.core.errors import InputError
 from opebench.core.settings import Between, Setting
@@ -84,7 +83,6 @@ class TrainedPolicy:
         weights = save({name: np.array(array, order="C") for name, array in arrays.items()})
         description = {
             "format": FORMAT,
-            "opebench": __version__,
             "about": self.about,
             "networks": network,
             "tau": self.ranker.tau,
@@ -93,12 +91,10 @@ class TrainedPolicy:
             "columns": [asdict(column) for column in schema.encoder.columns],
             "user_column": schema.user_column,
             "users": schema.users.tolist(),
-            "sha256": hashlib.sha256(weights).hexdigest(),
         }
-        return {
-            WEIGHTS: weights,
-            DESCRIPTION: json.dumps(description, indent=1, default=str).encode(),
-        }
+        plain = json.loads(json.dumps(description, default=str))
+        plain["sha256"] = _digests(plain, weights)
+        return {WEIGHTS: weights, DESCRIPTION: json.dumps(plain, indent=1).encode()}
 
 
 def write_policy(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -157,36 +153,30 @@ def _read(path: Path) -> TrainedPolicy:
             f"it has format {described['format']}, and this version of opebench reads {FORMAT}"
         )
     weights = (path / WEIGHTS).read_bytes()
-    if hashlib.sha256(weights).hexdigest() != described["sha256"]:
-        raise ValueError(f"{WEIGHTS} is not the file that {DESCRIPTION} describes")
+    found = _digests(described, weights)
+    for part in {**described["sha256"], **found}:
+        if found.get(part) != described["sha256"].get(part):
+            name = part if part == WEIGHTS else f"the entry {part!r} of {DESCRIPTION}"
+            raise ValueError(f"{name} is not as it was saved")
     arrays = load(weights)
-    encoder = Encoder(tuple(_column(**column) for column in described["columns"]))
+    encoder = Encoder(tuple(Column(**column) for column in described["columns"]))
     users = pd.Index(described["users"], dtype=str)
     schema = Schema(encoder, pd.Index(described["actions"]), described["user_column"], users)
     space = Space(encoder.width, arrays["action_features"], arrays["history"])
-    for kind, labels, count in (
-        ("actions", schema.actions, space.n_actions),
-        ("users", users, space.n_users),
-    ):
-        if not len(labels) == len(set(labels)) == count:
-            raise ValueError(f"it lists {len(set(labels))} {kind}, but has weights for {count}")
-    ranker = Ranker(
-        _scorer(described["networks"], arrays, space),
-        Setting("tau", float, 0, bounds=Between(0)).read(described["tau"]),
-        Setting("epsilon", float, 0, bounds=Between(0, 1)).read(described["epsilon"]),
-    )
-    return TrainedPolicy(ranker, schema, space, dict(described["about"]))
+    scorer = _scorer(described["networks"], arrays, space)
+    ranker = Ranker(scorer, described["tau"], described["epsilon"])
+    return TrainedPolicy(ranker, schema, space, described["about"])
 
 
-def _column(name: str, mean: float, scale: float, gaps: float, shares: Any) -> Column:
-    shares = None if shares is None else {key: float(x) for key, x in dict(shares).items()}
-    return Column(str(name), float(mean), float(scale), float(gaps), shares)
+def _digests(description: Mapping[str, Any], weights: bytes) -> dict[str, str]:
+    """One for each part, so that damage is noticed and can be named."""
+    parts = {key: json.dumps(value).encode() for key, value in description.items()}
+    parts[WEIGHTS] = weights
+    return {key: hashlib.sha256(x).hexdigest() for key, x in parts.items() if key != "sha256"}
 
 
 def _scorer(networks: Any, arrays: Mapping[str, np.ndarray], space: Space) -> Any:
     if networks is None:
-        if (width := arrays["linear"].shape[1]) not in (1, space.n_features):
-            raise ValueError(f"its columns make {space.n_features} features, not {width}")
         return Linear(arrays["linear"])
     require("torch", "a network")
     import torch

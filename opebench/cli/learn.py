@@ -32,6 +32,8 @@ def learn(
     min_propensity: options.MinPropensity = None,
     seed: options.Seed = None,
     jobs: options.Jobs = None,
+    backend: options.Backend = None,
+    scheduler: options.Scheduler = None,
     config: options.Config = None,
     plugin: options.Plugins = None,
     out: options.Out = None,

@@ -160,7 +160,7 @@ def _numbers(
             row = int(bad.argmax())
             kind = "a whole number from {:,} to {:,}".format(*bounds) if bounds else "a number"
             found = "nothing" if pd.isna(cells[row]) else repr(str(cells[row]))
-            where = f"row {row + 1:,}, column {name if named else name + 1}"
+            where = f"row {row + 1:,}, column {name if named else int(name) + 1}"
             raise InputError(f"{path}, {where}: expected {kind}, but found {found}")
     return pd.DataFrame(checked, copy=False)
 

@@ -17,10 +17,11 @@ from opebench.core.registry import Registry
 from opebench.data.downloads import data_folder
 from opebench.experiments.cells import Cell, expand
 from opebench.experiments.fingerprint import fingerprint
+from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.experiments.learn_log import Logged, OwnLog
 from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.learn_trial import LearningTrial, draw_problem
-from opebench.experiments.parallel import collected_warnings, count_workers, execute, isolated
+from opebench.experiments.parallel import Pool
 from opebench.experiments.run import SEED, TRIALS
 from opebench.experiments.store import Key, Stored, check_folder, open_store
 from opebench.policies.devices import DEVICE, choose_device, require
@@ -47,6 +48,8 @@ def learn(
     cells: Sequence[Mapping[str, Any]] = (),
     seed: int = SEED.default,
     jobs: int | None = None,
+    backend: str | None = None,
+    scheduler: str | None = None,
     device: str = DEVICE.default,
     out: str | Path | None = None,
     data_dir: str | Path | None = None,
@@ -69,7 +72,8 @@ def learn(
     """
     with isolated():
         load_plugins(plugins)
-        asked, seed, workers = parse_learners(learners), SEED.read(seed), count_workers(jobs)
+        asked, seed = parse_learners(learners), SEED.read(seed)
+        pool = Pool.read(jobs, backend, scheduler)
         trains = any(learner.objective for learner in asked) or DEVICE.read(device) == "cuda"
         device = choose_device(device) if trains else "cpu"
         if out is not None:
@@ -89,6 +93,8 @@ def learn(
         grid = expand(kinds, [{**common, **cell} for cell in cells or [{}]], {})
         for cell in grid:
             _check_settings(cell)
+            if isinstance(cell.settings, Simulated):
+                pool = pool.for_memory(cell.settings.memory(), f"a trial of {cell.key()}")
         if log is None:
             worlds = _build_worlds(grid, data_folder(data_dir))
         else:
@@ -108,14 +114,17 @@ def learn(
     with open_store(out, meta, codes, trials) as store:
         todo = [
             LearningTrial(cell, worlds[cell], some, seed, trial, device, bool(out) and trial == 0)
-            for cell, trial, some in _missing(store.read(), grid, asked, trials, workers)
+            for cell, trial, some in _missing(store.read(), grid, asked, trials, pool.workers)
         ]
-        for lessons in execute(todo, workers):
+
+        def keep(lessons: Any) -> None:
             for key, outcome, files in lessons:
                 if out is not None and files:
                     outcome["folder"] = _folder(key, sorted(described))
                     write_policy(Path(out).expanduser() / outcome["folder"], files)
             store.save((key, outcome) for key, outcome, _ in lessons)
+
+        pool.execute(todo, keep)
         return LearnResult(store.read(), None if out is None else Path(out).expanduser())
 
 
@@ -191,7 +200,11 @@ def _missing(
         if (left := [x for x in learners if not stored.done(Key(cell.key(), trial, x.label))])
     ]
     ways = -(-workers // max(len(todo), 1))
-    return [(*each, left[k::ways]) for *each, left in todo for k in range(min(ways, len(left)))]
+    return [
+        (cell, trial, left[k::ways])
+        for cell, trial, left in todo
+        for k in range(min(ways, len(left)))
+    ]
 
 
 def _folder(key: Key, cells: Sequence[str]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 
 from opebench.core.errors import FitWarning, InputError
 from opebench.experiments.cells import Cell
-from opebench.experiments.parallel import collected_warnings
+from opebench.experiments.isolation import collected_warnings
 from opebench.experiments.store import Key, Outcome
 from opebench.policies.learners import Learner
 from opebench.policies.saved import TrainedPolicy
@@ -50,7 +50,8 @@ class LearningTrial:
         return lessons
 
     def _attempt(self, learner: Learner, search: Search, problem: Problem) -> Lesson:
-        key, files = Key(self.cell.key(), self.number, learner.label), {}
+        key = Key(self.cell.key(), self.number, learner.label)
+        files: dict[str, bytes] = {}
         outcome: Outcome = {"source": learner.source(problem.task), "stand_in": learner.stand_in}
         try:
             learned = search(learner)

@@ -13,7 +13,7 @@ from opebench.core.log import Log
 from opebench.core.target import Target
 from opebench.data.logs import LoggedData
 from opebench.experiments.fingerprint import log_digest
-from opebench.experiments.parallel import collected_warnings, isolated
+from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.policies.fixed import uniform
 from opebench.policies.saved import TrainedPolicy, load_policy, policy_folders
 from opebench.policies.schema import as_text, listing
@@ -40,10 +40,10 @@ def add_policies(
             if policy.about.get("data", "").startswith(log_digest(data.log)):
                 notes.append(f"{name} was trained on this log, so its value here is too high.")
         elif policy.strip().lower() == "uniform":
-            made[name] = Target(uniform(log.n_contexts, log.n_actions))
+            made[name] = Target(uniform(log.n_contexts, data.log.n_actions))
         else:
             with isolated(), collected_warnings():  # the log's own models will give them again
-                made[name] = Target(cross_fitted(parse_target(policy), log, seed))
+                made[name] = Target(cross_fitted(parse_target(policy), data.log, seed))
             notes.append(
                 f"{name} was made from this log, three times, and each row is scored by the one "
                 "that did not see it. Its interval leaves out how that policy varies with the log."
