@@ -83,7 +83,10 @@ class TwoTower(nn.Module):
         liked = nn.functional.embedding_bag(
             self.history[user], self.by_liked, mode="mean", padding_idx=len(self.by_action)
         )
-        users = torch.addmm(known + liked, features, self.by_feature)
+        # Scaled to about unit length, like an id, so that the penalty weighs on both alike.
+        users = torch.addmm(
+            known + liked, features, self.by_feature, alpha=len(self.by_feature) ** -0.5
+        )
         actions = torch.addmm(self.by_action, self.action_features, self.by_action_feature)
         # The constant feature meets the actions' last entry, which is thus c_a.
         return torch.cat([users, features[:, :1]], dim=1) @ actions.T

@@ -15,16 +15,15 @@ from opebench.estimators.weights import UIPS_POSTER, Fraction, NonNegative
 from opebench.policies.batch import Batch, Part, Tensor
 from opebench.policies.learners import LEARNERS, STAND_IN, from_rule, learner
 
-CAPS = (0.5, 1, 2, 5, 10, 20, 50, 100)
-LAMBDAS = (0.5, 1, 2, 5, 10, 20, 50, 1000)
+LIMITS = (0.1, 0.5, 1, 2, 5, 10, 20, 50)
 GAMMAS = (0.25, 0.5, 1, 2, 4)
 
 # A rule's own grid reaches as far as evaluation on millions of rows needs. Most of it would leave
 # these weights untouched, so learning searches where the UIPS paper does.
-_UIPS: Grid = {"lam": LAMBDAS, "gamma": GAMMAS, "eta1": (0.5, 1, 2), "eta2": (1, 10, 100)}
+_UIPS: Grid = {"lam": LIMITS, "gamma": GAMMAS, "eta1": (0.5, 1, 2), "eta2": (1, 10, 100)}
 _GRIDS: dict[str, Grid] = {
-    "shrinkage": {"lam": LAMBDAS},
-    **{name: {"cap": CAPS} for name in ("cap", "bips-cap")},
+    "shrinkage": {"lam": LIMITS},
+    **{name: {"cap": LIMITS} for name in ("cap", "bips-cap")},
     **{name: {"gamma": GAMMAS} for name in ("uips-p", "uips-o")},
     **dict.fromkeys(["uips", "uips-constant", "uips-shuffled"], _UIPS),
 }
@@ -75,7 +74,7 @@ def banditnet(batch: Batch, b: float) -> Tensor:
 
 @learner(
     "poem",
-    grid={"kappa": (0.1, 0.3, 1, 3), "cap": CAPS[2:]},
+    grid={"kappa": (0.1, 0.3, 1, 3), "cap": LIMITS[2:]},
     source="Swaminathan and Joachims 2015",
 )
 def poem(batch: Batch, kappa: NonNegative, cap: NonNegative) -> Tensor:
@@ -104,7 +103,7 @@ def poxm(batch: Batch, top: Annotated[int, Between(1)], b: float) -> Tensor:
     return -(ratio * (batch.reward - b)).mean()
 
 
-@learner("adaptive", grid={"cap": CAPS[:5], "pull": (0.003, 0.01, 0.03, 0.1)}, source=STAND_IN)
+@learner("adaptive", grid={"cap": LIMITS[1:6], "pull": (0.003, 0.01, 0.03, 0.1)}, source=STAND_IN)
 def adaptive(batch: Batch, cap: NonNegative, pull: NonNegative) -> Tensor:
     """A stand-in for Liu et al. 2022, whose formula is not available: a logistic loss weighted by
     sg(min(ρ, cap)), normalised, plus `pull` times the mean squared score of unlogged actions."""

@@ -21,7 +21,7 @@ from opebench.policies.training import Training, network_blueprint
 if TYPE_CHECKING:
     from opebench.policies.trainer import Trainer
 
-RANGES = {"lr": (0.01, 0.1), "decay": (2.0, 300.0)}
+RANGES = {"lr": (0.015, 0.1), "decay": (3.0, 250.0)}
 """Searched on a logarithmic scale."""
 
 

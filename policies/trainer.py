@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -23,7 +22,7 @@ from opebench.policies.zoo import Blueprint
 
 Loss = Callable[[Batch], torch.Tensor]
 
-ROUND_STEPS = 5
+ROUND_STEPS = 10
 MAX_SCORE = 1e6
 """Float32 can no longer tell near probabilities apart at such scores: training has run away."""
 
@@ -57,7 +56,7 @@ class Trainer:
             for objective, own_source, scale in self._schedule(module, loss, source):
                 module.train()
                 total = torch.zeros((), device=self.device)
-                for _ in range(math.ceil(ROUND_STEPS / len(self.parts))):
+                for _ in range(max(1, ROUND_STEPS // len(self.parts))):
                     for k in rng.permutation(len(self.parts)):
                         optimizer.zero_grad()
                         value = objective(self._batch(module, self.parts[k], own_source)) / scale

@@ -30,7 +30,7 @@ class Training:
         int, Between(1), "Average the scores of this many of the best configurations."
     ] = 1
     rounds: Annotated[
-        int, Between(1, 10**6), "The most rounds: each is a pass over the log, and 5 steps or more."
+        int, Between(1, 10**6), "The most rounds: a pass over the log, or as many as fit 10 steps."
     ] = 30
     patience: Annotated[int, Between(1), "Stop after this many rounds without a gain."] = 5
     batch: Annotated[
