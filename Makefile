@@ -24,6 +24,6 @@ bench: .venv/.developing  ## Measure time and memory; ONLY=name picks one benchm
 	touch $@
 
 .venv/.developing: .venv/.installed requirements-dev.txt
-	$(BIN)/pip install -q -r requirements-dev.txt -e '.[learn]'
+	$(BIN)/pip install -q -r requirements-dev.txt -e '.[dask,learn]'
 	$(BIN)/pip install -q --no-deps --ignore-requires-python obp==0.5.7 vw-estimators==0.2.2
 	touch $@

@@ -63,7 +63,8 @@ class Likelihood:
             )
 
         theta = np.concatenate([[2.5, 0.5], np.zeros(len(first) - 2)])
-        for barrier in np.logspace(-2, -12, 6) / len(self.corners):
+        stiffness = 0.0
+        for barrier in np.logspace(-3, -11, 4) / len(self.corners):
             for _ in range(100):
                 inside = values + self.rows @ theta
                 rows = self.rows / inside[:, None]
@@ -73,8 +74,10 @@ class Likelihood:
                 gradient = slope * mean - first + barrier * corners.sum(axis=0)
                 rows -= mean
                 curvature = slope * (rows.T * share) @ rows + (slope - bend) * np.outer(mean, mean)
-                step = _solve(curvature + barrier * corners.T @ corners, gradient)
-                if (gain := gradient @ step) < barrier / 100:
+                # With the last barrier's curvature, a first step lands where the new one wants.
+                step = _solve(curvature + max(stiffness, barrier) * corners.T @ corners, gradient)
+                gain, settled, stiffness = gradient @ step, stiffness <= barrier, barrier
+                if settled and gain < barrier / 10:
                     break
                 here = objective(theta, barrier)
                 lengths = (

@@ -46,12 +46,12 @@ _predictions: WeakKeyDictionary[Log, dict[tuple[str, int], np.ndarray]] = WeakKe
 
 def adapt(instance: Any) -> Estimator:
     """Wrap an estimator object of obp's. It is given our reward model's predictions."""
+    return _declare(instance.estimator_name, partial(_given, instance), type(instance).__name__)
 
-    def estimate(sample: Sample) -> float:
-        # obp's tuners remember their first choice, so each log gets a fresh copy.
-        return _estimate(deepcopy(instance), sample, "ours")
 
-    return _declare(instance.estimator_name, estimate, type(instance).__name__)
+def _given(instance: Any, sample: Sample) -> float:
+    # obp's tuners remember their first choice, so each log gets a fresh copy.
+    return _estimate(deepcopy(instance), sample, "ours")
 
 
 def _built_in(

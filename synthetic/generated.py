@@ -6,11 +6,13 @@ from typing import Annotated, Literal
 
 import numpy as np
 
-from opebench.core.blocks import Table, sigmoid
+from opebench.core.blocks import MIN_BLOCK, Table, sigmoid
 from opebench.core.log import MAX_ACTIONS
 from opebench.core.settings import Between
 from opebench.synthetic.scenario import Simulated, scenario
 from opebench.synthetic.world import World
+
+ROWS = 10_000
 
 SIGNAL = 1.5
 """The standard deviation of the rewards' log-odds, and of the policies' scores."""
@@ -28,7 +30,7 @@ class Synthetic(Simulated):
 
     actions: Annotated[int, Between(2, MAX_ACTIONS), "The number of actions."] = 10
     features: Annotated[int, Between(1, 1000), "The context's dimensions."] = 10
-    contexts: Annotated[int, Between(10, 10**8), "The size of the population."] = 100_000
+    contexts: Annotated[int, Between(10, 10**12), "The size of the population."] = 100_000
     reward: Annotated[
         Literal["linear", "nonlinear"], "Whether the log-odds are linear in the context."
     ] = "linear"
@@ -41,6 +43,14 @@ class Synthetic(Simulated):
         float, Between(0, 1), "The share of an action's effect that is not its embedding's."
     ] = 0.5
     problem: Annotated[int, Between(0), "Seeds the population, which --seed leaves alone."] = 0
+
+    def memory(self) -> float:
+        width = self.features + 1
+        population = self.contexts * (16 + 4 * width * (2 if self.reward == "linear" else 7))
+        logged = min(self.contexts, self.n or ROWS) * 4 * width * 4
+        # Some thirty weight matrices during a fit, and a few blocks of rows.
+        models = self.actions * (30 * 8 * width + 6 * 4 * MIN_BLOCK)
+        return super().memory() + population + logged + models
 
     def world(self, data_dir: Path | None) -> World:
         for_contexts, rng = np.random.default_rng(self.problem).spawn(2)
@@ -70,7 +80,7 @@ class Synthetic(Simulated):
             model_scores=correlated(0.7),
             train=np.arange(self.contexts),
             test=np.arange(self.contexts),
-            rows=10_000,
+            rows=ROWS,
             noise=self.noise,
             clusters=embedding[:, 0],
             embedding=embedding,

@@ -27,7 +27,7 @@ class Simulated(ABC):
     """A scenario's settings. These decide what is drawn from its world; a subclass adds those that
     decide the world itself."""
 
-    n: Annotated[int | None, Between(10, 10**9), "Rows in a log. Each scenario has a default."] = (
+    n: Annotated[int | None, Between(10, 10**12), "Rows in a log. Each scenario has a default."] = (
         None
     )
     tau: Annotated[float, Above(0), "The logging policy's temperature. Lower is sharper."] = 1.0
@@ -58,6 +58,10 @@ class Simulated(ABC):
     @abstractmethod
     def world(self, data_dir: Path | None) -> World:
         """Load or generate the population."""
+
+    def memory(self) -> float:
+        """About the bytes that a trial takes at its peak, known before anything is built."""
+        return 2e8 + 170 * (self.n or 0)
 
     def logging_policy(self, world: World) -> Table:
         supported = max(1, round(world.n_actions * (1 - self.unsupported)))

@@ -10,7 +10,7 @@ from opebench.cli.evaluate import evaluate
 from opebench.cli.learn import learn
 from opebench.cli.list import list_
 from opebench.cli.run import run
-from opebench.core.errors import InputError
+from opebench.core.errors import InputError, RunError
 
 app = typer.Typer(
     add_completion=False,
@@ -42,6 +42,6 @@ def _root(
 def main() -> None:
     try:
         app(prog_name="opebench")
-    except InputError as error:
-        print(f"error: {error}", file=sys.stderr)
-        sys.exit(2)
+    except (InputError, RunError, MemoryError) as error:
+        print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, InputError) else 1)

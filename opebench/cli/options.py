@@ -27,6 +27,8 @@ def text(help: str, *names: str, metavar: str = "NAME,...") -> Any:
 Format = Annotated[Form | None, Option(help="How to print the result.  [default: table]")]
 Seed = Annotated[int | None, text("Decides every random draw.  [default: 0]", metavar="N")]
 Jobs = Annotated[int | None, text("Worker processes.  [default: one a core]", metavar="N")]
+Backend = Annotated[str | None, text("What runs trials.  [default: joblib]", metavar="joblib|dask")]
+Scheduler = Annotated[str | None, text("Join this Dask cluster.", metavar="ADDRESS")]
 Config = Annotated[Path | None, text("Read options from a file.", metavar="FILE.toml")]
 Plugins = Annotated[list[Path] | None, text("A file that registers methods.", metavar="FILE.py")]
 Out = Annotated[Path | None, text("Keep the run here, or resume it.", metavar="DIR")]

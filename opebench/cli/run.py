@@ -18,6 +18,8 @@ def run(
     ] = None,
     seed: options.Seed = None,
     jobs: options.Jobs = None,
+    backend: options.Backend = None,
+    scheduler: options.Scheduler = None,
     config: options.Config = None,
     plugin: options.Plugins = None,
     out: options.Out = None,

@@ -19,6 +19,10 @@ class RowError(InputError):
         return f"{self.field}, row {self.row} (counting from 0): {self.problem}"
 
 
+class RunError(RuntimeError):
+    """The machine or the cluster failed a run. What had finished is kept."""
+
+
 class FitWarning(UserWarning):
     """A model was fitted, with a flaw that its results must be read with."""
 

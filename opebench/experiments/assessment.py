@@ -14,11 +14,11 @@ from opebench.core.sample import Sample
 from opebench.estimators import diagnostics
 from opebench.estimators.intervals import EmpiricalLikelihood, Interval
 from opebench.estimators.method import Method
-from opebench.experiments.parallel import collected_warnings, isolated
+from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.experiments.store import Key, Outcome
 
 # No estimator's label starts with a colon.
-INTERVAL, WEIGHTS, LOGGING = ":interval", ":weights", ":logging"
+INTERVAL, LIFT, WEIGHTS, LOGGING = ":interval", ":lift", ":weights", ":logging"
 
 
 @dataclass(frozen=True)
@@ -53,12 +53,17 @@ class Assessment:
     def code(self) -> dict[str, tuple[Any, ...]]:
         """What decides each part's outcome, besides the data."""
         own = {method.label: method.code for each in self.methods.values() for method in each}
-        return {**own, INTERVAL: (self._has_model,), WEIGHTS: (), LOGGING: ()}
+        return {
+            **own,
+            **dict.fromkeys([INTERVAL, LIFT], (self._has_model,)),
+            WEIGHTS: (),
+            LOGGING: (),
+        }
 
     def parts(self) -> Iterator[Key]:
         yield Key("", 0, LOGGING)
         for name, methods in self.methods.items():
-            for label in (WEIGHTS, INTERVAL, *(method.label for method in methods)):
+            for label in (WEIGHTS, INTERVAL, LIFT, *(method.label for method in methods)):
                 yield Key(name, 0, label)
 
     def outcome(self, key: Key) -> Outcome:
@@ -83,10 +88,12 @@ class Assessment:
         sample = self.samples[name]
         if label == WEIGHTS:
             return diagnostics.weight_diagnostics(sample)
-        if label == INTERVAL:
+        if label in (INTERVAL, LIFT):
             limits = (self.reward_range, self.level, self.min_propensity)
-            likelihood = EmpiricalLikelihood.of(sample, *limits, model=self._has_model)
-            return {"value": likelihood.value(), "lift": likelihood.lift()}
+            likelihood = sample.cached(
+                INTERVAL, lambda: EmpiricalLikelihood.of(sample, *limits, model=self._has_model)
+            )
+            return {"interval": likelihood.value() if label == INTERVAL else likelihood.lift()}
         method = next(method for method in self.methods[name] if method.label == label)
         facts = {"source": method.propensities(sample.source), "tuning": method.tune}
         try:

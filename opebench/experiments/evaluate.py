@@ -27,7 +27,7 @@ from opebench.estimators.method import ORACLE, Method, parse_methods
 from opebench.experiments.assessment import Assessment
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.fingerprint import fingerprint, log_digest
-from opebench.experiments.parallel import isolated
+from opebench.experiments.isolation import isolated
 from opebench.experiments.policy_targets import add_policies, load_policies
 from opebench.experiments.run import SEED
 from opebench.experiments.store import check_folder, open_store

@@ -12,7 +12,7 @@ import pandas as pd
 
 from opebench.core.errors import InputError
 from opebench.estimators.intervals import Interval
-from opebench.experiments.assessment import INTERVAL, LOGGING, WEIGHTS
+from opebench.experiments.assessment import INTERVAL, LIFT, LOGGING, WEIGHTS
 from opebench.experiments.result import typical
 from opebench.experiments.store import Key, Outcome, Stored
 
@@ -58,7 +58,7 @@ class Evaluation:
     @property
     def interval(self) -> Interval:
         """(lower, upper), by empirical likelihood."""
-        return self._interval(self._only_target, "value")
+        return self._interval(self._only_target, INTERVAL)
 
     @property
     def verdict(self) -> str:
@@ -121,7 +121,7 @@ class Evaluation:
         found = self._get(name, label)
         value = found.get("value", np.nan)
         if label == "auto" and self.plan["propensities"] == "logged":
-            value = float(np.clip(value, *self._get(name, INTERVAL)["value"]))
+            value = float(np.clip(value, *self._get(name, INTERVAL)["interval"]))
         return {
             "target": name,
             "estimator": label,
@@ -134,17 +134,15 @@ class Evaluation:
         }
 
     def _interval(self, name: str, of: str) -> Interval:
-        lower, upper = self._get(name, INTERVAL)[of]
-        stretches = self.plan["propensities"] == "estimated" or of == "lift"
+        lower, upper = self._get(name, of)["interval"]
+        stretches = self.plan["propensities"] == "estimated" or of == LIFT
         if not stretches or "auto" not in self.plan["estimators"][name]:
             return lower, upper
-        point = self._estimate(name, "auto")["value"] - (
-            self.logging["value"] if of == "lift" else 0
-        )
+        point = self._estimate(name, "auto")["value"] - (self.logging["value"] if of == LIFT else 0)
         return float(np.fmin(lower, point)), float(np.fmax(upper, point))
 
     def _verdict(self, name: str) -> str:
-        lower, upper = self._interval(name, "lift")
+        lower, upper = self._interval(name, LIFT)
         if self._get("", LOGGING)["doubt"] or lower <= 0 <= upper:
             return UNCLEAR
         return BETTER if lower > 0 else WORSE
@@ -153,7 +151,7 @@ class Evaluation:
         weights, own = self._get(name, WEIGHTS), self._get("", LOGGING)
         labels = self.plan["estimators"][name]
         values = pd.Series({label: self._estimate(name, label)["value"] for label in labels})
-        (lower, upper), lift = self._interval(name, "value"), self._interval(name, "lift")
+        (lower, upper), lift = self._interval(name, INTERVAL), self._interval(name, LIFT)
         parts = [own, *(self._get(name, label) for label in (WEIGHTS, INTERVAL, *labels))]
         warnings = [
             own["doubt"],

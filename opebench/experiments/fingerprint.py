@@ -1,11 +1,8 @@
 """Telling whether the code behind a stored result has changed."""
 
 import hashlib
-import sys
-import sysconfig
 from collections.abc import Iterator, Mapping
 from functools import partial
-from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
@@ -14,8 +11,7 @@ import pandas as pd
 
 from opebench import __version__
 from opebench.core.log import Log
-
-_LIBRARIES = tuple({sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib")})
+from opebench.core.plugins import is_library
 
 
 def fingerprint(*things: Any) -> str:
@@ -100,7 +96,4 @@ def _package(thing: Any) -> str:
 
 def _is_library(thing: Any, own: set[str]) -> bool:
     package = _module(thing).partition(".")[0]
-    if package == "opebench" or package in sys.stdlib_module_names:
-        return True
-    file = getattr(sys.modules.get(_module(thing)), "__file__", None)
-    return package not in own and bool(file) and str(Path(str(file))).startswith(_LIBRARIES)
+    return is_library(_module(thing)) and (package == "opebench" or package not in own)

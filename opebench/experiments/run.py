@@ -15,7 +15,8 @@ from opebench.estimators.intervals import IntervalMethod
 from opebench.estimators.method import Method, parse_methods
 from opebench.experiments.cells import Cell, expand
 from opebench.experiments.fingerprint import fingerprint
-from opebench.experiments.parallel import count_workers, execute, isolated
+from opebench.experiments.isolation import isolated
+from opebench.experiments.parallel import Pool
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.store import Key, Stored, check_folder, open_store
 from opebench.experiments.trial import Question, Trial, draw_samples
@@ -42,6 +43,8 @@ def run(
     intervals: str | Iterable[str] = (),
     seed: int = SEED.default,
     jobs: int | None = None,
+    backend: str | None = None,
+    scheduler: str | None = None,
     out: str | Path | None = None,
     data_dir: str | Path | None = None,
     plugins: Iterable[str | Path] = (),
@@ -58,6 +61,8 @@ def run(
         intervals: Interval methods whose coverage and width to measure as well.
         seed: With the settings, it decides every number.
         jobs: The number of worker processes. By default, one a core.
+        backend: "joblib", the default, or "dask".
+        scheduler: The address of a Dask scheduler. Without it, Dask starts a local cluster.
         out: A folder in which to keep the run, or from which to resume it.
         data_dir: Where data sets lie. By default ``OPEBENCH_DATA``, or else they are downloaded.
         plugins: Python files that register methods.
@@ -67,11 +72,17 @@ def run(
         methods = parse_methods(estimators)
         listed = intervals.split(",") if isinstance(intervals, str) else intervals
         measured: list[Method | IntervalMethod] = [*methods, *map(IntervalMethod.parse, listed)]
-        trials, seed, workers = TRIALS.read(trials), SEED.read(seed), count_workers(jobs)
+        trials, seed, pool = (
+            TRIALS.read(trials),
+            SEED.read(seed),
+            Pool.read(jobs, backend, scheduler),
+        )
         common = {"scenario": scenario, **(settings or {}), **more_settings}
         grid = expand(SCENARIOS, [{**common, **cell} for cell in cells or [{}]], DEFAULT_SWEEP)
         if out is not None:
             check_folder(out)
+        for cell in grid:
+            pool = pool.for_memory(cell.settings.memory(), f"a trial of {cell.key()}")
         worlds = _build_worlds(grid, methods, data_folder(data_dir))
 
     meta = {
@@ -87,8 +98,7 @@ def run(
     targets = [c for name in sorted({x.settings.target for x in grid}) for c in target_code(name)]
     codes = {method.label: fingerprint(*method.code, *scenarios, *targets) for method in measured}
     with open_store(out, meta, codes, trials) as store:
-        for outcomes in execute(_missing(store.read(), worlds, measured, trials, seed), workers):
-            store.save(outcomes)
+        pool.execute(_missing(store.read(), worlds, measured, trials, seed), store.save)
         return RunResult(store.read())
 
 

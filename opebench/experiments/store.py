@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from opebench import __version__
-from opebench.core.errors import InputError
+from opebench.core.errors import InputError, RunError
 
 FILE = "run.sqlite"
 FORMAT = 1
@@ -110,7 +110,7 @@ def check_folder(folder: str | Path) -> Path:
     path = Path(folder).expanduser() / FILE
     if path.parent.exists() and not path.parent.is_dir():
         raise InputError(f"{folder} is a file, but --out needs a folder")
-    if not path.exists() and any(each != path for each in path.parent.glob("*")):
+    if not path.exists() and any(not each.name.startswith(FILE) for each in path.parent.glob("*")):
         raise InputError(f"{folder} holds files that opebench did not write. Choose another --out")
     return path
 
@@ -137,10 +137,12 @@ def _connect(path: Path | None) -> Iterator[sqlite3.Connection]:
         with closing(sqlite3.connect(path or ":memory:", timeout=60, isolation_level=None)) as db:
             yield db
     except sqlite3.OperationalError as error:
-        raise InputError(
-            f"cannot use {path}: {error}. What it already holds is safe; once that is put right, "
-            "the same command resumes"
-        ) from None
+        if error.sqlite_errorname.startswith(("SQLITE_FULL", "SQLITE_IOERR", "SQLITE_BUSY")):
+            raise RunError(
+                f"cannot write to {path}: {error}. What it holds is safe, and once that is put "
+                "right the same command resumes"
+            ) from None
+        raise InputError(f"cannot use {path}: {error}") from None
     except sqlite3.DatabaseError as error:
         raise InputError(f"{path} is damaged, or not a run of opebench: {error}") from None
 

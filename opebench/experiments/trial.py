@@ -11,7 +11,7 @@ from opebench.core.sample import Sample
 from opebench.core.target import Target
 from opebench.estimators.intervals import IntervalMethod
 from opebench.estimators.method import ORACLE, Method
-from opebench.experiments.parallel import collected_warnings
+from opebench.experiments.isolation import collected_warnings
 from opebench.experiments.store import Key, Outcome
 from opebench.models.fitted import FittedModels
 from opebench.synthetic import Simulated, World
