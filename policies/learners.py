@@ -44,6 +44,8 @@ def learner(
     A weight rule is a learner as it is. Use this for any other objective.
     """
     declare = declaration(name, grid, None, propensities, needs, source)
+    if name.lower() in RECIPES:
+        raise InputError(f"the learner {name!r} is built in. Choose another name")
 
     def register(loss: F) -> F:
         LEARNERS.add({name: declare(loss)}, loss.__module__)

@@ -65,6 +65,19 @@ class Schema:
             raise InputError("the context holds a number that is infinite, or far too large")
         return Inputs(features, user)
 
+    def check_categories(self, context: Any) -> None:
+        """Refuse a log in which a column has none of the categories that were trained on."""
+        frame = self._aligned(context)
+        for column in self.encoder.columns:
+            if not column.shares:
+                continue
+            found = as_text(frame[column.name].drop_duplicates()).fillna("")
+            if column.shares.keys().isdisjoint(found):
+                raise InputError(
+                    f"its column {column.name!r} held {listing(column.shares)}, "
+                    f"and here it holds {listing(found)}"
+                )
+
     def space(self, log: Log, inputs: Inputs, action_features: np.ndarray | None = None) -> Space:
         """Describe a training log, whose rows are taken to be in order of time."""
         history = np.full((len(self.users), HISTORY), log.n_actions)

@@ -44,7 +44,7 @@ class Trainer:
         self, loss: Loss, source: Source, blueprint: Blueprint, lr: float, decay: float, seed: int
     ) -> tuple[Networks, list[float]]:
         """Return the network of the best round, and every round's validation score."""
-        with _reproducible(seed):
+        with _reproducible(seed, self.device):
             module = blueprint(self.task.space).to(self.device)
             network = Networks(torch.nn.ModuleList([module]), [str(blueprint)], self.device)
             watched = self.training.ranker(partial(_checked, network))
@@ -110,13 +110,13 @@ def _checked(network: Networks, inputs: Inputs) -> np.ndarray:
 
 
 @contextmanager
-def _reproducible(seed: int) -> Iterator[None]:
+def _reproducible(seed: int, device: str) -> Iterator[None]:
     """One thread and a seed of its own. The caller's settings and random state come back after."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # a sharp softmax makes many, and they are very slow
     try:
-        with torch.random.fork_rng():
+        with torch.random.fork_rng([] if device == "cpu" else [torch.cuda.current_device()]):
             torch.manual_seed(seed)
             yield
     finally:

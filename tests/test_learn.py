@@ -19,6 +19,8 @@ from opebench.experiments.learn_trial import draw_problem
 from opebench.policies.learners import Learner
 from opebench.policies.search import Search
 
+pytestmark = pytest.mark.usefixtures("scratch_registry")
+
 SMALL = {"scenario": "synthetic", "contexts": 1500, "n": 1500, "actions": 5, "features": 4, **QUICK}
 POSTER = (
     "ce,bips-cap,minvar,stablevar,shrinkage,snips,banditnet,poem,poxm,adaptive,approx-knn,"

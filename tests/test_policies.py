@@ -139,6 +139,7 @@ def test_a_policy_may_take_actions_that_a_later_log_lacks(learned):
     [
         ({}, ["age"], "columns town, which are not among those given"),
         ({"age": "old"}, ["age", "town"], "trained on numbers in the column 'age'"),
+        ({"town": 7}, ["age", "town"], "held Oslo, Rome, and here it holds 7"),
         ({"offer": "soup"}, ["age", "town"], "does not know: soup"),
     ],
 )

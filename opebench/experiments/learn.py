@@ -20,7 +20,7 @@ from opebench.experiments.fingerprint import fingerprint
 from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.experiments.learn_log import Logged, OwnLog
 from opebench.experiments.learn_result import LearnResult
-from opebench.experiments.learn_trial import LearningTrial, draw_problem
+from opebench.experiments.learn_trial import LearningTrial, Lesson, draw_problem
 from opebench.experiments.parallel import Pool
 from opebench.experiments.run import SEED, TRIALS
 from opebench.experiments.store import Key, Stored, check_folder, open_store
@@ -117,7 +117,7 @@ def learn(
             for cell, trial, some in _missing(store.read(), grid, asked, trials, pool.workers)
         ]
 
-        def keep(lessons: Any) -> None:
+        def keep(lessons: Sequence[Lesson]) -> None:
             for key, outcome, files in lessons:
                 if out is not None and files:
                     outcome["folder"] = _folder(key, sorted(described))

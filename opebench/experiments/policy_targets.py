@@ -62,6 +62,7 @@ def _trained(policy: TrainedPolicy, log: Log) -> tuple[Target, Log]:
             f"the log has actions that it does not know: {listing(logged[strange])}. "
             f"It was trained on {listing(own)}"
         )
+    policy.schema.check_categories(log.context)
     if (unlogged := ~own.isin(logged)).any():
         log = log.with_actions([*log.actions, *policy.actions[unlogged]])
     place, table = logged.append(own[unlogged]).get_indexer(own), policy.on(log.context)

@@ -33,7 +33,7 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
             parts.append(_halves_table(title, scores, halves))
         if versus is not None:
             found = result.versus(versus, cell)
-            parts.append(_versus_table(f"{title}: the lead of {versus}", found, whole))
+            parts.append(_versus_table(f"{title}: the lead of {versus}", found, scores, whole))
             leads += [{**about["shown"], "learner": versus, **row} for row in found]
     extras = {"versus": leads} if leads else {}
     rows = result.table.to_dict("records")
@@ -79,11 +79,14 @@ def _halves_table(title: str, scores: Mapping[str, Mapping[str, Row]], halves: l
     )
 
 
-def _versus_table(title: str, leads: Sequence[Row], metrics: list[str]) -> Table:
+def _versus_table(
+    title: str, leads: Sequence[Row], scores: Mapping[str, Mapping[str, Row]], metrics: list[str]
+) -> Table:
     rows: dict[str, list[str]] = {}
     for lead in leads:
         if lead["metric"] in metrics:
-            rows.setdefault(lead["rival"], [lead["rival"]]).extend(_test(lead))
+            name = _name(scores[lead["rival"]][lead["metric"]])
+            rows.setdefault(name, [name]).extend(_test(lead))
     header = [name for metric in metrics for name in (_metric_name(metric), "p")]
     return Table(title, ["over", *header], list(rows.values()))
 
