@@ -75,11 +75,12 @@ class Geometry:
         self.spread = np.maximum(spread, 0)
         self.means = means @ self.axes
         each = slice(0, len(means))
-        self.parts = [(each, slice(0, 1)), (each, slice(1, None))]
-        """The groups of weights that have a penalty each."""
+        self.parts = [(each, slice(1, None))]
+        """The groups of weights for which the evidence picks a penalty each. Without a shared
+        vector to fall back on, intercepts keep the first, weak one."""
         if shared:
             self.means = np.vstack([self.means, second[0] @ self.axes])
-            self.parts.append((slice(len(means), None), slice(None)))
+            self.parts += [(each, slice(0, 1)), (slice(len(means), None), slice(None))]
 
 
 def fit_ridge(
