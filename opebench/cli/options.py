@@ -49,6 +49,10 @@ MinPropensity = Annotated[
 ]
 
 _PATHS = ("plugin", "out", "data_dir", "log", "target_policy", "path", "test_path")
+_LISTS = (
+    *("estimators", "learners", "intervals", "scenario", "plugin", "context", "reward_range"),
+    *("target", "target_action", "target_prob", "target_probs", "target_policy"),
+)
 _TABLES = ("set", "cells")
 
 
@@ -116,7 +120,14 @@ def _read_config(path: Path, known: Mapping[str, Any]) -> dict[str, Any]:
             )
         if key not in _TABLES and any(tables):
             raise InputError(f"in {path}, {key} cannot be a table")
-    return options
+        if isinstance(value, list) and key not in (*_LISTS, *_TABLES):
+            raise InputError(f"in {path}, {key} takes one value")
+    # As text, a value is checked as it would be on the command line.
+    return {key: value if key in _TABLES else _as_text(value) for key, value in options.items()}
+
+
+def _as_text(value: Any) -> str | list[str]:
+    return [str(each) for each in value] if isinstance(value, list) else str(value)
 
 
 def _normalised(value: Any, folder: Path, key: str = "") -> Any:
