@@ -1,0 +1,36 @@
+import sys
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import settings
+
+from opebench.cli import main
+from opebench.estimators import ESTIMATORS, RULES
+from opebench.policies import LEARNERS, POLICIES
+from opebench.synthetic import SCENARIOS
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def opebench(monkeypatch, capsys):
+    """The command line, in this process."""
+
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["opebench", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        out, err = capsys.readouterr()
+        return SimpleNamespace(code=stop.value.code, out=out, err=err)
+
+    return call
+
+
+@pytest.fixture
+def scratch_registry(monkeypatch):
+    """Forget whatever the test registers."""
+    for registry in (ESTIMATORS, RULES, SCENARIOS, LEARNERS, POLICIES):
+        for name, entries in list(vars(registry).items()):
+            if isinstance(entries, dict):
+                monkeypatch.setattr(registry, name, dict(entries))

@@ -1,0 +1,57 @@
+"""Users' names stay text in every format."""
+
+import csv
+import io
+import json
+import shutil
+import subprocess
+
+import pytest
+
+from opebench.report.document import Document, Table
+from opebench.report.formats import show, to_csv, to_json, to_latex, to_markdown
+
+NAME = r"=[bold]a_b|<i>&50%$#{\}~^*"
+DOCUMENT = Document(
+    [Table(NAME, ["name", "score"], [[NAME, "1 ± 2"], ["[x]\nnext\x1b[2J", "3"]], best=[0]), NAME],
+    [{"name": NAME, "score": -1.5, "missing": float("nan")}],
+)
+
+
+def test_terminal(capsys):
+    show(DOCUMENT, "table")
+    out = capsys.readouterr().out
+    assert out.count(NAME) == 3
+    assert "\x1b" not in out
+
+
+def test_json_is_strict():
+    [row] = json.loads(to_json(DOCUMENT), parse_constant=pytest.fail)["rows"]
+    assert row == {"name": NAME, "score": -1.5, "missing": None}
+
+
+def test_csv_runs_no_formula():
+    [row] = csv.DictReader(io.StringIO(to_csv(DOCUMENT)))
+    assert row == {"name": f"'{NAME}", "score": "-1.5", "missing": ""}
+
+
+def test_markdown_renders_as_the_text():
+    from markdown_it import MarkdownIt
+
+    html = MarkdownIt().enable("table").render(to_markdown(DOCUMENT))
+    text = NAME.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")
+    assert html.count(text) == 3
+    assert html.count("<td") == 4
+    assert f"<strong>{text}</strong>" in html
+
+
+def test_latex_is_escaped():
+    assert r"a\_b$|$$<$i$>$\&50\%\$\#\{\textbackslash{}\}" in to_latex(DOCUMENT)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
+def test_latex_compiles(tmp_path):
+    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
+    (tmp_path / "t.tex").write_text(f"{start}\n{to_latex(DOCUMENT)}\n\\end{{document}}")
+    command = ["pdflatex", "-interaction=nonstopmode", "t.tex"]
+    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0

@@ -1,0 +1,81 @@
+"""Against the real Open Bandit Pipeline."""
+
+import numpy as np
+import pytest
+from problems import problem
+
+import opebench as ob
+from opebench.core.feedback import MAX_DENSE_CELLS
+
+ope = pytest.importorskip("obp.ope")
+
+
+@pytest.fixture(scope="module", params=[1, 3], ids=["one position", "three positions"])
+def inputs(request):
+    from obp.dataset import SyntheticBanditDataset, logistic_reward_function
+
+    data = SyntheticBanditDataset(8, 4, reward_function=logistic_reward_function, beta=4.0)
+    feedback, rng = data.obtain_batch_bandit_feedback(800), np.random.default_rng(0)
+    if request.param > 1:
+        feedback |= {"position": rng.integers(request.param, size=800)}
+    action_dist = rng.dirichlet(np.ones(8), (800, request.param)).transpose(0, 2, 1)
+    return feedback, action_dist, rng.random((800, 8, request.param))
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs"),
+    [
+        ("ips", lambda: ope.InverseProbabilityWeighting()),
+        ("snips", lambda: ope.SelfNormalizedInverseProbabilityWeighting()),
+        ("cap:cap=2", lambda: ope.InverseProbabilityWeighting(lambda_=2)),
+        ("power-mean:lam=0.1", lambda: ope.SubGaussianInverseProbabilityWeighting(lambda_=0.1)),
+        ("dm", lambda: ope.DirectMethod()),
+        ("dr", lambda: ope.DoublyRobust()),
+        ("sndr", lambda: ope.SelfNormalizedDoublyRobust()),
+        ("switch-dr:tau=2", lambda: ope.SwitchDoublyRobust(lambda_=2)),
+        ("dros:lam=3", lambda: ope.DoublyRobustWithShrinkage(lambda_=3)),
+    ],
+)
+def test_equal_to_obp(inputs, ours, theirs):
+    feedback, action_dist, predictions = inputs
+    evaluation = ope.OffPolicyEvaluation(feedback, [theirs()])
+    [expected] = evaluation.estimate_policy_values(action_dist, predictions).values()
+    table = ob.evaluate(feedback, action_dist, [ours, theirs()], reward_model=predictions).table
+    assert table["value"].tolist() == pytest.approx([expected, expected], abs=1e-9)
+
+
+def test_a_log_goes_to_obp_and_back():
+    case = problem()
+    feedback = ob.to_obp(case.log())
+    evaluation = ope.OffPolicyEvaluation(feedback, [ope.InverseProbabilityWeighting()])
+    theirs = evaluation.estimate_policy_values(case.target[:, :, None])["ipw"]
+    back = ob.from_obp(feedback)
+    assert ob.evaluate(back, case.target, "ips").value == pytest.approx(theirs, abs=1e-12)
+    assert np.array_equal(back.context, case.context)
+
+
+def test_every_obp_row_runs():
+    names = [name for name in ob.estimators.ESTIMATORS if name.startswith("obp-")]
+    names += ["obp-dros:tuning=mse:model=ours"]
+    table = ob.run(names, "synthetic", 1, n=500, actions=3, tau=2, jobs=1).table
+    assert table["error"].isna().all()
+    assert (table["mse"] < 0.1).all()
+
+
+def test_an_obp_tuner_does_not_carry_its_choice_to_another_target():
+    case = problem(sharpness=3)
+    tuner = ope.InverseProbabilityWeightingTuning(lambdas=[1, 3, 10, 100], tuning_method="slope")
+    both = ob.evaluate(case.log(), {"near": case.logging, "far": case.target}, [tuner]).table
+    assert both["value"][1] == ob.evaluate(case.log(), case.target, [tuner]).value
+    assert not hasattr(tuner, "best_hyperparam")
+
+
+def test_two_estimators_with_one_name_are_refused():
+    case = problem()
+    with pytest.raises(ob.InputError, match="obp-dr is asked for twice"):
+        ob.evaluate(case.log(), case.target, [ope.DoublyRobust(), ope.DoublyRobust(lambda_=2)])
+
+
+def test_a_dense_array_past_the_limit_is_refused():
+    with pytest.raises(ob.InputError, match=f"obp-dr .* limit of {MAX_DENSE_CELLS:,}"):
+        ob.run("obp-dr", "synthetic", n=1_000_000, actions=1000, contexts=100)
