@@ -20,7 +20,7 @@ ALL = slice(None)
 
 
 def test_softmax_fit_matches_scikit_learn(monkeypatch):
-    monkeypatch.setattr(ridge, "TOLERANCE", 1e-6)
+    monkeypatch.setattr("opebench.models.softmax.TOLERANCE", 1e-6)
     case = problem(n=3000, sharpness=2)
     features = FittedModels(case.log()).features
     ours = fit_softmax(features, action_counts(case.log()), penalty=0.01)

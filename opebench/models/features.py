@@ -47,7 +47,7 @@ class Encoder:
         frame = _frame(context)
         names = [str(name) for name in frame.columns]
         numeric = [k for k, kind in enumerate(frame.dtypes) if pd.api.types.is_numeric_dtype(kind)]
-        columns = dict(zip(numeric, _numeric_columns(frame.iloc[:, numeric]), strict=True))
+        columns = dict(zip(numeric, _numeric_columns(frame, numeric), strict=True))
         counts = {k: _count(frame.iloc[:, k]) for k in range(len(names)) if k not in columns}
         budget = min(MAX_INDICATORS, MAX_INDICATOR_CELLS // len(frame))
         cutoff = max(MIN_CATEGORY_ROWS, _cutoff(list(counts.values()), budget))
@@ -69,7 +69,7 @@ class Encoder:
         moments = np.array([(c.mean, c.scale, c.gaps) for c in numeric.values()]).reshape(-1, 3)
         mean, scale, gaps = moments.T[:, :, None]
         gappy, end = np.flatnonzero(gaps), 1 + len(numeric)
-        for rows, values in _numbers(frame.iloc[:, list(numeric)]):
+        for rows, values in _numbers(frame, list(numeric)):
             missing = np.isnan(values)
             values = (values - mean) / scale
             values[missing] = 0
@@ -90,18 +90,20 @@ def _frame(context: np.ndarray | pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(context, copy=False).infer_objects()
 
 
-def _numbers(frame: pd.DataFrame) -> Iterator[tuple[slice, np.ndarray]]:
-    """Blocks of rows, as (columns, rows) arrays: work along a column is then contiguous."""
-    for rows in blocks(*frame.shape):
-        yield rows, np.ascontiguousarray(frame.iloc[rows].to_numpy(np.float64, na_value=np.nan).T)
+def _numbers(frame: pd.DataFrame, places: list[int]) -> Iterator[tuple[slice, np.ndarray]]:
+    """Blocks of some columns, as (columns, rows) arrays: work along a column is then contiguous."""
+    for rows in blocks(len(frame), len(places)):
+        part = frame.iloc[rows] if len(places) == frame.shape[1] else frame.iloc[rows, places]
+        yield rows, np.ascontiguousarray(part.to_numpy(np.float64).T)
 
 
-def _numeric_columns(frame: pd.DataFrame) -> list[Column]:
-    count, mean, squares = np.zeros((3, frame.shape[1]))
-    for rows, values in _numbers(frame):
+def _numeric_columns(frame: pd.DataFrame, places: list[int]) -> list[Column]:
+    names = [str(frame.columns[k]) for k in places]
+    count, mean, squares = np.zeros((3, len(places)))
+    for rows, values in _numbers(frame, places):
         if (infinite := np.isinf(values)).any():
             row, k = np.argwhere(infinite.T)[0]
-            raise RowError(f"context column {frame.columns[k]}", rows.start + row, "it is infinite")
+            raise RowError(f"context column {names[k]}", rows.start + row, "it is infinite")
         present = ~np.isnan(values)
         size = present.sum(axis=1)
         with np.errstate(over="ignore", invalid="ignore"):  # Chan's rule for merging moments
@@ -113,12 +115,10 @@ def _numeric_columns(frame: pd.DataFrame) -> list[Column]:
         count += size
     scale = np.sqrt(squares / np.maximum(count, 1))
     if not np.isfinite(scale).all():
-        raise InputError(
-            f"context column {frame.columns[int(scale.argmax())]} is too large to work with"
-        )
+        raise InputError(f"context column {names[scale.argmax()]} is too large to work with")
     scale = np.where(scale > 1e-14 * np.abs(mean), scale, 1 + np.abs(mean))
     moments = np.column_stack([mean, scale, 1 - count / len(frame)]).tolist()
-    return [Column(str(name), *each) for name, each in zip(frame.columns, moments, strict=True)]
+    return [Column(name, *each) for name, each in zip(names, moments, strict=True)]
 
 
 def _categories(values: pd.Series[Any]) -> tuple[np.ndarray, pd.Index]:

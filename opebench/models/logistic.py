@@ -16,6 +16,10 @@ from opebench.core.blocks import blocks, sigmoid
 from opebench.core.log import Log
 from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
 
+TOLERANCE = 1e-2
+FEW_ACTIONS = 24
+"""Up to here, scoring every action by a matrix product is faster than picking out one."""
+
 
 @dataclass(frozen=True)
 class Cells:
@@ -66,15 +70,18 @@ def fit_logistic(features: np.ndarray, cells: Cells, keep: np.ndarray, n_actions
         residuals.data = weight * (predicted - mean)
         gradient = (residuals @ features).astype(np.float64)
         curvature = np.bincount(action, weight * predicted * (1 - predicted), n_actions)
-        squares = within + _total(residuals.data * (predicted - mean))
+        dispersion = None
+        if not cells.binary:
+            squares = within + _total(residuals.data * (predicted - mean))
+            dispersion = (squares + 1e-2) / (_total(curvature) + 1e-2)
         return Pass(
             loss,
             np.vstack([gradient, gradient.sum(axis=0)]),
             np.append(curvature, curvature.sum()),
-            None if cells.binary else (squares + 1e-2) / (_total(curvature) + 1e-2),
+            dispersion,
         )
 
-    fit = fit_ridge(one_pass, geometry)
+    fit = fit_ridge(one_pass, geometry, TOLERANCE)
     return Fit(combine(fit.weights), fit.converged)
 
 
@@ -83,9 +90,12 @@ def cell_scores(
 ) -> np.ndarray:
     """``weights[action] · features[context]``, pair by pair."""
     scores = np.empty(len(context), np.float32)
-    for block in blocks(len(context), 4 * features.shape[1]):
-        x, w = features.take(context[block], axis=0), weights.take(action[block], axis=0)
-        np.einsum("cf,cf->c", x, w, out=scores[block])
+    for block in blocks(len(context), 2 * features.shape[1]):
+        x, chosen = features.take(context[block], axis=0), action[block]
+        if len(weights) <= FEW_ACTIONS:
+            scores[block] = (x @ weights.T).take(np.arange(len(x)) * len(weights) + chosen)
+        else:
+            np.einsum("cf,cf->c", x, weights.take(chosen, axis=0), out=scores[block])
     return scores
 
 

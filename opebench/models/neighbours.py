@@ -7,7 +7,8 @@ from scipy import sparse
 
 from opebench.core.blocks import Index, Table
 
-MAX_REFERENCES = 20_000  # the search costs contexts × references
+MAX_PAIRS = 2**30  # the search costs contexts × references
+REFERENCES = (2000, 20_000)
 SIZES = (3, 10, 30, 100, 300)
 SMOOTHING = (0.01, 0.1, 1.0, 10.0)
 
@@ -21,7 +22,8 @@ def neighbour_table(
     """
     from sklearn.neighbors import NearestNeighbors
 
-    kept = np.random.default_rng(seed).permutation(len(references))[:MAX_REFERENCES]
+    count = np.clip(MAX_PAIRS // len(features), *REFERENCES)
+    kept = np.random.default_rng(seed).permutation(len(references))[:count]
     search = NearestNeighbors(algorithm="brute").fit(references[kept])
     kept_counts, n_actions = counts[kept], counts.shape[1]
 

@@ -18,9 +18,6 @@ from scipy import sparse
 from opebench.core.blocks import blocks
 
 MAX_PASSES = 1000
-TOLERANCE = 1e-3
-"""Stop when the loss can fall by no more than this many nats a fitted degree of freedom. Sampling
-noise alone costs half a nat each."""
 
 
 class Pass(NamedTuple):
@@ -62,7 +59,7 @@ class Geometry:
         second = np.zeros((width, width))
         for block in blocks(len(features), width // 8):
             x = features[block]
-            self.sums += counts[block].T @ x
+            self.sums += (counts if len(x) == len(features) else counts[block]).T @ x
             second += x.T @ (x * totals[block, None])
         self.rows = max(float(totals.sum()), 1)
         second /= self.rows
@@ -84,9 +81,16 @@ class Geometry:
 
 
 def fit_ridge(
-    one_pass: Callable[[np.ndarray], Pass], geometry: Geometry, penalty: float | None = None
+    one_pass: Callable[[np.ndarray], Pass],
+    geometry: Geometry,
+    tolerance: float,
+    penalty: float | None = None,
 ) -> Fit:
-    """Minimise the loss plus a ridge penalty. Unless it is given, the evidence picks it."""
+    """Minimise the loss plus a ridge penalty. Unless it is given, the evidence picks it.
+
+    It stops when the loss can fall by no more than ``tolerance`` nats a fitted degree of freedom.
+    Sampling noise alone costs half a nat each.
+    """
 
     def measure(weights: np.ndarray) -> Pass:
         found = one_pass((weights @ geometry.axes.T).astype(np.float32))
@@ -98,7 +102,7 @@ def fit_ridge(
         step, gain, freedom = search.propose()
         if revisions and search.revise_penalty(step, freedom):
             revisions -= 1
-        elif gain < TOLERANCE * (1 + freedom.sum()) * search.noise(freedom):
+        elif gain < tolerance * (1 + freedom.sum()) * search.noise(freedom):
             return Fit(search.result(step), converged=True)
         elif not search.move(step, gain):
             break

@@ -7,6 +7,8 @@ from opebench.core.blocks import blocks
 from opebench.core.log import Log
 from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
 
+TOLERANCE = 1e-3  # weights divide by these probabilities, so they are fitted closely
+
 
 def action_counts(log: Log) -> sparse.csr_array:
     """How often each context was given each action."""
@@ -40,5 +42,5 @@ def fit_softmax(
             expected += scores @ (x * (totals[block] / partition)[:, None])
         return Pass(loss, expected - geometry.sums, (expected[:, 0] + sizes) / 2)
 
-    fit = fit_ridge(one_pass, geometry, penalty)
+    fit = fit_ridge(one_pass, geometry, TOLERANCE, penalty)
     return Fit(centre + fit.weights, fit.converged)
