@@ -36,8 +36,8 @@ def gated(sample):
 """
 COMMON = "--scenario synthetic --set n=300 --set contexts=5000 --set tau=1 --plugin mine.py"
 JOBS = {
-    "run": f"run {COMMON} --estimators gated,uips --trials 8".split(),
-    "learn": f"learn {COMMON} --learners gated --set budget=1 --set epochs=2 --trials 3".split(),
+    "run": f"run {COMMON} --estimators gated,uips --trials 16".split(),
+    "learn": f"learn {COMMON} --learners gated --set budget=1 --set rounds=2 --trials 3".split(),
 }
 
 
@@ -53,7 +53,7 @@ def unbroken(tmp_path_factory):
 
     def table(job="run"):
         if job not in tables:
-            tables[job] = rows_of(*JOBS[job], "--jobs", 1, cwd=folder)
+            tables[job] = rows_of(*JOBS[job], "--jobs", 1, "--out", job, cwd=folder)
         return tables[job]
 
     return table
@@ -152,8 +152,11 @@ def test_two_processes_share_a_folder(start, folder, unbroken):
 
 
 def test_a_full_disk(folder, unbroken):
+    rows_of(*JOBS["run"], "--trials", 1, "--out", "out", cwd=folder)
+    room = (folder / "out/run.sqlite").stat().st_size
+
     def fill():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (30_000, 30_000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
 
     arguments = [*JOBS["run"], "--jobs", 2, "--out", "out"]
     done = cli(
@@ -185,7 +188,9 @@ def test_a_cluster_that_shares_no_folder(start, folder, unbroken, tmp_path_facto
 
     until(listening)
     for job, arguments in JOBS.items():
-        assert rows_of(*arguments, "--scheduler", address, cwd=folder) == unbroken(job)
+        assert rows_of(*arguments, "--scheduler", address, "--out", job, cwd=folder) == unbroken(
+            job
+        )
 
 
 def test_an_unreachable_scheduler(folder):

@@ -58,7 +58,8 @@ def test_a_fit_that_did_not_converge_says_so(monkeypatch):
     assert "did not converge" in result.warnings[0]
     assert "did not converge" in result.table["warnings"][0]
     case = problem(sharpness=5)
-    assert "did not converge" in " ".join(ob.evaluate(case.log(), case.target, "bips").warnings)
+    with pytest.warns(FitWarning, match="did not converge"):
+        _ = ob.evaluate(case.log(), case.target, "bips").value
 
 
 def test_reward_model_learns_interactions():

@@ -1,6 +1,7 @@
 """The command line. Each command imports its work when it is called, so that help is instant."""
 
 import sys
+import warnings
 from typing import Annotated
 
 import typer
@@ -10,7 +11,7 @@ from opebench.cli.evaluate import evaluate
 from opebench.cli.learn import learn
 from opebench.cli.list import list_
 from opebench.cli.run import run
-from opebench.core.errors import InputError, RunError
+from opebench.core.errors import FitWarning, InputError, RunError
 
 app = typer.Typer(
     add_completion=False,
@@ -41,7 +42,8 @@ def _root(
 
 def main() -> None:
     try:
-        app(prog_name="opebench")
+        with warnings.catch_warnings(action="ignore", category=FitWarning):  # the results show them
+            app(prog_name="opebench")
     except (InputError, RunError, MemoryError) as error:
         print(f"error: {str(error) or 'out of memory'}", file=sys.stderr)
         sys.exit(2 if isinstance(error, InputError) else 1)

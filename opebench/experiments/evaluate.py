@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,7 +15,7 @@ import pandas as pd
 
 from opebench.core import checks
 from opebench.core.blocks import blocks
-from opebench.core.errors import InputError, unknown
+from opebench.core.errors import FitWarning, InputError, unknown
 from opebench.core.feedback import at_positions, from_obp
 from opebench.core.log import Log
 from opebench.core.plugins import load_plugins
@@ -30,7 +32,7 @@ from opebench.experiments.fingerprint import fingerprint, log_digest
 from opebench.experiments.isolation import isolated
 from opebench.experiments.policy_targets import add_policies, load_policies
 from opebench.experiments.run import SEED
-from opebench.experiments.store import check_folder, open_store
+from opebench.experiments.store import Key, Outcome, check_folder, open_store
 from opebench.models.external import resolve_model
 from opebench.models.fitted import FittedModels
 from opebench.policies.saved import TrainedPolicy
@@ -114,7 +116,15 @@ def evaluate(
     assessment = Assessment(samples, chosen, limits, level, floor or 0, notes)
     if out is not None:
         _store(assessment, models, out)
-    return Evaluation(assessment.plan, assessment.outcome)
+    return Evaluation(assessment.plan, partial(_with_warnings, assessment))
+
+
+def _with_warnings(assessment: Assessment, key: Key) -> Outcome:
+    """A flawed fit must reach even the user who reads nothing but the value."""
+    outcome = assessment.outcome(key)
+    for message in outcome["fit_warnings"]:
+        warnings.warn(message, FitWarning, stacklevel=2)
+    return outcome
 
 
 def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:

@@ -8,6 +8,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from opebench.core.blocks import Table
 from opebench.core.plugins import load_plugins
 from opebench.core.settings import Between, Setting
 from opebench.data.downloads import data_folder
@@ -19,7 +20,7 @@ from opebench.experiments.isolation import isolated
 from opebench.experiments.parallel import Pool
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.store import Key, Stored, check_folder, open_store
-from opebench.experiments.trial import Question, Trial, draw_samples
+from opebench.experiments.trial import Question, Trial, draw_sample
 from opebench.synthetic import SCENARIOS, Simulated, World
 from opebench.synthetic.targets import target_code
 
@@ -113,7 +114,7 @@ def _build_worlds(
         if key not in built:
             built[key] = cell.settings.world(data_dir)
         worlds[cell] = built[key]
-        [probe] = draw_samples(worlds[cell], [replace(cell.settings, n=10)], seed=0, trial=0)
+        probe = draw_sample(worlds[cell], replace(cell.settings, n=10))
         for method in methods:
             method.check(probe, cell.scenario, cell.settings.n or worlds[cell].rows)
     return worlds
@@ -138,16 +139,17 @@ def _missing(
     seed: int,
 ) -> list[Trial]:
     """The trials that compute whatever is not stored yet."""
-    truths: dict[tuple[World, str, float], float] = {}
+    targets: dict[tuple[World, str, float], tuple[Table, float]] = {}
     questions: dict[tuple[int, str, World], list[Question]] = defaultdict(list)
     for cell, world in worlds.items():
         key, log, settings = cell.key(), cell.key(without=_AFTER_THE_LOG), cell.settings
         for trial in range(trials):
             if todo := [m for m in methods if not stored.done(Key(key, trial, m.label))]:
-                if (policy := (world, settings.target, settings.epsilon)) not in truths:
+                if (policy := (world, settings.target, settings.epsilon)) not in targets:
                     with isolated():
-                        truths[policy] = world.value(settings.target_policy(world))
-                questions[trial, log, world].append(Question(key, settings, truths[policy], todo))
+                        table = settings.target_policy(world)
+                        targets[policy] = table, world.value(table)
+                questions[trial, log, world].append(Question(key, settings, *targets[policy], todo))
     # By trial, so that a run that is cut short has something of every cell.
     order = sorted(questions, key=lambda each: each[0])
     return [Trial(each[2], questions[each], seed, each[0]) for each in order]

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from opebench.core.sample import Sample
+from opebench.core.blocks import Table
+from opebench.core.sample import Sample, Source
 from opebench.core.target import Target
 from opebench.estimators.intervals import IntervalMethod
 from opebench.estimators.method import ORACLE, Method
@@ -23,6 +24,7 @@ class Question:
 
     cell: str
     settings: Simulated
+    target: Table
     truth: float
     methods: Sequence[Method | IntervalMethod]
 
@@ -39,9 +41,9 @@ class Trial:
     def __call__(self) -> list[tuple[Key, Outcome]]:
         outcomes = []
         with collected_warnings() as warned:
-            cells = [question.settings for question in self.questions]
-            drawn = draw_samples(self.world, cells, self.seed, self.number)
-            for question, sample in zip(self.questions, drawn, strict=True):
+            drawn = Draw.of(self.world, self.questions[0].settings, self.seed, self.number)
+            for question in self.questions:
+                sample = drawn.sample(question.target, question.settings.propensities)
                 for method in question.methods:
                     known = {"truth": question.truth, "source": method.propensities(sample.source)}
                     key = Key(question.cell, self.number, method.label)
@@ -49,30 +51,40 @@ class Trial:
         return [(key, outcome | {"warnings": warned}) for key, outcome in outcomes]
 
 
-def draw_samples(world: World, cells: Sequence[Simulated], seed: int, trial: int) -> list[Sample]:
-    """Draw one log, and make each cell's sample of it."""
-    settings = cells[0]
-    for_log, for_separate, for_models = np.random.default_rng([seed, trial]).spawn(3)
-    logging, n = settings.logging_policy(world), settings.n or world.rows
-    log, ids = world.draw(logging, world.test, n, for_log)
-    separate_rows = max(1, round(n * len(world.train) / len(world.test)))
-    models = FittedModels(
-        log,
-        seed=int(for_models.integers(2**31)),
-        logging_fit=settings.logging_fit,
-        separate=lambda: world.draw(logging, world.train, separate_rows, for_separate)[0],
-        uncertainty_form=settings.uncertainty,
-        logging_model=settings.logging_model,
-        reward_model=settings.reward_model,
-    )
+@dataclass(frozen=True)
+class Draw:
+    """One trial's log, with the models that all its targets share."""
 
-    def sample(cell: Simulated) -> Sample:
-        policy = cell.target_policy(world)
-        return Sample(
-            log, Target(lambda contexts: policy(ids[contexts])), models, cell.propensities
+    models: FittedModels
+    ids: np.ndarray
+    """The world's indices of the log's contexts."""
+
+    @classmethod
+    def of(cls, world: World, settings: Simulated, seed: int, trial: int) -> Draw:
+        for_log, for_separate, for_models = np.random.default_rng([seed, trial]).spawn(3)
+        logging, n = settings.logging_policy(world), settings.n or world.rows
+        log, ids = world.draw(logging, world.test, n, for_log)
+        separate_rows = max(1, round(n * len(world.train) / len(world.test)))
+        models = FittedModels(
+            log,
+            seed=int(for_models.integers(2**31)),
+            logging_fit=settings.logging_fit,
+            separate=lambda: world.draw(logging, world.train, separate_rows, for_separate)[0],
+            uncertainty_form=settings.uncertainty,
+            logging_model=settings.logging_model,
+            reward_model=settings.reward_model,
         )
+        return cls(models, ids)
 
-    return [sample(cell) for cell in cells]
+    def sample(self, policy: Table, source: Source) -> Sample:
+        target = Target(lambda contexts: policy(self.ids[contexts]))
+        return Sample(self.models.log, target, self.models, source)
+
+
+def draw_sample(world: World, settings: Simulated, seed: int = 0, trial: int = 0) -> Sample:
+    """What estimators see in one trial of one cell."""
+    drawn = Draw.of(world, settings, seed, trial)
+    return drawn.sample(settings.target_policy(world), settings.propensities)
 
 
 def _attempt(method: Method | IntervalMethod, sample: Sample) -> Outcome:
