@@ -4,19 +4,23 @@ Weights have little bias and much variance, and a model the reverse. So the mode
 as the log allows, above all where the target acts, and the weights are left a small job.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from opebench.core.blocks import Floats, Index, sigmoid
 from opebench.core.sample import Prediction, Sample
-from opebench.estimators.estimate import Estimate, weighted_mean
+from opebench.estimators.estimate import Estimate
 from opebench.estimators.method import Method
 from opebench.estimators.registry import estimator
 
 CAP_POWER = 0.25
 """Weights are capped at n to this power, so the cap lifts as the log grows."""
+
+PRECISION = 4.0
+"""Of the prior on each slope."""
 
 TOLERANCE = 2.0
 """How many standard errors the result may lie from that of a higher cap."""
@@ -24,12 +28,12 @@ TOLERANCE = 2.0
 
 @dataclass(frozen=True)
 class Clue:
-    """Something known of every action that may predict its reward, and what to expect of it."""
+    """Something known of every action that may predict its reward."""
 
     known: Prediction
     scale: Callable[[np.ndarray], np.ndarray]
     prior: float
-    precision: float
+    """The slope that it has unless the log shows otherwise."""
 
 
 @estimator("auto", source="ours; its correction is that of van der Laan and Rubin 2006")
@@ -39,7 +43,9 @@ def auto(sample: Sample) -> Estimate:
     1. A logistic regression combines the cross-fitted reward models with log π and log β̂, since
        both policies often know something of the reward.
     2. Its log-odds are shifted until the residuals average 0 under the capped weights.
-    3. If a higher cap would change the result by more than chance, the result follows it.
+    3. A logged propensity may know more than β̂ does, but only of its own row. What it adds to the
+       regression is averaged under looser weights, which it can bear as it is not a noisy reward.
+    4. If a higher cap would change the result by more than chance, the result follows it.
 
     Given only the target's probabilities of the logged actions, it is sn-shrinkage.
     """
@@ -50,41 +56,58 @@ def auto(sample: Sample) -> Estimate:
     if span == 0:
         return Estimate.of_terms(sample.reward)
     fraction = (sample.reward - low) / span
-    clues = dict(_clues(sample, low, span))
+    clues, cap = dict(_clues(sample, low, span)), sample.n**CAP_POWER
+    stack = _Stack.fit(list(clues.values()), fraction, _shares(sample.ratio, cap))
+    expected = sample.under_target(stack.table)
+    value, chosen = expected.mean(), dict(zip(clues, stack.slopes.round(2).tolist(), strict=False))
 
-    design = np.column_stack(
-        [*(c.scale(c.known.logged) for c in clues.values()), np.ones(sample.n)]
-    )
-    prior, precision = np.array([*((c.prior, c.precision) for c in clues.values()), (0, 0.1)]).T
-    dispersion = _dispersion(fraction, sigmoid(design @ prior))
-    trust = np.full(sample.n, 1 / dispersion)
-    slopes = prior + _logistic(design, design @ prior, fraction, trust, precision)
+    if sample.source == "logged":
+        own = replace(clues["logging"], known=sample.models.logging("logged"))
+        wider = _Stack.fit([*stack.clues, own], fraction, _shares(sample.ratio, cap))
+        value += _shares(sample.ratio, cap**2) @ (wider.logged - stack.logged)
+        stack, chosen["propensity"] = wider, round(wider.slopes.item(-2), 2)
 
-    cap = sample.n**CAP_POWER
-    weight = _shares(sample.ratio, cap)
-    trust = weight / (weight @ weight) / dispersion  # they sum to the effective number of rows
-    slopes[-1] += _logistic(design[:, -1:], design @ slopes, fraction, trust, precision[-1:])[0]
-
-    def stacked(contexts: Index) -> np.ndarray:
-        parts = zip(slopes.tolist(), clues.values(), strict=False)
-        return sigmoid(
-            sum((s * c.scale(c.known.table(contexts)) for s, c in parts), slopes.item(-1))
-        )
-
-    predicted, expected = sigmoid(design @ slopes), sample.under_target(stacked)
-    residual = fraction - predicted
-    variance = (residual**2 + dispersion * predicted * (1 - predicted)) / 2
+    residual = fraction - stack.logged
+    variance = (residual**2 + stack.dispersion * stack.logged * (1 - stack.logged)) / 2
     shift, cap = _follow_higher_caps(sample.ratio, cap, residual, variance)
-    value = float(np.clip(expected.mean() + shift, 0, 1))
+    value = float(np.clip(value + shift, 0, 1))
 
     weight = _shares(sample.ratio, cap)
-    noise = (
-        expected
-        - expected.mean()
-        + sample.n * weight * (residual - weighted_mean(residual, weight))
-    )
-    chosen = {**dict(zip(clues, slopes.round(2).tolist(), strict=False)), "cap": round(cap, 1)}
+    noise = expected - expected.mean() + sample.n * weight * (residual - weight @ residual)
+    chosen["cap"] = round(cap, 1)
     return Estimate(low + span * value, low + span * (value + noise), chosen=chosen)
+
+
+@dataclass(frozen=True)
+class _Stack:
+    """A logistic model of the reward, as a fraction of its range, from the clues."""
+
+    clues: Sequence[Clue]
+    slopes: np.ndarray
+    """One for each clue, and then the intercept."""
+
+    logged: np.ndarray
+    dispersion: float
+
+    @classmethod
+    def fit(cls, clues: Sequence[Clue], fraction: np.ndarray, weight: np.ndarray) -> Self:
+        """Every row fits the slopes alike. Then the intercept moves to balance the ``weight``ed."""
+        ones = np.ones(len(fraction))
+        design = np.array([*(clue.scale(clue.known.logged) for clue in clues), ones]).T
+        prior = np.array([*(clue.prior for clue in clues), 0])
+        precision = np.append(np.full(len(clues), PRECISION), 0.1)
+        dispersion = _dispersion(fraction, sigmoid(design @ prior))
+        slopes = prior + _logistic(design, design @ prior, fraction, ones / dispersion, precision)
+        trust = weight / (weight @ weight) / dispersion  # by their effective number of rows
+        slopes[-1] += _logistic(design[:, -1:], design @ slopes, fraction, trust, precision[-1:])[0]
+        return cls(clues, slopes, sigmoid(design @ slopes), dispersion)
+
+    def table(self, contexts: Index) -> np.ndarray:
+        *slopes, intercept = self.slopes.tolist()
+        pairs = zip(slopes, self.clues, strict=True)
+        return sigmoid(
+            sum((s * clue.scale(clue.known.table(contexts)) for s, clue in pairs), intercept)
+        )
 
 
 def _clues(sample: Sample, low: float, span: float) -> Iterator[tuple[str, Clue]]:
@@ -102,10 +125,10 @@ def _clues(sample: Sample, low: float, span: float) -> Iterator[tuple[str, Clue]
 
     models = sample.models.reward_models()
     for name, model in models.items():
-        yield name, Clue(model, log_odds, prior=1 / len(models), precision=4)
+        yield name, Clue(model, log_odds, prior=1 / len(models))
     target = Prediction(sample.target_prob, sample.target_table)
-    yield "target", Clue(target, log_preference, prior=0, precision=4)
-    yield "logging", Clue(sample.models.logging("held-out"), log_preference, prior=0, precision=4)
+    yield "target", Clue(target, log_preference, prior=0)
+    yield "logging", Clue(sample.models.logging("held-out"), log_preference, prior=0)
 
 
 def _dispersion(fraction: np.ndarray, predicted: np.ndarray) -> float:
