@@ -58,6 +58,22 @@ def test_every_form_of_input_gives_one_answer(log_file):
     assert expected.interval[0] < CASE.truth < expected.interval[1]
 
 
+def test_a_table_and_an_array_meet_only_by_number():
+    named = {"action": "item", "reward": "click", "propensity": "p", "estimators": "snips"}
+    with pytest.raises(ob.InputError, match="which column of target is the action '007'"):
+        ob.evaluate(frame(), CASE.target, **named)
+    kept = CASE.action != 1
+    numbered = ob.evaluate(frame().assign(item=CASE.action)[kept], CASE.target[kept], **named)
+    weight = (CASE.target[np.arange(1000), CASE.action] / CASE.propensity)[kept]
+    assert numbered.value == pytest.approx(np.average(CASE.reward[kept], weights=weight))
+
+
+def test_a_lazy_result_keeps_the_target_that_it_was_given():
+    result = ob.evaluate(CASE.log(), buffer := CASE.target.copy(), "snips")
+    buffer.fill(0.25)
+    assert result.value == ob.evaluate(CASE.log(), CASE.target, "snips").value
+
+
 def test_targets_by_row():
     best = CASE.mean.argmax(axis=1)
     expected = ob.evaluate(CASE.log(), np.eye(4)[best], "snips").value
@@ -147,6 +163,7 @@ def test_a_bad_log(changes, message):
         ({"target": CASE.target[1:]}, r"shape \(999, 4\)"),
         ({"target": CASE.propensity}, "target_prob="),
         ({"target": lambda block: np.ones((len(block), 4))}, "sum to 4"),
+        ({"target": [[1, 0], [1]]}, "all of one length"),
         ({"target": None}, "name a target"),
         ({"reward_range": (0, 0.5)}, "outside the reward range"),
         ({"reward_range": "5,1"}, "two rising numbers"),

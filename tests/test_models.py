@@ -187,6 +187,11 @@ def test_gaps_and_categories():
     assert len(np.unique(features, axis=0)) == 3
 
 
+def test_times_are_numbers():
+    frame = pd.DataFrame({"at": pd.to_datetime(["2024-01-01", None, "2024-01-03"], utc=True)})
+    assert Encoder.fit(frame).transform(frame)[:, 1] == pytest.approx([-1, 0, 1])
+
+
 def test_a_different_category_in_each_row_adds_no_features():
     frame = pd.DataFrame({"id": [f"u{k}" for k in range(5000)]})
     with pytest.warns(FitWarning, match="id has 5,000 categories"):

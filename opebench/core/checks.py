@@ -12,12 +12,19 @@ from opebench.core.errors import InputError, RowError
 MAX_ROUNDING = 0.05
 """The furthest from 1 that rounding is allowed to have moved a sum of probabilities."""
 
+MAX_COPIED = 2**22
+
 
 def refuse(field: str, bad: np.ndarray, problem: Callable[[int], str]) -> None:
     """Raise for the first row that is ``bad``, if there is one."""
     if bad.any():
         row = int(bad.argmax())
         raise RowError(field, row, problem(row))
+
+
+def snapshot(array: np.ndarray) -> np.ndarray:
+    """Results are lazy, so keep a copy that the user cannot change, unless it is very large."""
+    return array.copy() if array.size <= MAX_COPIED else array
 
 
 def column(field: str, values: Any, rows: int | None = None) -> np.ndarray:
@@ -87,7 +94,7 @@ def distributions(field: str, values: Any, shape: tuple[int, int]) -> np.ndarray
 def distribution_table(field: str, values: Any, shape: tuple[int, int]) -> Table:
     """Serve rows of probabilities that sum to 1, forgiving only what rounding explains."""
     try:
-        probs = np.asarray(values)
+        probs = snapshot(np.asarray(values))
         probs = probs if probs.dtype in (np.float32, np.float64) else probs.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise InputError(f"{field} must hold probabilities: {error}") from None

@@ -231,10 +231,14 @@ def _contexts(context: Any, index: Any, n: int) -> tuple[np.ndarray | pd.DataFra
         return np.empty((n, 0)), np.arange(n)
     if isinstance(context, pd.Series):
         context = context.to_frame()
-    if not isinstance(context, pd.DataFrame):
-        context = np.asarray(context)
+    if isinstance(context, pd.DataFrame):
+        context = context.copy(deep=False)
+    else:
+        context = checks.snapshot(np.asarray(context))
         if context.ndim not in (1, 2):
-            raise InputError(f"context must be rows × features, but has shape {context.shape}")
+            raise InputError(
+                f"context must be a dense rows × features array, but has shape {context.shape}"
+            )
         context = context.reshape(len(context), 1) if context.ndim == 1 else context
     if index is None:
         if len(context) != n:

@@ -31,33 +31,56 @@ class LoggedProbs:
     probs: Any
 
 
-def align(log: Log, given: Mapping[str, Any]) -> tuple[Log, dict[str, Target]]:
-    """Make targets of arrays, DataFrames and functions, and give the log their actions."""
-    if not all(callable(each) for each in given.values()) and not all(
-        callable(each) or np.shape(each)[:1] == (log.n_contexts,) for each in given.values()
-    ):
+def align(
+    log: Log, given: Mapping[str, Any], *, ordered: bool, closed: bool
+) -> tuple[Log, dict[str, Target]]:
+    """Make targets of arrays, DataFrames and functions, and give the log their actions.
+
+    Args:
+        ordered: The user chose the order of the log's actions, so columns may go by it.
+        closed: The log's actions cannot change.
+    """
+    given = {name: _as_array(name, each) for name, each in given.items()}
+    if not all(callable(x) or np.shape(x)[:1] == (log.n_contexts,) for x in given.values()):
         log = log.per_row()
-    if not log.actions_known:
-        log = log.with_actions(_all_actions(log, given))
+    if not ordered:
+        actions = _all_actions(log, given)
+        if closed and not actions.equals(log.actions):
+            raise InputError(
+                "a target's actions differ from those of the log and its other targets"
+            )
+        log = log.with_actions(actions)
     return log, {name: _target(log, name, each) for name, each in given.items()}
 
 
+def _as_array(name: str, given: Any) -> Any:
+    try:
+        return np.array(given, dtype=float) if isinstance(given, list | tuple) else given
+    except (TypeError, ValueError):
+        raise InputError(f"{name} must be rows of probabilities, all of one length") from None
+
+
 def _all_actions(log: Log, given: Mapping[str, Any]) -> pd.Index:
-    """The actions of the first target that goes by position, or else all that are named."""
-    labels = log.actions[np.unique(log.action)]
+    """The actions of the first target whose columns go by number, or else all that are named."""
+    labels = log.actions if log.actions_known else log.actions[np.unique(log.action)]
     for name, each in given.items():
         shown = each(log.contexts(slice(0, 2))) if callable(each) else each
         if isinstance(shown, Choices):
-            labels = labels.union(checks.labels(name, shown.actions, log.n)[1], sort=False)
+            named = checks.labels(name, shown.actions, log.n)[1]
+            labels = labels.union(_spelled_like(named, labels), sort=False)
         elif isinstance(shown, pd.DataFrame):
             labels = labels.union(_columns(shown, labels), sort=False)
         elif not isinstance(shown, LoggedProbs) and np.ndim(shown) > 1:
-            if not log.has_indices:
+            numbers = pd.RangeIndex(np.shape(shown)[1])
+            if log.has_indices:
+                return numbers
+            if not labels.isin(numbers.astype(str)).all():  # as a table's reader spells them
                 raise InputError(
-                    f"nothing says which column of {name} is the action {str(labels[0])!r}. "
+                    f"nothing says which column of {name} is the action "
+                    f"{str(labels[~labels.isin(numbers.astype(str))][0])!r}. "
                     "Pass Log(actions=[...]), or a DataFrame with a column for each action"
                 )
-            return pd.RangeIndex(np.shape(shown)[1])
+            return numbers.astype(str)
     return labels
 
 

@@ -116,13 +116,14 @@ def evaluate(
     assessment = Assessment(samples, chosen, limits, level, floor or 0, notes)
     if out is not None:
         _store(assessment, models, out)
-    return Evaluation(assessment.plan, partial(_with_warnings, assessment))
+    return Evaluation(assessment.plan, partial(_with_warnings, assessment, set()))
 
 
-def _with_warnings(assessment: Assessment, key: Key) -> Outcome:
+def _with_warnings(assessment: Assessment, said: set[str], key: Key) -> Outcome:
     """A flawed fit must reach even the user who reads nothing but the value."""
     outcome = assessment.outcome(key)
-    for message in outcome["fit_warnings"]:
+    for message in sorted(set(outcome["fit_warnings"]) - said):
+        said.add(message)
         warnings.warn(message, FitWarning, stacklevel=2)
     return outcome
 
@@ -170,7 +171,13 @@ def _read(
             given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
     data = read_source(source, {**columns, **names})
     policies = {name: x for name, x in given.items() if isinstance(x, str | TrainedPolicy)}
-    log, targets = align(data.log, {k: each for k, each in given.items() if k not in policies})
+    ordered = data.log.actions_known and isinstance(source, Log | Mapping)
+    log, targets = align(
+        data.log,
+        {name: each for name, each in given.items() if name not in policies},
+        ordered=ordered,
+        closed=ordered or bool(data.targets),
+    )
     if twice := set(given) & set(data.targets):
         raise InputError(f"two targets have the name {twice.pop()!r}")
     if not given and not data.targets:

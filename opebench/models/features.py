@@ -87,7 +87,12 @@ class Encoder:
 
 
 def _frame(context: np.ndarray | pd.DataFrame) -> pd.DataFrame:
-    return pd.DataFrame(context, copy=False).infer_objects()
+    frame = pd.DataFrame(context, copy=False).infer_objects()
+    for k, kind in enumerate(frame.dtypes):
+        if kind.kind in "Mm":  # times count as seconds
+            times = frame.iloc[:, k]
+            frame.isetitem(k, (times.dt.as_unit("s").astype("int64")).where(times.notna()).array)
+    return frame
 
 
 def _numbers(frame: pd.DataFrame, places: list[int]) -> Iterator[tuple[slice, np.ndarray]]:
