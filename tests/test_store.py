@@ -140,6 +140,13 @@ def test_the_empty_file_of_a_crash_is_a_new_run(tmp_path):
     assert ob.run("ips", trials=1, out=tmp_path, **SMALL).finished
 
 
+def test_the_call_and_the_versions_are_kept(tmp_path):
+    ob.run("ips", trials=1, out=tmp_path, **SMALL)
+    meta = ob.load(tmp_path).stored.meta
+    assert (meta["arguments"]["estimators"], meta["arguments"]["out"]) == ("ips", str(tmp_path))
+    assert meta["versions"]["pandas"] == pd.__version__
+
+
 def test_a_half_finished_run_opens(tmp_path):
     ob.run("ips,snips", trials=3, out=tmp_path, **SMALL | {"tau": [1, 2]})
     with closing(sqlite3.connect(tmp_path / FILE)) as db, db:

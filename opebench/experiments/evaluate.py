@@ -84,6 +84,7 @@ def evaluate(
         columns: For a file or a DataFrame, the names of its columns: ``action``, ``reward``,
             ``propensity``, ``context``, ``group``, ``position``, and the prefix ``target_probs``.
     """
+    arguments = dict(locals())
     with isolated():
         load_plugins(plugins)
     methods = None if estimators is None else parse_methods(estimators)
@@ -115,7 +116,7 @@ def evaluate(
         )
     assessment = Assessment(samples, chosen, limits, level, floor or 0, notes)
     if out is not None:
-        _store(assessment, models, out)
+        _store(assessment, models, out, arguments)
     return Evaluation(assessment.plan, partial(_with_warnings, assessment, set()))
 
 
@@ -251,7 +252,9 @@ def _default_methods(sample: Sample) -> list[Method]:
     return parse_methods(["auto", *weighting, "snips", *with_model])
 
 
-def _store(assessment: Assessment, models: FittedModels, out: str | Path) -> None:
+def _store(
+    assessment: Assessment, models: FittedModels, out: str | Path, arguments: Mapping[str, Any]
+) -> None:
     log, sample = models.log, next(iter(assessment.samples.values()))
     identity = {
         "targets": sorted(assessment.samples),
@@ -267,7 +270,12 @@ def _store(assessment: Assessment, models: FittedModels, out: str | Path) -> Non
         label: fingerprint(*code, models.reward_model, models.logging_model)
         for label, code in assessment.code.items()
     }
-    meta = {"command": "evaluate", "identity": identity, "plan": assessment.plan}
+    meta = {
+        "command": "evaluate",
+        "arguments": arguments,
+        "identity": identity,
+        "plan": assessment.plan,
+    }
     with open_store(out, meta, codes, trials=1) as store:
         stored = store.read()
         assessment.known.update({k: each for k, each in stored.outcomes.items() if stored.done(k)})

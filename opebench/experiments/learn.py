@@ -70,6 +70,7 @@ def learn(
 
     The other arguments are `run`'s.
     """
+    arguments = {**locals(), "more_settings": dict(more_settings)}
     with isolated():
         load_plugins(plugins)
         asked, seed = parse_learners(learners), SEED.read(seed)
@@ -103,6 +104,7 @@ def learn(
 
     meta = {
         "command": "learn",
+        "arguments": arguments,
         "identity": {
             "scenario and settings": sorted(described),
             "seed": seed,

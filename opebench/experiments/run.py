@@ -68,16 +68,14 @@ def run(
         data_dir: Where data sets lie. By default ``OPEBENCH_DATA``, or else they are downloaded.
         plugins: Python files that register methods.
     """
+    arguments = dict(locals())
     with isolated():
         load_plugins(plugins)
         methods = parse_methods(estimators)
         listed = intervals.split(",") if isinstance(intervals, str) else intervals
         measured: list[Method | IntervalMethod] = [*methods, *map(IntervalMethod.parse, listed)]
-        trials, seed, pool = (
-            TRIALS.read(trials),
-            SEED.read(seed),
-            Pool.read(jobs, backend, scheduler),
-        )
+        trials, seed = TRIALS.read(trials), SEED.read(seed)
+        pool = Pool.read(jobs, backend, scheduler)
         common = {"scenario": scenario, **(settings or {}), **more_settings}
         grid = expand(SCENARIOS, [{**common, **cell} for cell in cells or [{}]], DEFAULT_SWEEP)
         if out is not None:
@@ -88,6 +86,7 @@ def run(
 
     meta = {
         "command": "run",
+        "arguments": arguments,
         "identity": {
             "scenario and settings": sorted(cell.key() for cell in grid),
             "seed": seed,

@@ -48,7 +48,7 @@ class Stored:
     """A run as it stands."""
 
     meta: Mapping[str, Any]
-    """``command``, ``identity``, ``versions``, and whatever the command adds."""
+    """``command``, its latest ``arguments``, ``identity``, ``versions``, and what it adds."""
 
     trials: Mapping[str, int]
     """How many trials were asked of each method."""
@@ -85,7 +85,8 @@ def open_store(
         codes: A fingerprint of the code of each method that is asked for, by label.
     """
     path = None if folder is None else check_folder(folder)
-    meta = json.loads(json.dumps({**meta, "versions": _versions()}))
+    added = {"arguments": _recorded(meta["arguments"]), "versions": _versions()}
+    meta = json.loads(json.dumps({**meta, **added}))
     with _connect(path) as db:
         with _transaction(db):
             if not _is_started(db, path):
@@ -190,6 +191,17 @@ def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
             shown = ", ".join(before) if isinstance(before, list) else str(before)
             return f"it has other {key}" if key == "data" else f"it has {key} {shown[:200]}"
     return None
+
+
+def _recorded(argument: Any) -> Any:
+    """An argument as JSON can hold it. Data and models are left out, and their type is kept."""
+    if isinstance(argument, Mapping):
+        return {str(key): _recorded(each) for key, each in argument.items()}
+    if isinstance(argument, list | tuple | range) and len(argument) <= 200:
+        return [_recorded(each) for each in argument]
+    if argument is None or isinstance(argument, str | int | float):
+        return argument
+    return str(argument) if isinstance(argument, Path) else f"<{type(argument).__name__}>"
 
 
 def _versions() -> dict[str, str]:

@@ -142,7 +142,10 @@ def _notes(result: RunResult) -> Iterator[str]:
     if tunings := grouped(table[table["tuning"] != ORACLE], "tuning"):
         yield f"Tuned on each log, without the true value: {tunings}."
     if (table["tuning"] == ORACLE).any():
-        yield "Oracle rows were tuned against the true value, and do not compete."
+        yield (
+            "Oracle rows take the one grid point that the true value favours over all trials, and "
+            "do not compete. Tuning on each log can beat them."
+        )
     for label, error in result.failures.items():
         yield f"{label} failed: {error}"
     yield from (f"Warning: {text}" for text in result.warnings)
