@@ -25,6 +25,14 @@ def test_terminal(capsys):
     assert "\x1b" not in out
 
 
+def test_a_narrow_terminal_cuts_nothing(capsys, monkeypatch):
+    monkeypatch.setattr("opebench.report.formats.PIPED_WIDTH", 10)
+    show(DOCUMENT, "table")
+    out = capsys.readouterr().out
+    assert out.count(NAME) == 3
+    assert "1 ± 2" in out
+
+
 def test_json_is_strict():
     [row] = json.loads(to_json(DOCUMENT), parse_constant=pytest.fail)["rows"]
     assert row == {"name": NAME, "score": -1.5, "missing": None}

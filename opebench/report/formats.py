@@ -12,18 +12,20 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from rich import box
+from rich.cells import cell_len
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
 from opebench.report.document import Document, Table
 
+PIPED_WIDTH = 180
+
 
 def show(document: Document, form: str) -> None:
     """Write a document to standard output."""
     if form == "table":
-        # Piped output is not wrapped, so that a row stays a line.
-        _to_terminal(document, Console(width=None if sys.stdout.isatty() else 400))
+        _to_terminal(document, Console(width=None if sys.stdout.isatty() else PIPED_WIDTH))
     else:
         print(TEXT_FORMATS[form](document))
 
@@ -107,24 +109,38 @@ TEXT_FORMATS: dict[str, Callable[[Document], str]] = {
 def _to_terminal(document: Document, console: Console) -> None:
     for part in document.parts:
         if isinstance(part, str):
-            console.print(Text(_one_line(part)))
+            console.print(Text(_one_line(part)), soft_wrap=not console.is_terminal)
             continue
-        table = RichTable(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-        for k, name in enumerate(part.header):
-            words = k in part.left
-            table.add_column(
-                Text(name),
-                justify="left" if words else "right",
-                overflow="fold",
-                no_wrap=not words and console.width >= 80,
-            )
-        for k, (first, *rest) in enumerate(part.rows):
-            cells = [f"{first} *" if k in part.best else first, *rest]
-            table.add_row(
-                *(Text(_one_line(c)) for c in cells), style="bold" if k in part.best else ""
-            )
-        console.print(Text(_one_line(part.title), style="bold"))
-        console.print(table)
+        rows = [
+            [_one_line(cell) for cell in (f"{first} *" if k in part.best else first, *rest)]
+            for k, (first, *rest) in enumerate(part.rows)
+        ]
+        header = [_one_line(name) for name in part.header]
+        table = RichTable(
+            box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False
+        )
+        widths = _widths(list(zip(header, *rows, strict=True)), part.left, console.width)
+        for k, (name, width) in enumerate(zip(header, widths, strict=True)):
+            table.add_column(Text(name), justify="left" if k in part.left else "right", width=width)
+        for k, row in enumerate(rows):
+            table.add_row(*map(Text, row), style="bold" if k in part.best else "")
+        console.print(Text(_one_line(part.title), style="bold"), soft_wrap=True)
+        Console(width=sum(widths) + 2 * len(widths)).print(table, "")
+
+
+def _widths(columns: Sequence[Sequence[str]], prose: Sequence[int], room: int) -> list[int]:
+    """Wrap the widest prose until the table fits. A name or a number is never cut."""
+    widths = [max(1, *map(cell_len, cells)) for cells in columns]
+    least = {
+        k: max(1, *(cell_len(word) for cell in columns[k] for word in ["", *cell.split()]))
+        for k in prose
+        if 0 < k < len(columns)
+    }
+    while sum(widths) + 2 * (len(widths) - 1) > room:
+        if not (loose := [k for k in least if widths[k] > least[k]]):
+            break
+        widths[max(loose, key=lambda k: widths[k] - least[k])] -= 1
+    return widths
 
 
 def _marked(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
