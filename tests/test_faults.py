@@ -114,10 +114,17 @@ def alive(process):
 
 
 @pytest.mark.parametrize(
-    ("job", "how"), [("run", "kill -9"), ("run", "ctrl-c"), ("learn", "kill -9")]
+    ("job", "how", "backend"),
+    [
+        ("run", "kill -9", "joblib"),
+        ("run", "ctrl-c", "joblib"),
+        ("run", "kill -9", "dask"),
+        ("run", "ctrl-c", "dask"),
+        ("learn", "kill -9", "joblib"),
+    ],
 )
-def test_a_stopped_run_leaves_no_workers_and_resumes(start, folder, unbroken, job, how):
-    process = held(start, folder, job=job)
+def test_a_stopped_run_leaves_no_workers_and_resumes(start, folder, unbroken, job, how, backend):
+    process = held(start, folder, "--backend", backend, job=job)
     workers = psutil.Process(process.pid).children(recursive=True)
     process.kill() if how == "kill -9" else os.killpg(process.pid, signal.SIGINT)
     _, errors = process.communicate(timeout=60)

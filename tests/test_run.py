@@ -235,7 +235,7 @@ def test_list_shows_formulas_and_plugins(opebench, plugin):
         "embedding",
         "wiki10",
     ):
-        assert text in done.out
+        assert text in " ".join(done.out.split())
 
 
 def test_an_entry_point_is_found(tmp_path):

@@ -22,11 +22,12 @@ from opebench.synthetic.targets import TARGETS
 
 def catalogue() -> Document:
     forms = {prefix + name for name in RULES for prefix in FORMS}
+    others = sorted(set(ESTIMATORS) - forms, key=lambda name: (name.startswith("obp-"), name))
     common = settings_of(Simulated)
     sections: dict[str, list[dict[str, str]]] = {
         "weight rule": [_method(RULES[name]) for name in RULES],
         "form": [{"name": f"{p}RULE", "formula": _summary(form)} for p, form in FORMS.items()],
-        "estimator": [_method(ESTIMATORS[name]) for name in ESTIMATORS if name not in forms],
+        "estimator": [_method(ESTIMATORS[name]) for name in others],
         "interval": [{"name": k, "description": _summary(INTERVALS[k])} for k in INTERVALS],
         "selector": [{"name": k, "description": _summary(f)} for k, f in SELECTORS.items()],
         "scenario": [
@@ -42,15 +43,7 @@ def catalogue() -> Document:
         "target": [{"name": name, "description": _summary(TARGETS[name])} for name in TARGETS],
         **_learning(),
     }
-    tables = [
-        Table(
-            f"{kind.capitalize()}s".replace("cys", "cies"),
-            list(rows[0]),
-            [list(r.values()) for r in rows],
-            left=range(9),
-        )
-        for kind, rows in sections.items()
-    ]
+    tables = [_table(kind, rows) for kind, rows in sections.items()]
     legend = (
         "π is the target, β the logging policy, β̂ its estimate, ρ = π/β, U the logging model's "
         "uncertainty, q̂ the reward model and ω a rule's weight. Give parameters after colons, "
@@ -58,6 +51,21 @@ def catalogue() -> Document:
     )
     rows = [{"kind": kind, **row} for kind, listed in sections.items() for row in listed]
     return Document([*tables, legend], rows)
+
+
+def _table(kind: str, rows: list[dict[str, str]]) -> Table:
+    """Two columns, which suit any width: the name, and the rest as sentences."""
+
+    def describe(row: dict[str, str]) -> str:
+        main = row.get("formula") or row.get("description", "")
+        others = {k: v for k, v in row.items() if v and k not in ("name", "formula", "description")}
+        sentences = [main, *(f"{key.capitalize()}: {value}" for key, value in others.items())]
+        return " ".join(f"{each.rstrip('.')}." for each in sentences if each)
+
+    title = "Policies" if kind == "policy" else f"{kind.capitalize()}s"
+    return Table(
+        title, ["name", "description"], [[r["name"], describe(r)] for r in rows], left=(0, 1)
+    )
 
 
 def _learning() -> dict[str, list[dict[str, str]]]:
@@ -83,7 +91,7 @@ def _learning() -> dict[str, list[dict[str, str]]]:
 
 
 def _recipe(name: str, formula: str) -> dict[str, str]:
-    return {"name": name, "formula": formula, "parameters": "", "needs": "", "source": ""}
+    return {"name": name, "formula": formula}
 
 
 def _method(method: Estimator) -> dict[str, str]:
