@@ -22,6 +22,9 @@ CAP_POWER = 0.25
 PRECISION = 4.0
 """Of the prior on each slope."""
 
+RARE = 5
+"""Rows of one action."""
+
 TOLERANCE = 2.0
 """How many standard errors the result may lie from that of a higher cap."""
 
@@ -128,7 +131,19 @@ def _clues(sample: Sample, low: float, span: float) -> Iterator[tuple[str, Clue]
         yield name, Clue(model, log_odds, prior=1 / len(models))
     target = Prediction(sample.target_prob, sample.target_table)
     yield "target", Clue(target, log_preference, prior=0)
-    yield "logging", Clue(sample.models.logging("held-out"), log_preference, prior=0)
+    yield "logging", Clue(_where_informative(sample), log_preference, prior=0)
+
+
+def _where_informative(sample: Sample) -> Prediction:
+    """β̂, but uniform for actions that were not on offer, since that says nothing of their reward.
+
+    An unlogged action was not on offer, and not merely unlikely, if no other action is rare.
+    """
+    model, n_actions = sample.models.logging("held-out"), sample.log.n_actions
+    counts = np.bincount(sample.action, minlength=n_actions)
+    if counts.all() or counts[counts > 0].min() < RARE:
+        return model
+    return replace(model, table=lambda ids: np.where(counts > 0, model.table(ids), 1 / n_actions))
 
 
 def _dispersion(fraction: np.ndarray, predicted: np.ndarray) -> float:

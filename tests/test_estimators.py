@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from problems import problem, value, weighted_sample
 
 import opebench as ob
+from opebench.core.blocks import quantile_actions, softmax
 from opebench.core.sample import Prediction
 from opebench.core.target import Target
 from opebench.estimators import ESTIMATORS, RULES
@@ -273,6 +274,18 @@ def test_auto_beats_sndr_and_snips():
         for name in ("auto", "sndr", "snips")
     }
     assert mse["auto"] < min(mse["sndr"], mse["snips"] / 2)
+
+
+def test_auto_holds_no_grudge_against_an_action_that_was_not_on_offer():
+    """Logging favours good actions, so an unlikely one is poor. A new one need not be."""
+    rng, n = np.random.default_rng(0), 20_000
+    context = rng.normal(size=(n, 4))
+    logging = softmax(2 * context)
+    action = quantile_actions(logging, np.arange(n), rng.random(n))
+    reward = rng.random(n) < logging[np.arange(n), action] ** 0.5
+    log = ob.Log(action=action, reward=reward, context=context)
+    new, offered = (ob.evaluate(log, np.tile(np.eye(5)[k], (n, 1)), "auto").value for k in (4, 0))
+    assert new > offered
 
 
 def test_auto_follows_the_weights_where_no_model_can_be_right():
