@@ -146,7 +146,7 @@ def declaration(
     """Check what a decorator was told, and return what attaches it to a function."""
     if not isinstance(name, str):
         raise InputError('give the method a name, as in @weight_rule("soft_cap")')
-    needs = tuple(needs)
+    needs = (needs,) if isinstance(needs, str) else tuple(needs)
     declared: list[tuple[str, str | None, Collection[str]]] = [
         *(("need", need, NEEDS) for need in needs),
         ("selector", tune, SELECTORS),
@@ -155,6 +155,9 @@ def declaration(
     for kind, given, known in declared:
         if given is not None and given not in known:
             raise unknown(kind, given, known)
+    for key, each in (grid or {}).items():
+        if isinstance(each, str) or not (callable(each) or isinstance(each, Iterable)):
+            raise InputError(f"the grid of {name} needs a list of values for {key}")
     axes = {key: each if callable(each) else tuple(each) for key, each in (grid or {}).items()}
 
     def declare(function: Callable[..., Any]) -> Estimator:

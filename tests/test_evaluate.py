@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from problems import needs_data, problem
+from sklearn.dummy import DummyClassifier
 
 import opebench as ob
+from opebench.models.fitted import FittedModels
 
 CASE = problem(n=1000)
 LABELS = np.array(["007", "7", "NA", "b"])
@@ -146,6 +148,8 @@ def changed(array, row, value):
         ({"action": changed(CASE.action, 2, np.nan)}, "action, row 2 .* missing"),
         ({"action": CASE.action + 1}, "'4' is not among the 4 actions"),
         ({"action": LABELS[CASE.action]}, r"Pass Log\(actions="),
+        ({"context": [[1, 2], [1]]}, "differ in length"),
+        ({"context": pd.Series(list(CASE.context))}, "one number or label"),
         ({"action": [], "reward": []}, "no rows"),
         ({"context": changed(CASE.context, 3, np.inf)}, "context column 0, row 3"),
     ],
@@ -238,12 +242,92 @@ def test_wrong_propensities_are_noticed():
     assert "propensities are too high" in " ".join(high.warnings)
 
 
+def confounded(seed, chance):
+    """Logging gives action 1, which is a little worse, where rewards are high anyway."""
+    rng = np.random.default_rng(seed)
+    context = rng.normal(size=(5000, 3))
+    share = chance(context)
+    action = rng.random(5000) < 0.2 + 0.6 * share
+    reward = rng.random(5000) < 0.2 + 0.4 * share - 0.05 * action
+    log = ob.Log(action=action, reward=reward, context=context)
+    return ob.evaluate(log, target_action=np.ones(5000)), 0.15 + 0.4 * share.mean()
+
+
+@pytest.mark.parametrize(
+    "chance",
+    [
+        lambda x: np.abs(x[:, 0]) < 0.67,
+        lambda x: np.exp(-(x[:, 1] ** 2)),
+    ],
+    ids=["band", "bump"],
+)
+def test_logging_that_is_not_linear_gives_no_false_verdict(chance):
+    result, truth = confounded(0, chance)
+    assert result.verdict != "better"
+    assert result.interval[0] < truth < result.interval[1]
+    assert result.table.query("estimator == 'snips'")["value"].item() == pytest.approx(
+        truth, abs=0.04
+    )
+
+
+def test_logging_that_no_model_here_can_follow_gets_no_verdict():
+    result, _ = confounded(0, lambda x: x[:, 0] * x[:, 1] > 0)
+    assert "logging model does not fit" in result.warnings[0]
+    assert result.verdict == "this log cannot tell"
+
+
+def test_a_logging_model_that_fits_is_left_alone():
+    for seed in range(10):
+        case = problem(seed, n=3000, actions=8, sharpness=seed / 2)
+        models = FittedModels(case.log(), may_bend=True)
+        assert not models.logging_misfits
+        assert models._policy is models._plain_policy
+
+
 def test_a_logging_model_that_does_not_fit_is_noticed():
-    rng = np.random.default_rng(0)
-    context = rng.normal(size=5000)
-    action = rng.random(5000) < np.where(context > 0, 0.9, 0.1)
-    log = ob.Log(action=action, reward=rng.random(5000) < 0.5, context=context)
-    assert "logging model does not fit" in ob.evaluate(log, "uniform", "snips").warnings[0]
+    result = ob.evaluate(
+        problem(n=5000, sharpness=2).log(propensity=None),
+        "uniform",
+        "snips",
+        logging_model=DummyClassifier(),
+    )
+    assert "logging model does not fit" in result.warnings[0]
+    assert result.verdict == "this log cannot tell"
+
+
+def test_no_propensities_and_no_context_is_pointed_out():
+    result = ob.evaluate(CASE.log(context=None, propensity=None), "uniform")
+    assert "treated every row alike" in result.warnings[0]
+
+
+def test_a_headline_outside_the_interval_is_pointed_out():
+    result = ob.evaluate(CASE.log(reward=CASE.reward + 100), CASE.target, "ips")
+    assert "ips's value lies outside the interval" in " ".join(result.warnings)
+
+
+def test_a_function_made_in_a_loop(monkeypatch):
+    def results():
+        policies = (lambda x: np.eye(4)[(sign * x).argmax(1)] for sign in (1, -1))  # noqa: B023
+        return [ob.evaluate(CASE.log(), policy, "snips") for policy in policies]
+
+    first, second = results()
+    assert first.value != second.value
+    monkeypatch.setattr("opebench.core.checks.MAX_COPIED", 10)
+    with pytest.raises(ob.InputError, match="has changed since it was passed"):
+        _ = results()[0].value
+
+
+def test_a_target_in_another_order_is_refused():
+    named = {"action": "item", "reward": "click", "propensity": "p"}
+    with pytest.raises(ob.InputError, match="index in another order"):
+        ob.evaluate(frame().sort_values("x0"), pd.DataFrame(CASE.target, columns=LABELS), **named)
+
+
+def test_choices_match_labels_of_any_type():
+    table, best = frame().assign(item=CASE.action), CASE.mean.argmax(axis=1)
+    named = {"action": "item", "reward": "click", "propensity": "p", "estimators": "snips"}
+    forms = [best, best * 1.0, best.astype(str).tolist()]
+    assert len({ob.evaluate(table, target_action=each, **named).value for each in forms}) == 1
 
 
 def test_the_assumed_range_is_stated(opebench, tmp_path):
@@ -273,6 +357,10 @@ def test_a_stored_evaluation(tmp_path):
         ob.evaluate(CASE.log(), targets | {"new": CASE.logging}, "ips", out=tmp_path)
     with pytest.raises(ob.InputError, match="other data"):
         ob.evaluate(CASE.log(reward=1 - CASE.reward), targets, "ips", out=tmp_path)
+    with pytest.raises(ob.InputError, match="other data"):
+        ob.evaluate(CASE.log(clusters=[0, 0, 1, 1]), targets, "ips", out=tmp_path)
+    ob.evaluate(CASE.log(), targets, "dm", reward_model=CASE.mean, out=tmp_path)
+    assert set(ob.load(tmp_path).table["estimator"]) == {"dm"}
 
 
 @needs_data

@@ -7,6 +7,9 @@ from problems import problem
 from sklearn.base import BaseEstimator
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression, Ridge
+from sklearn.neighbors import KNeighborsRegressor
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import opebench as ob
 from opebench.core.blocks import quantile_actions, softmax
@@ -107,6 +110,13 @@ def test_a_classifier_is_refused_real_rewards():
     log = case.log(reward=case.context[:, 0])
     with pytest.raises(ob.InputError, match="LogisticRegression is a classifier"):
         _ = ob.evaluate(log, case.target, "dm", reward_model=LogisticRegression()).value
+
+
+def test_mrdr_needs_a_model_that_takes_weights():
+    case = problem()
+    models = [make_pipeline(StandardScaler(), Ridge()), KNeighborsRegressor(), case.mean]
+    results = [ob.evaluate(case.log(), case.target, "dr,mrdr", reward_model=m) for m in models]
+    assert [list(result.failures) for result in results] == [[], ["mrdr"], ["mrdr"]]
 
 
 class Broken(BaseEstimator):

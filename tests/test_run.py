@@ -1,4 +1,5 @@
 import csv
+import importlib
 import io
 import json
 import os
@@ -143,7 +144,7 @@ def test_a_config_equals_its_options_and_yields_to_them(opebench, tmp_path):
         ("set = 3", "write set as [set]"),
         ("trials = 2.5", "whole number"),
         ("trials = true", "whole number"),
-        ("estimators = 3", "not the name of an estimator"),
+        ("estimators = 3", "unknown estimator '3'"),
         ("intervals = 3", "unknown interval"),
         ("format = 'xml'", "unknown format"),
         ("out = ['a', 'b']", "one value"),
@@ -176,6 +177,7 @@ def test_a_bad_config(opebench, tmp_path, text, message):
         ("--set target=unifrom", "uniform"),
         ("--set propensities=true", "one of estimated, logged"),
         ("--set reward_model=sklearn.Nothing", "cannot import the reward model"),
+        ("--set reward_model=sklearn.svm.LinearSVC", "without predict_proba"),
         ("--set n=1e11", "GB of memory"),
         ("--trials 0", "trials must be between 1"),
         ("--jobs 0", "jobs must be between 1"),
@@ -260,6 +262,34 @@ def test_a_notebook_cell_replaces_its_own_and_no_other(scratch_registry):
             exec(cell.format(name, 0), {"__name__": module})
 
 
+def test_workers_see_a_module_as_it_stands(tmp_path, monkeypatch, scratch_registry):
+    source = "import opebench as ob\nX = 1.0\n@ob.estimator('mine')\ndef mine(sample): return X"
+    (tmp_path / "my_rules.py").write_text(source)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(importlib.import_module("my_rules"), "X", 2.0)
+    assert set(ob.run("mine", trials=2, **SMALL | {"jobs": 2}).estimates["value"]) == {2}
+
+
+def test_a_name_twice_in_one_file_is_refused(plugin):
+    plugin.write_text(PLUGIN.replace("gives-nan", "raises"))
+    with pytest.raises(ob.InputError, match="'raises' is defined twice"):
+        ob.run("ips", plugins=plugin)
+
+
+def test_parameters_that_are_not_floats(scratch_registry):
+    @ob.weight_rule("bent", grid={"bend": [np.tanh, np.log1p]})
+    def bent(sample, bend, k=3):
+        return np.roll(bend(sample.ratio), len(range(k)))
+
+    @ob.estimator("never", grid={"k": [1, 2]})
+    def never(sample, k):
+        return np.nan
+
+    result = ob.run("bent:k=5,never:tune=oracle", trials=1, **SMALL)
+    assert result.table["chosen"][0] in ("bend=tanh", "bend=log1p")
+    assert list(result.failures) == ["never:tune=oracle"]
+
+
 def test_help_imports_nothing_heavy():
     done = cli("run", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
@@ -294,6 +324,8 @@ def test_several_targets_and_intervals_get_their_tables(opebench):
         "snips,dm",
         "--set",
         "target=uniform,eps-greedy",
+        "--set",
+        "propensities=logged",
         "--intervals",
         "el,bootstrap,normal",
         "--format",

@@ -58,17 +58,26 @@ def test_only_what_is_missing_is_computed(tmp_path, scratch_registry):
         ("k=1", "k=2"),
         ("return 3", "return 4"),
         ("np.zeros(2)", "np.ones(2)"),
+        ("_hidden = 5", "_hidden = 6"),
+        ("return 7", "return 8"),
+        ("DEFAULT = limit", "DEFAULT = rule"),
     ],
 )
 def test_a_fingerprint_sees_what_the_code_refers_to(change):
     source = """
 import numpy as np
+from functools import cached_property
 LIMIT = [1]
 TABLE = np.zeros(2)
 class Helper:
+    _hidden = 5
     def get(self): return 3
+    @cached_property
+    def kept(self): return 7
+get = Helper().get
 def limit(): return LIMIT
-def rule(sample, k=1): return [limit() for _ in TABLE], Helper().get(), rule
+def rule(sample, k=1): return [limit() for _ in TABLE], get(), DEFAULT
+DEFAULT = limit
 """
 
     def of(text):
@@ -77,6 +86,24 @@ def rule(sample, k=1): return [limit() for _ in TABLE], Helper().get(), rule
 
     assert of(source) == of("\n\n" + source)
     assert of(source) != of(source.replace(*change))
+
+
+def test_a_fingerprint_sees_a_module_that_a_function_imports(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    exec("def rule(sample):\n    import late_helper", space := {"__name__": "__main__"})
+    found = set()
+    for text in ("CAP = 1", "CAP = 2"):
+        (tmp_path / "late_helper.py").write_text(text)
+        found.add(fingerprint(space["rule"]))
+    assert len(found) == 2
+
+
+def test_a_change_to_opebench_itself_is_recomputed(tmp_path, monkeypatch):
+    ob.run("ips,snips", trials=1, out=tmp_path, **SMALL)
+    monkeypatch.setattr("opebench.experiments.store.own_digest", lambda: "another version")
+    assert len(ob.load(tmp_path).table) == 2
+    ob.run("ips", trials=1, out=tmp_path, **SMALL)
+    assert ob.load(tmp_path).table["estimator"].tolist() == ["ips"]
 
 
 def test_jobs_and_the_order_of_a_sweep_are_not_the_runs_identity(tmp_path):

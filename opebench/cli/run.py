@@ -34,4 +34,9 @@ def run(
 
     result = run(**arguments)
     show(run_document(result), form)
-    options.finish(result.warnings, result.failures, form)
+    left_out = ["CSV holds the MSE table alone. For the intervals, use --format json."]
+    options.finish(
+        left_out * (form == "csv" and len(result.intervals) > 0) + result.warnings,
+        result.failures,
+        form,
+    )

@@ -35,6 +35,7 @@ class Log:
             categorical, with gaps.
         propensity: The probability with which the logging policy took each row's action.
         actions: The label of every action, logged or not, in the order of a target's columns.
+            A number stands for 0, 1, 2, ...
         group: A label a row, such as the user, where the rows of a group are not independent.
         position: The slot, counting from 0, in which the action was shown. Models take it as one
             more category of the context.
@@ -81,6 +82,7 @@ class Log:
         self.actions_known = any(
             given is not None for given in (actions, logging_probs, clusters, embedding_probs)
         )
+        actions = range(actions) if isinstance(actions, int | np.integer) else actions
         if actions is None and self.has_indices:
             actions = range(_count_actions(self.actions, logging_probs, clusters, embedding_probs))
         self.action, self.actions = self._relabel(self.actions if actions is None else actions)
@@ -234,12 +236,19 @@ def _contexts(context: Any, index: Any, n: int) -> tuple[np.ndarray | pd.DataFra
     if isinstance(context, pd.DataFrame):
         context = context.copy(deep=False)
     else:
-        context = checks.snapshot(np.asarray(context))
+        try:
+            context = checks.snapshot(np.asarray(context))
+        except ValueError:
+            raise InputError("the rows of context differ in length") from None
         if context.ndim not in (1, 2):
             raise InputError(
                 f"context must be a dense rows × features array, but has shape {context.shape}"
             )
         context = context.reshape(len(context), 1) if context.ndim == 1 else context
+    if any(np.ndim(cell) or isinstance(cell, dict) for cell in np.asarray(context[:1]).ravel()):
+        raise InputError(
+            "each cell of context must be one number or label. Give each feature a column"
+        )
     if index is None:
         if len(context) != n:
             raise InputError(f"context has {len(context):,} rows, but the log has {n:,}")

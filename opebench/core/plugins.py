@@ -1,8 +1,9 @@
 """Loading users' code, so that its decorators run."""
 
-import site
+import os
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
@@ -11,14 +12,13 @@ from types import ModuleType
 import cloudpickle
 
 from opebench.core.errors import InputError
+from opebench.core.registry import each_name_once
 
-_LIBRARIES = (*site.getsitepackages(), site.getusersitepackages())
 
-
-def load_plugins(files: Iterable[str | Path] = ()) -> None:
+def load_plugins(files: str | Path | Iterable[str | Path] = ()) -> None:
     """Load the installed ``opebench.plugins`` entry points, then ``files``."""
     _load_installed()
-    for file in files:
+    for file in [files] if isinstance(files, str | Path) else files:
         _load_file(Path(file).expanduser().resolve())
 
 
@@ -35,11 +35,33 @@ def user_modules() -> list[ModuleType]:
     ]
 
 
-def is_library(module: str) -> bool:
+@contextmanager
+def code_by_value() -> Iterator[None]:
+    """Pickle the user's modules as code, so that workers run them as they stand in this process."""
+    already = cloudpickle.list_registry_pickle_by_value()
+    added = [module for module in user_modules() if module.__name__ not in already]
+    for module in added:
+        cloudpickle.register_pickle_by_value(module)
+    try:
+        yield
+    finally:
+        for module in added:
+            cloudpickle.unregister_pickle_by_value(module)
+
+
+def is_library(module: str, file: str | None = None) -> bool:
     """Whether the module of this name is opebench's, Python's or an installed package's."""
-    if module.partition(".")[0] in ("opebench", *sys.stdlib_module_names):
+    package = module.partition(".")[0]
+    if package == "opebench" or package in sys.stdlib_module_names:
         return True
-    return str(getattr(sys.modules.get(module), "__file__", "")).startswith(_LIBRARIES)
+    file = file or getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return str(file).startswith(_library_folders(tuple(sys.path)))
+
+
+@cache
+def _library_folders(path: tuple[str, ...]) -> tuple[str, ...]:
+    """Those on the import path into which packages have been installed."""
+    return tuple(f"{each}{os.sep}" for each in path if each and any(Path(each).glob("*.dist-info")))
 
 
 @cache
@@ -64,7 +86,8 @@ def _load_file(path: Path) -> None:
     if str(path.parent) not in sys.path:
         sys.path.append(str(path.parent))  # for the modules that lie beside it
     try:
-        exec(compile(path.read_bytes(), path, "exec"), vars(module))
+        with each_name_once():
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
     except Exception as error:
         raise InputError(f"the plug-in {path} failed: {type(error).__name__}: {error}") from error
     cloudpickle.register_pickle_by_value(module)  # workers get the code, not its name

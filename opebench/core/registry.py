@@ -2,11 +2,26 @@
 
 import re
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Generic, TypeVar
 
 from opebench.core.errors import InputError, unknown
 
 T = TypeVar("T")
+
+
+_ADDED: ContextVar[set[tuple[str, str]]] = ContextVar("added")
+
+
+@contextmanager
+def each_name_once() -> Iterator[None]:
+    """While a file is run, a name that comes again is a slip, and not a cell that was run again."""
+    token = _ADDED.set(set())
+    try:
+        yield
+    finally:
+        _ADDED.reset(token)
 
 
 class Registry(Generic[T]):
@@ -31,6 +46,9 @@ class Registry(Generic[T]):
                     f"the {self.kind} {name!r} is already registered by {self._owners[name]}. "
                     "Choose another name"
                 )
+            if (self.kind, name) in _ADDED.get(()):
+                raise InputError(f"the {self.kind} {name!r} is defined twice")
+        _ADDED.get(set()).update((self.kind, name) for name in named)
         self._items.update(named)
         self._owners.update(dict.fromkeys(named, owner))
 

@@ -51,6 +51,8 @@ class Setting:
     default: Any
     doc: str = ""
     bounds: Between | Above | None = None
+    typed: bool = True
+    """False for a user's parameter without an annotation, where ``k=5`` may mean an integer."""
 
     @property
     def required(self) -> bool:
@@ -87,7 +89,8 @@ class Setting:
             raise InputError(f"{self.name} must be a {whole}number, not {text!r}")
         if self.bounds and not self.bounds.allows(number):
             raise InputError(f"{self.name} must be {self.bounds}, not {text}")
-        return int(number) if self.kind is int else number
+        like_default = type(self.default) is int and text.lstrip("+-").isdigit()
+        return int(number) if self.kind is int or (like_default and not self.typed) else number
 
 
 def settings_of(owner: Callable[..., Any], skip: int = 0) -> dict[str, Setting]:
@@ -107,7 +110,7 @@ def settings_of(owner: Callable[..., Any], skip: int = 0) -> dict[str, Setting]:
             kind = next(option for option in get_args(kind) if option is not NoneType)
         doc = next((note for note in notes if isinstance(note, str)), "")
         bounds = next((note for note in notes if isinstance(note, Between | Above)), None)
-        found[name] = Setting(name, kind, default, doc, bounds)
+        found[name] = Setting(name, kind, default, doc, bounds, typed=name in hints)
     return found
 
 

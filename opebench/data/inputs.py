@@ -10,11 +10,12 @@ import numpy as np
 import pandas as pd
 
 from opebench.core import checks
-from opebench.core.blocks import Index, Table
+from opebench.core.blocks import Index, Table, blocks
 from opebench.core.errors import InputError, RowError
 from opebench.core.feedback import at_positions
 from opebench.core.log import Log
 from opebench.core.target import Target
+from opebench.data.targets import plain
 
 
 @dataclass(frozen=True)
@@ -93,15 +94,31 @@ def _target(log: Log, name: str, given: Any) -> Target:
         checks.refuse(name, choice < 0, lambda row: f"{str(labels[codes[row]])!r} is not an action")
         return Target.deterministic(choice, log.n_actions)
     if callable(given):
-        table = _by_block(log, name, given)
-        table(slice(0, 2))
-        return Target(table)
+        return Target(_of_function(log, name, given))
     if np.ndim(given) < 2:
         raise InputError(
             f"{name} needs a probability for each row and action. For one value a row, "
             "pass target_action= or target_prob="
         )
     return Target(log.table(name, _in_order(log, name, at_positions(name, given, log.position))))
+
+
+def _of_function(log: Log, name: str, policy: Callable[[Any], Any]) -> Table:
+    """Results are lazy, and by then a function may answer differently, as one in a loop does."""
+    table = _by_block(log, name, policy)
+    if log.n_contexts * log.n_actions <= checks.MAX_COPIED:
+        parts = [table(block) for block in blocks(log.n_contexts, log.n_actions)]
+        return np.concatenate(parts).__getitem__
+    probe = np.linspace(0, log.n_contexts - 1, 16).astype(np.intp)
+    answer = table(probe)
+
+    def unchanged(contexts: Index) -> np.ndarray:
+        starts_a_pass = isinstance(contexts, slice) and not contexts.start
+        if starts_a_pass and not np.allclose(table(probe), answer, atol=1e-4):
+            raise InputError(f"{name} has changed since it was passed. Read its results first")
+        return table(contexts)
+
+    return unchanged
 
 
 def _by_block(log: Log, name: str, policy: Callable[[Any], Any]) -> Table:
@@ -141,6 +158,11 @@ def _columns(frame: pd.DataFrame, actions: pd.Index) -> pd.Index:
 
 
 def _spelled_like(labels: pd.Index, actions: pd.Index) -> pd.Index:
-    """A table's reader makes actions text, so 3 in a target means the action "3", and back."""
-    by_text = {str(action): action for action in actions}
-    return labels.map(lambda each: each if each in actions else by_text.get(str(each), each))
+    """Match labels whatever their type: a table's reader makes 3 into "3", and 3.0 means it too."""
+
+    def bare(label: Any) -> str:
+        text = plain(str(label))
+        return {"false": "0", "true": "1"}.get(text, text)
+
+    by_text = {bare(action): action for action in actions}
+    return labels.map(lambda each: each if each in actions else by_text.get(bare(each), each))

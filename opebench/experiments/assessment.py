@@ -16,6 +16,7 @@ from opebench.estimators.intervals import EmpiricalLikelihood, Interval
 from opebench.estimators.method import Method
 from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.experiments.store import Key, Outcome
+from opebench.models.fitted import FittedModels
 
 # No estimator's label starts with a colon.
 INTERVAL, LIFT, WEIGHTS, LOGGING = ":interval", ":lift", ":weights", ":logging"
@@ -36,14 +37,14 @@ class Assessment:
     @property
     def plan(self) -> dict[str, Any]:
         """What was asked, and what is known without any work."""
-        log, models = self._first.log, self._first.models
+        log = self._first.log
         return {
             "estimators": {name: [m.label for m in each] for name, each in self.methods.items()},
             "rows": log.n,
             "actions": log.n_actions,
             "groups": None if log.group is None else int(log.group.max()) + 1,
             "propensities": self._first.source,
-            "logging_fit": getattr(models, "logging_fit", None),
+            "logging_fit": self._models.logging_fit,
             "reward_range": list(self.reward_range),
             "level": self.level,
             "notes": list(self.notes),
@@ -76,6 +77,11 @@ class Assessment:
     @cached_property
     def _first(self) -> Sample:
         return next(iter(self.samples.values()))
+
+    @property
+    def _models(self) -> FittedModels:
+        assert isinstance(self._first.models, FittedModels)
+        return self._first.models
 
     @cached_property
     def _has_model(self) -> bool:
@@ -111,17 +117,21 @@ class Assessment:
         own = EmpiricalLikelihood(
             np.ones(log.n), log.reward, self.reward_range, self.level, log.group
         )
-        found = {"value": float(log.reward.mean()), "interval": own.value()}
+        found = {"value": float(log.reward.mean()), "interval": own.value(), "caveat": None}
         if sample.source == "logged":
-            doubt = diagnostics.contradiction(log)
-            return {**found, "calibration": None, "doubt": doubt}
-        calibration = diagnostics.calibration(log, sample.models.logging("estimated"))
-        doubt = (
-            "The logging model does not fit the log: actions were taken at other rates than it "
-            "predicts. Add the context that logging went by, or give a more flexible logging model."
-        )
-        return {
-            **found,
-            "calibration": calibration,
-            "doubt": doubt if calibration["poor"] else None,
-        }
+            return {**found, "calibration": None, "doubt": diagnostics.contradiction(log)}
+        calibration = diagnostics.calibration(log, self._models.logging("estimated"))
+        doubt = None
+        if calibration["poor"] or self._models.logging_misfits:
+            doubt = (
+                "The logging model does not fit the log: actions were taken at other rates than "
+                "it predicts. Log the propensities, or give a more flexible logging model."
+            )
+        elif np.median(sample.propensity) < self.min_propensity:
+            doubt = "Most estimated propensities are below the minimum propensity that was given."
+        if self._models.features.shape[1] == 1:
+            found["caveat"] = (
+                "With no propensities and no context, this takes logging to have treated every "
+                "row alike. If it did not, the value and the verdict can be wrong."
+            )
+        return {**found, "calibration": calibration, "doubt": doubt}

@@ -18,7 +18,6 @@ import numpy as np
 
 from opebench import __version__
 from opebench.core.errors import InputError, RunError
-from opebench.core.plugins import user_modules
 from opebench.experiments.isolation import isolated
 
 T = TypeVar("T")
@@ -35,7 +34,7 @@ def on_cluster(
     tasks: Sequence[Callable[[], T]], workers: int, scheduler: str | None
 ) -> Generator[T]:
     """Yield each task's result. Without a scheduler, start ``workers`` on this machine."""
-    with _connect(workers, scheduler) as client, _code_by_value():
+    with _connect(workers, scheduler) as client:
         shared: dict[int, tuple[np.ndarray, Any]] = {}
         waiting = (_submit(client, task, shared) for task in tasks)
         running: Any = distributed.as_completed(loop=client.loop)  # type: ignore[no-untyped-call]
@@ -94,20 +93,6 @@ def _connect(workers: int, scheduler: str | None) -> Iterator[Any]:
                     f"the worker {worker} needs opebench {__version__}, not: {version}"
                 )
         yield client
-
-
-@contextmanager
-def _code_by_value() -> Iterator[None]:
-    """Send the user's own modules as code, since workers cannot import them."""
-    already = cloudpickle.list_registry_pickle_by_value()
-    added = [module for module in user_modules() if module.__name__ not in already]
-    for module in added:
-        cloudpickle.register_pickle_by_value(module)
-    try:
-        yield
-    finally:
-        for module in added:
-            cloudpickle.unregister_pickle_by_value(module)
 
 
 def _submit(client: Any, task: Callable[[], T], shared: dict[int, tuple[np.ndarray, Any]]) -> Any:

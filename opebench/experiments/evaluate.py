@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any, Literal
@@ -14,28 +13,24 @@ import numpy as np
 import pandas as pd
 
 from opebench.core import checks
-from opebench.core.blocks import blocks
-from opebench.core.errors import FitWarning, InputError, unknown
-from opebench.core.feedback import at_positions, from_obp
+from opebench.core.errors import FitWarning, InputError, RowError
+from opebench.core.feedback import at_positions
 from opebench.core.log import Log
 from opebench.core.plugins import load_plugins
 from opebench.core.sample import Sample, Source
 from opebench.core.settings import Between, Setting
-from opebench.data.columns import Columns
-from opebench.data.inputs import Choices, LoggedProbs, align
-from opebench.data.logs import LoggedData, read_log
 from opebench.estimators.intervals import Interval, assumed_range
 from opebench.estimators.method import ORACLE, Method, parse_methods
 from opebench.experiments.assessment import Assessment
 from opebench.experiments.evaluation import Evaluation
-from opebench.experiments.fingerprint import fingerprint, log_digest
+from opebench.experiments.fingerprint import fingerprint, log_digest, table_digest
 from opebench.experiments.isolation import isolated
-from opebench.experiments.policy_targets import add_policies, load_policies
+from opebench.experiments.policy_targets import load_policies
 from opebench.experiments.run import SEED
+from opebench.experiments.sources import by_name, read_with_targets
 from opebench.experiments.store import Key, Outcome, check_folder, open_store
 from opebench.models.external import resolve_model
 from opebench.models.fitted import FittedModels
-from opebench.policies.saved import TrainedPolicy
 
 LEVEL = Setting("level", float, 0.95, bounds=Between(0.5, 0.9999))
 MIN_PROPENSITY = Setting("min_propensity", float, None, bounds=Between(1e-12, 1))
@@ -96,11 +91,17 @@ def evaluate(
     if out is not None:
         check_folder(out)
 
-    given = _by_name(target) | load_policies(target_policy)
+    given = by_name(target) | load_policies(target_policy)
     by_row = {"target_action": target_action, "target_prob": target_prob}
-    data = _read(log, given, by_row, columns, seed)
+    data = read_with_targets(log, given, by_row, columns, seed)
     source: Source = asked or ("estimated" if data.log.propensity is None else "logged")
-    _check_limits(data.log, stated, floor if source == "logged" else None)
+    try:
+        _check_limits(data.log, stated, floor if source == "logged" else None)
+    except RowError as error:
+        if isinstance(log, Log | Mapping):
+            raise
+        where = f"data row {error.row + 1}, column {columns.get(error.field) or error.field!r}"
+        raise InputError(f"{where}: {error.problem}") from None
     models = _models(data.log, reward_model, logging_model, seed)
     samples = {name: Sample(data.log, each, models, source) for name, each in data.targets.items()}
     chosen = {name: methods or _default_methods(sample) for name, sample in samples.items()}
@@ -127,82 +128,6 @@ def _with_warnings(assessment: Assessment, said: set[str], key: Key) -> Outcome:
         said.add(message)
         warnings.warn(message, FitWarning, stacklevel=2)
     return outcome
-
-
-def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
-    """Read a log in any of the forms that `evaluate` takes."""
-    given = {key: value for key, value in columns.items() if value is not None}
-    for key in given:
-        if key not in Columns.__dataclass_fields__:
-            raise unknown("option", key, Columns.__dataclass_fields__)
-    if isinstance(source, str | Path | pd.DataFrame):
-        return read_log(
-            source, Columns(**{key: _names(key, value) for key, value in given.items()})
-        )
-    if given:
-        raise InputError(
-            f"{next(iter(given))} names a column, so the log must be a file or DataFrame"
-        )
-    if not isinstance(source, Log | Mapping):
-        raise InputError("the log must be a Log, a bandit_feedback dict, a DataFrame or a file")
-    return LoggedData(source if isinstance(source, Log) else from_obp(source), {}, [])
-
-
-def _names(key: str, value: Any) -> Any:
-    if getattr(Columns(), key) is None:
-        return str(value)
-    listed = [value] if isinstance(value, str) else list(value)
-    if key == "context" and isinstance(value, str):
-        listed = [name for name in value.split(",") if name.strip()]
-    return [str(name) for name in listed]
-
-
-def _read(
-    source: Any,
-    given: dict[str, Any],
-    by_row: Mapping[str, Any],
-    columns: Mapping[str, Any],
-    seed: int,
-) -> LoggedData:
-    names = {}
-    for key, value in by_row.items():
-        if value is not None and isinstance(source, str | Path | pd.DataFrame) and _is_names(value):
-            names[key] = value
-        elif value is not None:
-            given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
-    data = read_source(source, {**columns, **names})
-    policies = {name: x for name, x in given.items() if isinstance(x, str | TrainedPolicy)}
-    ordered = data.log.actions_known and isinstance(source, Log | Mapping)
-    log, targets = align(
-        data.log,
-        {name: each for name, each in given.items() if name not in policies},
-        ordered=ordered,
-        closed=ordered or bool(data.targets),
-    )
-    if twice := set(given) & set(data.targets):
-        raise InputError(f"two targets have the name {twice.pop()!r}")
-    if not given and not data.targets:
-        raise InputError(
-            "name a target policy: --target uniform, --target-action COL, --target-prob COL, "
-            "--target-probs PREFIX or --target-policy DIR"
-        )
-    found = add_policies(replace(data, log=log, targets=targets | data.targets), policies, seed)
-    return replace(found, targets={name: found.targets[name] for name in [*given, *data.targets]})
-
-
-def _by_name(target: Any) -> dict[str, Any]:
-    if target is None:
-        return {}
-    if isinstance(target, Mapping):
-        return {str(name): each for name, each in target.items()}
-    if _is_names(target):
-        return {name.lower(): name for name in ([target] if isinstance(target, str) else target)}
-    return {"target": target}
-
-
-def _is_names(value: Any) -> bool:
-    listed = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
-    return listed or isinstance(value, str)
 
 
 def _read_range(given: str | Sequence[float]) -> Interval:
@@ -233,7 +158,8 @@ def _check_limits(log: Log, limits: Interval | None, floor: float | None) -> Non
 
 def _models(log: Log, reward_model: Any, logging_model: Any, seed: int) -> FittedModels:
     if isinstance(reward_model, np.ndarray):
-        reward_model = np.asarray(at_positions("reward_model", reward_model, log.position), float)
+        reward_model = at_positions("reward_model", reward_model, log.position)
+        reward_model = checks.snapshot(np.asarray(reward_model, float))
         if reward_model.shape != (shape := (log.n_contexts, log.n_actions)):
             raise InputError(f"reward_model has shape {reward_model.shape}, but needs {shape}")
         finite = np.isfinite(reward_model).all(axis=1)
@@ -241,7 +167,7 @@ def _models(log: Log, reward_model: Any, logging_model: Any, seed: int) -> Fitte
     elif reward_model is not None:
         reward_model = resolve_model("reward model", reward_model)
     if logging_model is None:
-        return FittedModels(log, seed, "same", reward_model=reward_model)
+        return FittedModels(log, seed, "same", reward_model=reward_model, may_bend=True)
     own = resolve_model("logging model", logging_model)
     return FittedModels(log, seed, "cross", logging_model=own, reward_model=reward_model)
 
@@ -266,14 +192,12 @@ def _store(
         "level": assessment.level,
         "minimum propensity": assessment.min_propensity,
     }
-    codes = {
-        label: fingerprint(*code, models.reward_model, models.logging_model)
-        for label, code in assessment.code.items()
-    }
+    codes = {label: fingerprint(*code) for label, code in assessment.code.items()}
     meta = {
         "command": "evaluate",
         "arguments": arguments,
         "identity": identity,
+        "basis": fingerprint(models.reward_model, models.logging_model),
         "plan": assessment.plan,
     }
     with open_store(out, meta, codes, trials=1) as store:
@@ -284,8 +208,7 @@ def _store(
 
 
 def _digest(sample: Sample) -> str:
-    log, table = sample.log, sample.target.table
-    if table is None:
-        return str(joblib.hash(sample.target_prob))
-    parts = blocks(log.n_contexts, log.n_actions)
-    return str(joblib.hash([joblib.hash(np.ascontiguousarray(table(part))) for part in parts]))
+    table = sample.target.table
+    return (
+        str(joblib.hash(sample.target_prob)) if table is None else table_digest(sample.log, table)
+    )

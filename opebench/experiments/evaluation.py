@@ -155,10 +155,17 @@ class Evaluation:
         parts = [own, *(self._get(name, label) for label in (WEIGHTS, INTERVAL, *labels))]
         warnings = [
             own["doubt"],
+            own["caveat"],
             *weights["warnings"],
             *(w for p in parts for w in p["fit_warnings"]),
         ]
-        if (disagreement := values.max() - values.min()) > upper - lower:
+        if values.iloc[0] < lower or values.iloc[0] > upper:
+            warnings.append(
+                f"{labels[0]}'s value lies outside the interval. Go by the interval, as the "
+                "verdict does."
+            )
+        disagreement = values.max() - values.min()
+        if disagreement > np.ptp(self._get(name, INTERVAL)["interval"]):
             warnings.append(
                 "The estimators disagree by more than the interval's width, from "
                 f"{values.min():.4g} ({values.idxmin()}) to {values.max():.4g} ({values.idxmax()})."

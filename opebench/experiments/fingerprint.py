@@ -1,15 +1,20 @@
 """Telling whether the code behind a stored result has changed."""
 
+import dis
 import hashlib
 from collections.abc import Iterator, Mapping
-from functools import partial
-from types import CodeType, FunctionType, ModuleType
+from contextlib import suppress
+from functools import cache, cached_property, partial
+from importlib.util import find_spec
+from pathlib import Path
+from types import CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 import joblib
+import numpy as np
 import pandas as pd
 
-from opebench import __version__
+from opebench.core.blocks import Table, blocks
 from opebench.core.log import Log
 from opebench.core.plugins import is_library
 
@@ -17,34 +22,53 @@ from opebench.core.plugins import is_library
 def fingerprint(*things: Any) -> str:
     """Hash functions, classes and data, with the user's code and values that they refer to.
 
-    Comments, line numbers and unrelated code in the same file do not count. opebench's own code
-    counts by its version.
+    Comments, line numbers and unrelated code in the same file do not count. Nor does opebench's
+    own code, which `own_digest` covers.
     """
-    digest = hashlib.sha256(__version__.encode())
+    digest = hashlib.sha256()
     for thing in things:
         for piece in _pieces(thing, {_package(thing)}, {}):
             digest.update(piece.encode(errors="backslashreplace") + b"\0")
     return digest.hexdigest()[:16]
 
 
+@cache
+def own_digest() -> str:
+    """Hash opebench's source, which in a checkout changes without its version."""
+    files = (file for folder in Path(__file__).parents[1].iterdir() for file in folder.glob("*.py"))
+    return fingerprint(sorted(file.read_bytes() for file in files))
+
+
 def log_digest(log: Log) -> str:
-    """Hash a log's rows."""
-    arrays = [log.action, log.reward, log.propensity, log.group, log.position, log.context_index]
-    return str(joblib.hash([*arrays, pd.DataFrame(log.context), list(log.actions)]))
+    """Hash all that a log holds."""
+    rows = [log.action, log.reward, log.propensity, log.group, log.position, log.context_index]
+    logging = log.logging_probs and table_digest(log, log.logging_probs)
+    actions = [list(log.actions), log.clusters, log.embedding, log.embedding_probs, logging]
+    return str(joblib.hash([*rows, pd.DataFrame(log.context), *actions]))
 
 
-def _pieces(thing: Any, own: set[str], seen: dict[int, Any]) -> Iterator[str]:
+def table_digest(log: Log, table: Table) -> str:
+    parts = blocks(log.n_contexts, log.n_actions)
+    return str(joblib.hash([joblib.hash(np.ascontiguousarray(table(part))) for part in parts]))
+
+
+def _pieces(thing: Any, own: set[str], seen: dict[int, tuple[int, Any]]) -> Iterator[str]:
     """``own`` names the packages to look into even though they are installed."""
     if thing is None or isinstance(thing, str | bytes | int | float):
         yield repr(thing)
-    elif id(thing) not in seen:
-        seen[id(thing)] = thing  # kept alive, so that its id is not used again
+    elif isinstance(thing, tuple):  # whether equal tuples are one object is the compiler's choice
+        for part in [len(thing), *thing]:
+            yield from _pieces(part, own, seen)
+    elif id(thing) in seen:
+        yield f"again {seen[id(thing)][0]}"
+    else:
+        seen[id(thing)] = len(seen), thing  # kept alive, so that its id is not used again
         for part in _parts(thing, own):
             yield from _pieces(part, own, seen)
 
 
 def _parts(thing: Any, own: set[str]) -> list[Any]:
-    if isinstance(thing, list | tuple):
+    if isinstance(thing, list):
         return [len(thing), *thing]
     if isinstance(thing, set | frozenset):
         return sorted(map(repr, thing))
@@ -53,9 +77,11 @@ def _parts(thing: Any, own: set[str]) -> list[Any]:
     if isinstance(thing, partial):
         return [thing.func, thing.args, thing.keywords]
     if isinstance(thing, CodeType):
-        return [thing.co_code, thing.co_names, thing.co_consts]
-    if isinstance(thing, property):
-        return [thing.fget]
+        return [thing.co_code, thing.co_names, thing.co_consts, *_imported(thing)]
+    if isinstance(thing, MethodType):
+        return [thing.__func__, thing.__self__]
+    if isinstance(thing, property | cached_property):
+        return [thing.fget if isinstance(thing, property) else thing.func]
     if hasattr(thing, "__wrapped__") and not isinstance(thing, FunctionType):
         return [thing.__wrapped__]
     if not isinstance(thing, FunctionType | type | ModuleType):
@@ -71,10 +97,23 @@ def _parts(thing: Any, own: set[str]) -> list[Any]:
         return [{key: value for key, value in vars(thing).items() if not key.startswith("__")}]
     if isinstance(thing, type):
         members = vars(thing).items()
-        return [thing.__bases__, [m for m in members if m[0][0] != "_" or callable(m[1])]]
+        return [
+            thing.__bases__,
+            [m for m in members if not m[0].startswith(("__", "_abc_")) or callable(m[1])],
+        ]
     used = {name: thing.__globals__.get(name) for name in _names(thing.__code__)}
     closed = [cell.cell_contents for cell in thing.__closure__ or ()]
     return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, closed, used]
+
+
+def _imported(code: CodeType) -> Iterator[bytes]:
+    """The source of the user's modules that a function imports when it runs."""
+    for step in dis.get_instructions(code):
+        if step.opname == "IMPORT_NAME" and step.argval:
+            with suppress(ImportError, ValueError):
+                spec = find_spec(step.argval)
+                if spec and spec.has_location and not is_library(spec.name, str(spec.origin)):
+                    yield Path(str(spec.origin)).read_bytes()
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -110,9 +110,10 @@ def learn(
             "seed": seed,
             "data": sorted({world.data for world in worlds.values()}),
         },
+        "basis": _basis(grid),
         "cells": described,
     }
-    codes = {learner.label: _code(learner, grid) for learner in asked}
+    codes = {learner.label: fingerprint(*learner.code) for learner in asked}
     with open_store(out, meta, codes, trials) as store:
         todo = [
             LearningTrial(cell, worlds[cell], some, seed, trial, device, bool(out) and trial == 0)
@@ -184,11 +185,11 @@ def _describe(cell: Cell, world: Any, learners: Sequence[Learner], seed: int) ->
     }
 
 
-def _code(learner: Learner, grid: Sequence[Cell]) -> str:
+def _basis(grid: Sequence[Cell]) -> str:
     requests = {cell.settings.policy for cell in grid}
     networks = [network_blueprint(each).design.build for each in sorted(filter(None, requests))]
     scenarios = {cell.scenario: type(cell.settings).__bases__[0] for cell in grid}
-    return fingerprint(*learner.code, *networks, *(scenarios[name] for name in sorted(scenarios)))
+    return fingerprint(*networks, *(scenarios[name] for name in sorted(scenarios)))
 
 
 def _missing(

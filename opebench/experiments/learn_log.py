@@ -17,9 +17,10 @@ from opebench.core.target import Target
 from opebench.core.task import Policy
 from opebench.estimators.method import parse_methods
 from opebench.experiments.assessment import Assessment
-from opebench.experiments.evaluate import evaluate, read_source
+from opebench.experiments.evaluate import evaluate
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.fingerprint import log_digest
+from opebench.experiments.sources import read_source
 from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import logged_task, split
 from opebench.synthetic.learning import Learning, Problem
@@ -75,7 +76,10 @@ class Logged(Learning):
             raise InputError("propensities=logged, but the log has none. Name them (--propensity)")
         seen, unseen = (log.select(each)[0] for each in split(log, [1 - self.test, self.test], rng))
         task, schema = logged_task(seen, source, rng, user_column=self.user)
-        inputs, models = schema.inputs(unseen.context), FittedModels(unseen, task.models.seed)
+        inputs, models = (
+            schema.inputs(unseen.context),
+            FittedModels(unseen, task.models.seed, may_bend=True),
+        )
 
         def score(policy: Policy) -> dict[str, Any]:
             target = Target(lambda contexts: policy.probs(inputs[contexts]))

@@ -18,7 +18,7 @@ _RESULTS: dict[str, Callable[[Stored], Any]] = {
 def load(folder: str | Path) -> Any:
     """Read what ``--out`` stored, as the result that its command returns.
 
-    It holds every method that was ever asked of that folder.
+    It holds every method that was asked of that folder since the code that they share changed.
     """
     stored = read_store(folder)
     if stored.meta["command"] == "learn":

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import sys
 import threading
 import time
 import warnings
@@ -13,6 +14,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
+from pickle import PicklingError
 from typing import Literal, TypeVar
 
 import joblib
@@ -21,7 +23,7 @@ from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from opebench.core.errors import InputError, RunError
-from opebench.core.plugins import user_modules
+from opebench.core.plugins import code_by_value, user_modules
 from opebench.core.settings import Between, Setting
 from opebench.experiments.isolation import isolated
 
@@ -77,15 +79,15 @@ class Pool:
             results = _on_processes(tasks, workers)
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-        with closing(results), bar:
+        with code_by_value(), closing(results), bar:
             for result in bar.track(results, total=len(tasks), description="Trials"):
                 keep(result)
 
 
 def _on_processes(tasks: Sequence[Callable[[], T]], workers: int) -> Generator[T]:
     left, deaths = dict(enumerate(tasks)), 0
-    # Workers live on between calls while these arguments stay the same. A user's module that has
-    # been edited changes them, or the workers would go on with the code that they first imported.
+    # Workers live on between calls while these arguments stay the same. They must not outlive the
+    # user's modules that they have imported for themselves.
     files = (Path(str(module.__file__)) for module in user_modules())
     edited = max((file.stat().st_mtime_ns for file in files if file.exists()), default=0)
     while left:
@@ -95,7 +97,7 @@ def _on_processes(tasks: Sequence[Callable[[], T]], workers: int) -> Generator[T
             batch_size=1,
             max_nbytes=None,  # no temporary files, which a full disk or a crash would make a fault
             initializer=_start_worker,
-            initargs=(os.getpid(), edited),
+            initargs=(os.getpid(), (edited, list(sys.path))),
         )([joblib.delayed(_perform)(number, task) for number, task in left.items()])
         try:
             for number, result in results:
@@ -108,6 +110,11 @@ def _on_processes(tasks: Sequence[Callable[[], T]], workers: int) -> Generator[T
                     "workers keep dying, for lack of memory or in a plug-in. Try --jobs 1. "
                     f"({' '.join(str(error).split())})"
                 ) from error
+        except PicklingError as error:
+            cause = str(error.__cause__ or error).strip(' "\n').splitlines()[-1]
+            raise InputError(
+                f"a plug-in cannot be sent to workers ({cause}). Use --jobs 1"
+            ) from None
         finally:
             with warnings.catch_warnings(action="ignore"):  # that tasks were cancelled
                 results.close()
@@ -118,7 +125,7 @@ def _perform(number: int, task: Callable[[], T]) -> tuple[int, T]:
         return number, task()
 
 
-def _start_worker(parent: int, _edited: int) -> None:
+def _start_worker(parent: int, _imports: object) -> None:
     """Leave Ctrl-C to the parent, and do not outlive it."""
 
     def watch() -> None:

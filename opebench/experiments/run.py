@@ -96,7 +96,8 @@ def run(
     }
     scenarios = [SCENARIOS[name] for name in sorted({cell.scenario for cell in grid})]
     targets = [c for name in sorted({x.settings.target for x in grid}) for c in target_code(name)]
-    codes = {method.label: fingerprint(*method.code, *scenarios, *targets) for method in measured}
+    meta["basis"] = fingerprint(*scenarios, *targets)
+    codes = {method.label: fingerprint(*method.code) for method in measured}
     with open_store(out, meta, codes, trials) as store:
         pool.execute(_missing(store.read(), worlds, measured, trials, seed), store.save)
         return RunResult(store.read())

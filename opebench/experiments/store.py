@@ -16,8 +16,11 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from opebench import __version__
 from opebench.core.errors import InputError, RunError
+from opebench.experiments.fingerprint import fingerprint, own_digest
 
 FILE = "run.sqlite"
 FORMAT = 1
@@ -66,7 +69,10 @@ class Store:
         self._db, self._codes, self._trials = db, codes, trials
 
     def save(self, outcomes: Iterable[tuple[Key, Outcome]]) -> None:
-        rows = [(*key, self._codes[key.label], json.dumps(each)) for key, each in outcomes]
+        rows = [
+            (*key, self._codes[key.label], json.dumps(outcome, default=_recorded))
+            for key, outcome in outcomes
+        ]
         with _transaction(self._db):
             self._db.executemany("INSERT OR REPLACE INTO results VALUES (?, ?, ?, ?, ?)", rows)
 
@@ -82,10 +88,13 @@ def open_store(
 
     Args:
         meta: Its ``command`` and ``identity`` must be those of any run that is already there.
+            Its ``basis`` is a fingerprint of the user's code that all methods rest on.
         codes: A fingerprint of the code of each method that is asked for, by label.
     """
     path = None if folder is None else check_folder(folder)
-    added = {"arguments": _recorded(meta["arguments"]), "versions": _versions()}
+    basis = fingerprint(own_digest(), meta["basis"])
+    codes = {label: f"{basis} {code}" for label, code in codes.items()}
+    added = {"arguments": _recorded(meta["arguments"]), "basis": basis, "versions": _versions()}
     meta = json.loads(json.dumps({**meta, **added}))
     with _connect(path) as db:
         with _transaction(db):
@@ -117,12 +126,13 @@ def check_folder(folder: str | Path) -> Path:
 
 
 def read_store(folder: str | Path) -> Stored:
-    """Everything that a folder holds, for the latest code of each method."""
+    """Every method in a folder that ran on its latest basis, each with its latest code."""
     path = Path(folder).expanduser() / FILE
     if path.is_file():
         with _connect(path) as db:
             if _is_started(db, path):
-                methods = db.execute("SELECT * FROM methods ORDER BY rowid")
+                current = "SELECT * FROM methods WHERE code LIKE ? || ' %' ORDER BY rowid"
+                methods = db.execute(current, [_meta(db)["basis"]])
                 return _read(db, {label: (code, trials) for label, code, trials in methods})
     raise InputError(f"{folder} is not a stored run. Make one with --out")
 
@@ -201,7 +211,9 @@ def _recorded(argument: Any) -> Any:
         return [_recorded(each) for each in argument]
     if argument is None or isinstance(argument, str | int | float):
         return argument
-    return str(argument) if isinstance(argument, Path) else f"<{type(argument).__name__}>"
+    if isinstance(argument, np.generic | Path):
+        return str(argument) if isinstance(argument, Path) else argument.item()
+    return getattr(argument, "__name__", None) or f"<{type(argument).__name__}>"
 
 
 def _versions() -> dict[str, str]:

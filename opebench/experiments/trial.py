@@ -94,6 +94,8 @@ def _attempt(method: Method | IntervalMethod, sample: Sample) -> Outcome:
         if method.tune == ORACLE:
             grid = method.grid(sample)
             values = [method.at(sample, point).value for point in grid]
+            if not np.isfinite(values).any():
+                raise ValueError(f"it returned {values[0]}")
             return {"candidates": values, "grid": grid}
         estimate = method(sample)
     except Exception as error:  # one estimator's fault must not cost the others their rows

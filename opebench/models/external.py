@@ -1,6 +1,7 @@
 """A user's scikit-learn model, in the place of the logging model or the reward model."""
 
 from collections.abc import Callable
+from copy import deepcopy
 from pkgutil import resolve_name
 from typing import Any
 
@@ -25,7 +26,12 @@ def resolve_model(role: str, model: Any) -> Any:
                 f"cannot import the {role} {model!r}: {error}. "
                 "Give its full path, such as sklearn.ensemble.RandomForestClassifier"
             ) from None
-    model = model() if isinstance(model, type) else model
+    try:
+        model = model() if isinstance(model, type) else deepcopy(model)
+    except TypeError as error:
+        raise InputError(f"cannot make the {role}: {error}") from None
+    if hasattr(model, "decision_function") and not hasattr(model, "predict_proba"):
+        raise InputError(f"{_name(role, model)} is a classifier without predict_proba")
     needed = ["predict_proba"] if role == "logging model" else ["predict", "predict_proba"]
     if not hasattr(model, "fit") or not any(hasattr(model, method) for method in needed):
         raise InputError(f"{_name(role, model)} needs the methods fit and {' or '.join(needed)}")
@@ -76,9 +82,7 @@ class RewardRegression:
                 f"columns is past the limit of {MAX_DENSE_CELLS:,} cells"
             )
         self.values, classes = np.unique(reward, return_inverse=True)
-        self.classifies = hasattr(model, "predict_proba") or hasattr(model, "decision_function")
-        if self.classifies and not hasattr(model, "predict_proba"):
-            raise InputError(f"{self.name} is a classifier without predict_proba")
+        self.classifies = hasattr(model, "predict_proba")
         if self.classifies and len(self.values) > MAX_CLASSES:
             raise InputError(
                 f"{self.name} is a classifier, but the rewards take {len(self.values):,} values. "
@@ -135,6 +139,7 @@ def _takes_sparse(model: Any) -> bool:
 
 def _fit(name: str, model: Any, x: Any, y: np.ndarray, weight: np.ndarray | None, seed: int) -> Any:
     from sklearn.base import clone
+    from sklearn.utils.validation import has_fit_parameter
 
     fresh = clone(model, safe=False)
     if hasattr(fresh, "get_params"):
@@ -144,8 +149,14 @@ def _fit(name: str, model: Any, x: Any, y: np.ndarray, weight: np.ndarray | None
             if key.endswith("random_state") and value is None
         ]
         fresh.set_params(**dict.fromkeys(unseeded, seed % 2**32))
+    options = {}
+    if weight is not None:
+        step, last = fresh.steps[-1] if hasattr(fresh, "steps") else ("", fresh)
+        if not has_fit_parameter(last, "sample_weight"):
+            raise ValueError(f"it weights the rows, and {name} takes no sample_weight")
+        options[f"{step}__sample_weight" if step else "sample_weight"] = weight
     try:
-        fresh.fit(x, y, **({} if weight is None else {"sample_weight": weight}))
+        fresh.fit(x, y, **options)
     except Exception as error:
         raise InputError(f"{name} failed to fit: {error}") from error
     return fresh

@@ -19,6 +19,7 @@ from opebench.models.features import Encoder
 from opebench.models.folds import assign_folds
 from opebench.models.kernel import kernel_features
 from opebench.models.logging import MIN_PROPENSITY, LoggingModel, UncertaintyForm
+from opebench.models.misfit import misfits, with_curves
 from opebench.models.neighbours import neighbour_table
 from opebench.models.reward import builtin_reward, external_reward
 from opebench.models.softmax import action_counts
@@ -43,6 +44,9 @@ class FittedModels:
 
     reward_model: Any = None
     """A scikit-learn model, or finished (contexts, actions) predictions."""
+
+    may_bend: bool = False
+    """Whether the built-in logging model is refitted with curves if the log rejects it."""
 
     _logging: dict[Source, Prediction] = field(default_factory=dict, repr=False, init=False)
 
@@ -79,7 +83,25 @@ class FittedModels:
         return Encoder.fit(_context(self.log))
 
     @cached_property
+    def logging_misfits(self) -> bool:
+        """Whether the log rejects the logging model, as it finally stands."""
+        if self._policy is self._plain_policy:
+            return self._plain_misfits
+        return misfits(self.log, self.features, self._policy.table, self.seed + 1)
+
+    @cached_property
+    def _plain_misfits(self) -> bool:
+        return misfits(self.log, self.features, self._plain_policy.table, self.seed)
+
+    @cached_property
     def _policy(self) -> LoggingModel:
+        if not (self.may_bend and self._plain_misfits):
+            return self._plain_policy
+        curved = with_curves(self.features, self.log.n_actions, self.seed)
+        return replace(self._plain_policy, features=curved, training_features=curved)
+
+    @cached_property
+    def _plain_policy(self) -> LoggingModel:
         other = self.separate() if self.separate and self.logging_fit == "separate" else None
         return LoggingModel(
             self.log,
@@ -123,6 +145,8 @@ class FittedModels:
         if model is None:
             return builtin_reward(log, self.features, self.fold, weight)
         if isinstance(model, np.ndarray):
+            if weight is not None:
+                raise ValueError("it refits the reward model, but was given finished predictions")
             return Prediction(log.at_logged(model.__getitem__), model.__getitem__)
         return external_reward(model, log, self.features, self.fold, weight, self.seed)
 

@@ -24,7 +24,9 @@ def evaluate_document(result: Evaluation) -> Document:
         "logging": result.logging,
         **{key: plan[key] for key in ("propensities", "reward_range", "level", "notes")},
     }
-    return Document(parts, result.table.to_dict("records"), extras)
+    # A target's own figures stand in each of its rows too, or CSV would lack them.
+    own = result.targets[["target", "lower", "upper", "lift_lower", "lift_upper", "verdict"]]
+    return Document(parts, result.table.merge(own, on="target").to_dict("records"), extras)
 
 
 def _estimates(table: pd.DataFrame) -> Table:

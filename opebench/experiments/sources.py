@@ -1,0 +1,117 @@
+"""A user's log and targets, from any of the forms that `evaluate` and `learn` take."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opebench.core.errors import InputError, unknown
+from opebench.core.feedback import from_obp
+from opebench.core.log import Log
+from opebench.data.columns import Columns
+from opebench.data.inputs import Choices, LoggedProbs, align
+from opebench.data.logs import LoggedData, read_log
+from opebench.experiments.policy_targets import add_policies
+from opebench.policies.saved import TrainedPolicy
+
+
+def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
+    """Read a log in any of the forms that `evaluate` takes."""
+    given = {key: value for key, value in columns.items() if value is not None}
+    for key in given:
+        if key not in Columns.__dataclass_fields__:
+            raise unknown("option", key, Columns.__dataclass_fields__)
+    if isinstance(source, str | Path | pd.DataFrame):
+        return read_log(
+            source, Columns(**{key: _names(key, value) for key, value in given.items()})
+        )
+    if given:
+        raise InputError(
+            f"{next(iter(given))} names a column, so the log must be a file or DataFrame"
+        )
+    if not isinstance(source, Log | Mapping):
+        raise InputError("the log must be a Log, a bandit_feedback dict, a DataFrame or a file")
+    return LoggedData(source if isinstance(source, Log) else from_obp(source), {}, [])
+
+
+def _names(key: str, value: Any) -> Any:
+    if getattr(Columns(), key) is None:
+        return str(value)
+    listed = [value] if isinstance(value, str) else list(value)
+    if key == "context" and isinstance(value, str):
+        listed = [name for name in value.split(",") if name.strip()]
+    return [str(name) for name in listed]
+
+
+def read_with_targets(
+    source: Any,
+    given: dict[str, Any],
+    by_row: Mapping[str, Any],
+    columns: Mapping[str, Any],
+    seed: int,
+) -> LoggedData:
+    names = {}
+    for key, value in by_row.items():
+        is_table = isinstance(source, str | Path | pd.DataFrame)
+        a_label_a_row = isinstance(source, pd.DataFrame) and np.shape(value) == (len(source),)
+        if value is not None and is_table and _is_names(value) and not a_label_a_row:
+            names[key] = value
+        elif value is not None:
+            given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
+    data = read_source(source, {**columns, **names})
+    _check_order(
+        source if isinstance(source, pd.DataFrame) else data.log.context, {**given, **by_row}
+    )
+    policies = {name: x for name, x in given.items() if isinstance(x, str | TrainedPolicy)}
+    ordered = data.log.actions_known and isinstance(source, Log | Mapping)
+    log, targets = align(
+        data.log,
+        {name: each for name, each in given.items() if name not in policies},
+        ordered=ordered,
+        closed=ordered or bool(data.targets),
+    )
+    if twice := set(given) & set(data.targets):
+        raise InputError(f"two targets have the name {twice.pop()!r}")
+    if not given and not data.targets:
+        raise InputError(
+            "name a target policy: --target uniform, --target-action COL, --target-prob COL, "
+            "--target-probs PREFIX or --target-policy DIR"
+        )
+    found = add_policies(replace(data, log=log, targets=targets | data.targets), policies, seed)
+    return replace(found, targets={name: found.targets[name] for name in [*given, *data.targets]})
+
+
+def _check_order(rows: Any, given: Mapping[str, Any]) -> None:
+    """Rows are matched by position. An index that says otherwise makes that ambiguous."""
+    for name, each in given.items():
+        if isinstance(rows, pd.DataFrame) and isinstance(each, pd.DataFrame | pd.Series):
+            same_rows = len(each) == len(rows) and each.index.isin(rows.index).all()
+            if same_rows and not each.index.equals(rows.index):
+                raise InputError(
+                    f"{name} has the log's index in another order. Use .loc[log.index] to match "
+                    "rows by label, or give it the log's index to match them by position"
+                )
+
+
+def by_name(target: Any) -> dict[str, Any]:
+    if target is None:
+        return {}
+    if isinstance(target, Mapping):
+        return {str(name): each for name, each in target.items()}
+    if _is_names(target):
+        return {name.lower(): name for name in ([target] if isinstance(target, str) else target)}
+    if isinstance(target, list | tuple) and any(
+        getattr(x, "ndim", 0) > 1 or callable(x) for x in target
+    ):
+        return {f"target {k + 1}": each for k, each in enumerate(target)}
+    return {"target": target}
+
+
+def _is_names(value: Any) -> bool:
+    listed = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
+    return listed or isinstance(value, str)
