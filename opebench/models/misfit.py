@@ -24,10 +24,11 @@ def misfits(log: Log, features: np.ndarray, table: Table, seed: int) -> bool:
     rows = np.arange(log.n)
     if log.n > (most := np.clip(MAX_CELLS // log.n_actions, 2000, MAX_ROWS)):
         rows = np.sort(rng.choice(log.n, most, replace=False))
-    x, probs = features[log.context_index[rows]], table(log.context_index[rows])
-    mixed = x[:, 1:] @ rng.standard_normal((x.shape[1] - 1, DIRECTIONS), np.float32)
-    mixed /= np.sqrt(np.einsum("rd,rd->d", mixed, mixed) / len(x)) + np.float32(1e-9)
-    curves = _bumps(np.hstack([x[:, 1 + rng.permutation(x.shape[1] - 1)[:MAX_COLUMNS]], mixed]))
+    contexts, width = log.context_index[rows], features.shape[1] - 1
+    x, probs = features.take(contexts, axis=0), table(contexts)
+    single = np.eye(width)[:, rng.permutation(width)[:MAX_COLUMNS]]
+    mixed = rng.normal(size=(width, DIRECTIONS)) / np.sqrt(max(np.vdot(x, x) / len(x) - 1, 0.1))
+    curves = _bumps(x[:, 1:] @ np.hstack([single, mixed], dtype=np.float32))
     curves -= np.ones(len(x), np.float32) @ curves / len(x)
 
     squares, variance = curves**2, probs * (1 - probs)
@@ -42,11 +43,12 @@ def misfits(log: Log, features: np.ndarray, table: Table, seed: int) -> bool:
 
 def with_curves(features: np.ndarray, n_actions: int, seed: int) -> np.ndarray:
     """Add what lets a linear model bend: a bump along each feature, and kernel features."""
-    bumps = 2 * _bumps(features[:, 1 : 1 + MAX_COLUMNS])
+    bumps = 2 * _bumps(features[:, 1 : 1 + MAX_COLUMNS].copy())
     bumps -= bumps.mean(axis=0, dtype=np.float64).astype(np.float32)
     return np.hstack([features, bumps, kernel_features(features, n_actions, seed)[:, 1:]])
 
 
 def _bumps(values: np.ndarray) -> np.ndarray:
-    bumps: np.ndarray = np.exp(-(values**2))
-    return bumps
+    """exp(−value²), in place."""
+    np.exp(np.negative(np.square(values, out=values), out=values), out=values)
+    return values
