@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench
+.PHONY: run test lint bench docs
 
 run: .venv/.installed  ## Print the default MSE table
 	@$(BIN)/opebench run
@@ -17,6 +17,10 @@ lint: .venv/.developing  ## Check style, types and the direction of imports
 
 bench: .venv/.developing  ## Measure time and memory; ONLY=name picks one benchmark
 	$(BIN)/python benchmarks/main.py $(ONLY)
+
+docs: .venv/.installed  ## Rewrite the page of methods from the registry
+	printf '# Methods\n\nThe output of `opebench list`.\n\n' > docs/methods.md
+	$(BIN)/opebench list --format markdown >> docs/methods.md
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

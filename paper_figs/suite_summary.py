@@ -1,0 +1,70 @@
+"""auto against obp and against hindsight, from stored runs of the suite.
+
+Usage: python paper_figs/suite_summary.py DIR
+"""
+
+import sys
+
+import numpy as np
+
+import opebench as ob
+
+DEVELOPED_ON = ("digits", "scene", "bibtex")
+
+
+def ratio(numerator: np.ndarray, denominator: np.ndarray) -> str:
+    """The geometric mean over cells of a ratio of MSEs, with its paired standard error.
+
+    Both arguments are (cells, trials) squared errors.
+    """
+    top, bottom = (each.mean(axis=1, keepdims=True) for each in (numerator, denominator))
+    mean = np.exp(np.log(top / bottom).mean())
+    influence = (numerator / top - denominator / bottom).mean(axis=0)
+    return f"{mean:.2f} ± {mean * influence.std(ddof=1) / np.sqrt(len(influence)):.2f}"
+
+
+def picked(errors: np.ndarray, judged_on: slice) -> np.ndarray:
+    """From (cells, estimators, trials) errors, those of each cell's best on some of the trials."""
+    return errors[np.arange(len(errors)), errors[:, :, judged_on].mean(axis=2).argmin(axis=1)]
+
+
+def main(folder: str) -> None:
+    result = ob.load(folder)
+    names, estimates = list(result.stored.trials), result.estimates
+    squared = ((estimates["value"] - estimates["truth"]) ** 2).to_numpy()
+    squared = squared.reshape(len(result.cells), len(names), -1)
+    shown = [cell["shown"] for cell in result.cells.values()]
+    held_out = np.array([cell["scenario"] not in DEVELOPED_ON for cell in shown])
+    logged = np.array([cell["propensities"] == "logged" for cell in shown])
+    theirs = [k for k, name in enumerate(names) if name.startswith("obp-")]
+
+    print("| cells | obp's best there | its MSE / auto's |", end="")
+    print(" auto's / the best in hindsight | auto's / the best of other trials |")
+    print("|:--|:--|--:|--:|--:|")
+    for title, cells in {
+        "all": np.ones(len(shown), bool),
+        "held out": held_out,
+        "logged propensities": logged,
+        "estimated propensities": ~logged,
+    }.items():
+        errors = squared[cells]
+        auto, rivals = errors[:, names.index("auto")], np.delete(errors, names.index("auto"), 1)
+        best = min(theirs, key=lambda k: np.log(errors[:, k].mean(axis=1)).mean())
+        odd, even = slice(1, None, 2), slice(0, None, 2)
+        crossed = np.empty_like(auto)
+        crossed[:, odd], crossed[:, even] = (
+            picked(rivals, even)[:, odd],
+            picked(rivals, odd)[:, even],
+        )
+        row = [
+            f"{title} ({cells.sum()})",
+            f"`{names[best]}`",
+            ratio(errors[:, best], auto),
+            ratio(auto, picked(rivals, slice(None))),
+            ratio(auto, crossed),
+        ]
+        print("| " + " | ".join(row) + " |")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
