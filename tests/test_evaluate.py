@@ -279,7 +279,7 @@ def test_logging_that_no_model_here_can_follow_gets_no_verdict():
 def test_a_logging_model_that_fits_is_left_alone():
     for seed in range(10):
         case = problem(seed, n=3000, actions=8, sharpness=seed / 2)
-        models = FittedModels(case.log(), may_bend=True)
+        models = FittedModels(case.log(), adapt=True)
         assert not models.logging_misfits
         assert models._policy is models._plain_policy
 

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import cloudpickle
 import distributed
 import numpy as np
+from dask import config
 
 from opebench import __version__
 from opebench.core.errors import InputError, RunError
@@ -62,6 +63,10 @@ def _connect(workers: int, scheduler: str | None) -> Iterator[Any]:
     with ExitStack() as stack:
         stack.enter_context(warnings.catch_warnings())
         warnings.filterwarnings("ignore", "Sending large graph")
+        # Dask's default returns each freed array to the system, which doubles a trial's time.
+        stack.enter_context(
+            config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
+        )
         address = scheduler or stack.enter_context(
             dask.LocalCluster(
                 n_workers=workers,

@@ -167,7 +167,7 @@ def _models(log: Log, reward_model: Any, logging_model: Any, seed: int) -> Fitte
     elif reward_model is not None:
         reward_model = resolve_model("reward model", reward_model)
     if logging_model is None:
-        return FittedModels(log, seed, "same", reward_model=reward_model, may_bend=True)
+        return FittedModels(log, seed, "same", reward_model=reward_model, adapt=True)
     own = resolve_model("logging model", logging_model)
     return FittedModels(log, seed, "cross", logging_model=own, reward_model=reward_model)
 

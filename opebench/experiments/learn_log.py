@@ -78,7 +78,7 @@ class Logged(Learning):
         task, schema = logged_task(seen, source, rng, user_column=self.user)
         inputs, models = (
             schema.inputs(unseen.context),
-            FittedModels(unseen, task.models.seed, may_bend=True),
+            FittedModels(unseen, task.models.seed, adapt=True),
         )
 
         def score(policy: Policy) -> dict[str, Any]:

@@ -45,8 +45,9 @@ class FittedModels:
     reward_model: Any = None
     """A scikit-learn model, or finished (contexts, actions) predictions."""
 
-    may_bend: bool = False
-    """Whether the built-in logging model is refitted with curves if the log rejects it."""
+    adapt: bool = False
+    """Suit the built-in logging model to a real log that it both fits and scores: fit it loosely,
+    and with curves if the log rejects a linear one."""
 
     _logging: dict[Source, Prediction] = field(default_factory=dict, repr=False, init=False)
 
@@ -95,7 +96,7 @@ class FittedModels:
 
     @cached_property
     def _policy(self) -> LoggingModel:
-        if not (self.may_bend and self._plain_misfits):
+        if not (self.adapt and self._plain_misfits):
             return self._plain_policy
         curved = with_curves(self.features, self.log.n_actions, self.seed)
         return replace(self._plain_policy, features=curved, training_features=curved)
@@ -111,6 +112,7 @@ class FittedModels:
             self.fold if self.logging_fit == "cross" else None,
             self.logging_model,
             self.seed,
+            loose=self.adapt,
         )
 
     @cached_property

@@ -39,6 +39,8 @@ class LoggingModel:
     """A scikit-learn classifier, or None for the built-in softmax."""
 
     seed: int
+    loose: bool = False
+    """See `fit_softmax`."""
 
     @cached_property
     def table(self) -> Table:
@@ -92,7 +94,9 @@ class LoggingModel:
 
     @cached_property
     def _weights(self) -> list[np.ndarray]:
-        fits = [fit_softmax(self.training_features, counts) for counts in self._counts]
+        fits = [
+            fit_softmax(self.training_features, counts, loose=self.loose) for counts in self._counts
+        ]
         if not all(fit.converged for fit in fits):
             message = "The logging model did not converge, so estimated propensities may be off."
             warnings.warn(message, FitWarning, stacklevel=2)

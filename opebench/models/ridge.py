@@ -85,9 +85,11 @@ def fit_ridge(
     geometry: Geometry,
     tolerance: float,
     penalty: float | None = None,
+    share: float = 1.0,
 ) -> Fit:
-    """Minimise the loss plus a ridge penalty. Unless it is given, the evidence picks it.
+    """Minimise the loss plus a ridge penalty.
 
+    Unless the penalty is given, it is ``share`` of the one that the evidence asks for.
     It stops when the loss can fall by no more than ``tolerance`` nats a fitted degree of freedom.
     Sampling noise alone costs half a nat each.
     """
@@ -100,7 +102,7 @@ def fit_ridge(
     revisions = 40 if penalty is None else 0  # bounded, so that the objective settles
     while search.passes < MAX_PASSES:
         step, gain, freedom = search.propose()
-        if revisions and search.revise_penalty(step, freedom):
+        if revisions and search.revise_penalty(step, freedom, share):
             revisions -= 1
         elif gain < tolerance * (1 + freedom.sum()) * search.noise(freedom):
             return Fit(search.result(step), converged=True)
@@ -159,13 +161,18 @@ class _Search:
         left = max(1 - float(freedom.sum()) / self.geometry.rows, 0.05)
         return min(max(self.here.dispersion / left, 1e-3), 1.0)
 
-    def revise_penalty(self, step: np.ndarray, freedom: np.ndarray) -> bool:
+    def revise_penalty(self, step: np.ndarray, freedom: np.ndarray, share: float) -> bool:
         """Take MacKay's update, degrees of freedom over squared length, if it changes much."""
         lengths = (self.weights + step) ** 2
         revised = False
         for part in self.geometry.parts:
             if freedom[part].sum() > 0.05:
-                wanted = self.noise(freedom) * freedom[part].sum() / (lengths[part].sum() + 1e-12)
+                wanted = (
+                    share
+                    * self.noise(freedom)
+                    * freedom[part].sum()
+                    / (lengths[part].sum() + 1e-12)
+                )
                 change = np.clip(max(wanted, 1e-3) / self.penalty[part][0, 0], 0.1, 10)
                 if not 1 / 1.3 < change < 1.3:
                     self.penalty[part] *= change

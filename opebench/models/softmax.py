@@ -8,6 +8,7 @@ from opebench.core.log import Log
 from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
 
 TOLERANCE = 1e-3  # weights divide by these probabilities, so they are fitted closely
+MAX_SCORE = 50  # float32 holds its exponential, with room for sums over rows and actions
 
 
 def action_counts(log: Log) -> sparse.csr_array:
@@ -17,30 +18,43 @@ def action_counts(log: Log) -> sparse.csr_array:
 
 
 def fit_softmax(
-    features: np.ndarray, counts: sparse.csr_array, penalty: float | None = None
+    features: np.ndarray,
+    counts: sparse.csr_array,
+    penalty: float | None = None,
+    loose: bool = False,
 ) -> Fit:
-    """Fit P(a|x) ∝ exp(weights[a] · x) to (contexts, actions) ``counts`` by maximum likelihood."""
+    """Fit P(a|x) ∝ exp(weights[a] · x) to (contexts, actions) ``counts`` by maximum likelihood.
+
+    ``loose`` is for propensities of the very rows that are fitted. The penalty that predicts best
+    leaves their weights too small, so it is relaxed as far as the rows for each parameter allow.
+    """
     geometry = Geometry(features, counts)
     totals = counts.sum(axis=1).astype(np.float32)
     sizes = geometry.sums[:, 0]
     # The penalty pulls towards the actions' frequencies, in which an unseen action has half a row.
     centre = np.zeros(geometry.sums.shape, np.float32)
     centre[:, 0] = np.log((sizes + 0.5) / (sizes + 0.5).sum())
+    longest = np.sqrt(np.einsum("cf,cf->c", features, features).max())
     ones = np.ones(len(sizes), np.float32)
 
     def one_pass(offsets: np.ndarray) -> Pass:
         weights = centre + offsets
         # The logged actions' scores are linear in the weights, so they need no pass.
         loss, expected = -float(np.vdot(weights, geometry.sums)), np.zeros(weights.shape)
+        may_overflow = (
+            np.abs(weights[:, 0]) + np.linalg.norm(weights[:, 1:], axis=1) * longest
+        ).max() > MAX_SCORE
         for block in blocks(len(features), len(weights)):
             x = features[block]
             scores = weights @ x.T  # actions down the rows: sums over them then vectorise
-            top = scores.max(axis=0)
-            scores -= top
+            top: np.ndarray | float = 0.0
+            if may_overflow:
+                scores -= (top := scores.max(axis=0))
             partition = ones @ np.exp(scores, out=scores)
             loss += float(totals[block] @ (top + np.log(partition, dtype=np.float64)))
             expected += scores @ (x * (totals[block] / partition)[:, None])
         return Pass(loss, expected - geometry.sums, (expected[:, 0] + sizes) / 2)
 
-    fit = fit_ridge(one_pass, geometry, TOLERANCE, penalty)
+    share = float(np.clip(centre.size / geometry.rows, 0.1, 1)) if loose else 1.0
+    fit = fit_ridge(one_pass, geometry, TOLERANCE, penalty, share)
     return Fit(centre + fit.weights, fit.converged)
