@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from opebench.core.errors import InputError
-from opebench.core.log import MAX_ACTIONS
 from opebench.data.downloads import Download
+from opebench.data.published import ID, numbers, table
 
 COAT = Download(
     "coat",
@@ -28,7 +27,7 @@ YAHOO_FILE = "ydata-ymusic-rating-study-v1_0-{}.txt"
 
 LIKED_RATING = 4
 LIKED_WATCH_RATIO = 0.7
-ID = (0, MAX_ACTIONS - 1)
+STARS = (1, 5)
 
 
 class Feedback(NamedTuple):
@@ -59,7 +58,7 @@ class Ratings:
 def read_coat(folder: Path) -> Ratings:
     """Schnabel et al. 2016: dense matrices with a row for each user, in which 0 is unrated."""
     train, test, users, items = (
-        _numbers(COAT.file(folder, f"{name}.ascii"), (0, most))
+        numbers(COAT.file(folder, f"{name}.ascii"), (0, most))
         for name, most in [("train", 5), ("test", 5), ("user_features", 1), ("item_features", 1)]
     )
     if not train.shape == test.shape == (len(users), len(items)):
@@ -84,9 +83,9 @@ def read_yahoo(folder: Path) -> Ratings:
             f"{missing[0]} is missing. Yahoo! R3 cannot be downloaded: it needs a signed Webscope "
             "agreement. Put its files in a folder DIR/yahoo, and pass --data-dir DIR"
         )
-    columns = {0: ID, 1: ID, 2: (1, 5)}
-    train, test = (_numbers(path, columns, width=3).to_numpy() for path in paths[:2])
-    answers = _numbers(paths[2], (0, 99)).add_prefix("answer_") if paths[2].is_file() else None
+    columns = {0: ID, 1: ID, 2: STARS}
+    train, test = (numbers(path, columns, width=3).to_numpy() for path in paths[:2])
+    answers = numbers(paths[2], (0, 99)).add_prefix("answer_") if paths[2].is_file() else None
     users = None if answers is None else answers.set_axis(answers.index + 1).astype("Int64")
     return _indexed(train, test, LIKED_RATING, users, None)
 
@@ -96,12 +95,12 @@ def read_kuairec(folder: Path) -> Ratings:
     columns = {"user_id": ID, "video_id": ID, "watch_ratio": None, "timestamp": None}
 
     def views(name: str) -> np.ndarray:
-        rows = _numbers(KUAIREC.file(folder, name), columns, gaps="timestamp")
+        rows = numbers(KUAIREC.file(folder, name), columns, gaps="timestamp")
         order = np.argsort(rows.pop("timestamp").to_numpy(), kind="stable")
         return rows.to_numpy()[order]
 
     path = KUAIREC.file(folder, "item_categories.csv", "item_feat.csv")
-    lists = _table(path, usecols=["video_id", "feat"], dtype={"video_id": int, "feat": str})
+    lists = table(path, usecols=["video_id", "feat"], dtype={"video_id": int, "feat": str})
     tags = lists.set_index("video_id")["feat"].fillna("").str.findall(r"\d+").explode().dropna()
     items = pd.get_dummies(tags, dtype=float).groupby(level=0).mean()
     train, test = views("big_matrix.csv"), views("small_matrix.csv")
@@ -129,47 +128,3 @@ def _indexed(
     items = (pd.DataFrame() if items is None else items).reindex(item_ids.astype(int), fill_value=0)
     users = users.rename_axis("user").reset_index()
     return Ratings(feedback(train), feedback(test), users, items, rank_all)
-
-
-Bounds = tuple[int, int]
-
-
-def _numbers(
-    path: Path,
-    columns: Bounds | Mapping[Any, Bounds | None],
-    width: int | None = None,
-    gaps: str | None = None,
-) -> pd.DataFrame:
-    """Read a CSV's named columns, or lines of numbers with no header.
-
-    A column with bounds holds whole numbers within them. Only the column ``gaps`` may have any.
-    """
-    named = isinstance(columns, Mapping) and all(isinstance(name, str) for name in columns)
-    table = _table(path, usecols=list(columns)) if named else _table(path, sep=r"\s+", header=None)
-    if width not in (None, table.shape[1]):
-        raise InputError(f"{path} has {table.shape[1]} numbers a line, but needs {width}")
-    wanted = columns if isinstance(columns, Mapping) else dict.fromkeys(table.columns, columns)
-    checked = {}
-    for name, bounds in wanted.items():
-        cells = table[name].to_numpy()
-        checked[name] = values = np.asarray(pd.to_numeric(cells, errors="coerce"), dtype=float)
-        bad = ~np.isfinite(values) & (name != gaps or pd.notna(cells))
-        if bounds is not None:
-            bad |= (values < bounds[0]) | (values > bounds[1]) | (np.floor(values) != values)
-        if bad.any():
-            row = int(bad.argmax())
-            kind = "a whole number from {:,} to {:,}".format(*bounds) if bounds else "a number"
-            found = "nothing" if pd.isna(cells[row]) else repr(str(cells[row]))
-            where = f"row {row + 1:,}, column {name if named else int(name) + 1}"
-            raise InputError(f"{path}, {where}: expected {kind}, but found {found}")
-    return pd.DataFrame(checked, copy=False)
-
-
-def _table(path: Path, **options: Any) -> pd.DataFrame:
-    try:
-        table: pd.DataFrame = pd.read_csv(path, encoding="utf-8-sig", **options)
-    except (OSError, ValueError, OverflowError) as error:
-        raise InputError(f"cannot read {path}: {str(error).strip()}") from None
-    if table.empty:
-        raise InputError(f"{path} has no rows")
-    return table

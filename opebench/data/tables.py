@@ -33,6 +33,13 @@ SETTINGS: dict[str, Any] = {
 }
 
 
+class NoRowsError(InputError):
+    """A table is empty, which some readers allow."""
+
+    names: Sequence[str] = ()
+    """Its header, if it has one."""
+
+
 class RawTable(ABC):
     """Rows under a header. In SQL, column ``i`` is ``c{i}``, so no user's name needs quoting."""
 
@@ -55,7 +62,7 @@ class RawTable(ABC):
         check_limit(title, "rows", max_rows, MAX_ROWS)
         check_limit(title, "columns", len(names), MAX_COLUMNS)
         if max_rows == 0:
-            raise no_rows(title)
+            raise no_rows(title, names)
         self.title, self.names, self.max_rows = title, list(map(tidy, names)), max_rows
 
     @abstractmethod
@@ -207,5 +214,7 @@ def check_limit(title: str, what: str, count: int, limit: int) -> None:
         raise InputError(f"{title} has more than {limit:,} {what}, which is the limit")
 
 
-def no_rows(title: str) -> InputError:
-    return InputError(f"{title} has no rows")
+def no_rows(title: str, names: Sequence[str] = ()) -> NoRowsError:
+    error = NoRowsError(f"{title} has no rows")
+    error.names = list(map(tidy, names))
+    return error

@@ -1,0 +1,53 @@
+"""Choosing, among the fields that describe users and items, those worth a node type."""
+
+import re
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from opebench.core.graph import ITEM, LIKES, USER
+from opebench.data.rated_graph import Edges
+from opebench.data.sheets import identifier
+
+PROSE = re.compile(r"(^|_)(title|name|description|summary|text|url)$")
+"""Fields whose words would join nodes by "the" and "of"."""
+
+
+class Field(NamedTuple):
+    name: str
+    edges: Edges
+    words: bool = False
+    """Whether each cell was split at its spaces."""
+
+
+def useful(field: Field) -> bool:
+    """Whether it has several values, and half of the nodes that have any share one."""
+    nodes, values = (end.labels.codes for end in field.edges)
+    counts = np.bincount(values)
+    joined = np.unique(nodes[counts[values] > 1])
+    prose = field.words and PROSE.search(identifier(field.name))
+    return not prose and len(counts) > 1 and 2 * len(joined) >= len(np.unique(nodes))
+
+
+def as_relations(
+    fields: Iterable[Field], taken: Collection[str] = ()
+) -> tuple[dict[str, Edges], list[str]]:
+    """Make each useful field a node type and a relation of one name, with a note on the rest."""
+    relations: dict[str, Edges] = {}
+    left_out = []
+    for field in fields:
+        if not useful(field):
+            left_out.append(field.name)
+            continue
+        owner, values = field.edges
+        name = identifier(field.name)
+        while name in ("", USER, ITEM, LIKES, *taken, *relations):
+            name = f"{owner.kind}_{name}"
+        relations[name] = owner, replace(values, kind=name)
+    return relations, omitted("they are titles, constant or nearly unique", left_out)
+
+
+def omitted(reason: str, names: Collection[str]) -> list[str]:
+    return [f"Left out, because {reason}: {', '.join(names)}."] if names else []
