@@ -47,6 +47,9 @@ class Estimator:
     form: Form | None = None
     """For a weight rule, what turns its weights into an estimate."""
 
+    network: str | None = None
+    """For a learner, the only policy that it trains."""
+
     def __call__(self, sample: Sample, **params: Any) -> Estimate:
         if self.form is not None:
             return self.form(sample, self.weights(sample, **params))

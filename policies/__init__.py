@@ -3,7 +3,7 @@
 Nothing here imports torch until a network is built.
 """
 
-from opebench.policies import objectives
+from opebench.policies import graph, objectives
 from opebench.policies.batch import Batch
 from opebench.policies.learners import LEARNERS, learner
 from opebench.policies.ranker import Ranker
@@ -15,6 +15,7 @@ __all__ = [
     "Batch",
     "Ranker",
     "fixed_policy",
+    "graph",
     "learner",
     "objectives",
     "policy",

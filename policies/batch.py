@@ -55,6 +55,13 @@ class Part:
         value: T = self._kept[key]
         return value
 
+    def batch(self, network: Any, source: Source, baseline: float, device: str) -> Batch:
+        """Score this part with a network."""
+        from opebench.policies.networks import to_tensors
+
+        inputs = self.keep("inputs", lambda: to_tensors(self.task.inputs[self.contexts], device))
+        return Batch(self, network(*inputs), source, baseline)
+
     def logging(self, source: Source) -> Prediction:
         def compute() -> Prediction:
             found = self._share(self.task.models.logging(source), source)

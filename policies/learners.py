@@ -17,7 +17,7 @@ from opebench.estimators.method import Method
 from opebench.estimators.registry import Estimator, Grid, Pin, declaration
 from opebench.policies.batch import Batch, Tensor
 from opebench.policies.training import OWN, Training, network_blueprint
-from opebench.policies.zoo import POLICIES, Blueprint
+from opebench.policies.zoo import POLICIES, STAND_IN, Blueprint
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -27,8 +27,8 @@ LEARNERS: Registry[Estimator] = Registry("learner")
 RECIPES = {"best": "blend:average=6", "random": "uniform", "popularity": "popularity:tau=0"}
 """Names for requests: the learner that we recommend, and the floors that any should beat."""
 
-STAND_IN = "a stand-in of ours"
-"""The source of a method whose published formula is not available."""
+FAMILIES: dict[str, Callable[[Estimator], Estimator]] = {}
+"""By prefix, further ways to make a learner of any weight rule."""
 
 
 def learner(
@@ -38,17 +38,19 @@ def learner(
     propensities: Pin | None = None,
     needs: Iterable[str] = (),
     source: str = "",
+    network: str | None = None,
 ) -> Callable[[F], F]:
-    """Register a function from a `Batch` to the loss. The arguments are `estimator`'s.
+    """Register a function from a `Batch` to the loss. The other arguments are `estimator`'s.
 
-    A weight rule is a learner as it is. Use this for any other objective.
+    A weight rule is a learner as it is. Use this for any other objective. One that names a graph
+    ``network`` trains only that, and gets a `RowBatch`.
     """
     declare = declaration(name, grid, None, propensities, needs, source)
     if name.lower() in RECIPES:
         raise InputError(f"the learner {name!r} is built in. Choose another name")
 
     def register(loss: F) -> F:
-        LEARNERS.add({name: declare(loss)}, loss.__module__)
+        LEARNERS.add({name: replace(declare(loss), network=network)}, loss.__module__)
         return loss
 
     return register
@@ -85,30 +87,41 @@ class Learner:
             raise unknown("learner", asked, learner_names())
         name, preset = parse_request(RECIPES.get(asked, asked))
         given = preset | given
-        if name not in LEARNERS and name not in RULES:
-            return cls(label, None, Blueprint.of(name, given))
-        objective = LEARNERS[name] if name in LEARNERS else from_rule(RULES[name])
+        if (objective := _objective(name)) is None:
+            fixed = Blueprint.of(name, given)
+            return cls(label, None, fixed, {key: fixed.params[key] for key in given})
         own = {key: each for key, each in settings_of(Training).items() if key in OWN}
-        params = read_settings({**own, **objective.params}, given, f"parameter of {asked}")
+        if objective.network is not None:
+            del own["policy"]
+        network = objective.network or given.get("policy")
+        shape = settings_of(network_blueprint(network).design.build, skip=1) if network else {}
+        params = read_settings({**shape, **own, **objective.params}, given, f"parameter of {asked}")
         shared = {key: params.pop(key) for key in list(params) if key not in objective.params}
         for key, setting in objective.params.items():
             if setting.required and key not in params and key not in objective.grid:
                 raise InputError(f"{name} needs a value for {key}, as in {name}:{key}=1")
-        if "policy" in shared:
-            network_blueprint(shared["policy"])
+        if network:
+            kind, preset = parse_request(network)
+            sizes = preset | {key: shared.pop(key) for key in list(shared) if key not in own}
+            shared["policy"] = str(Blueprint.of(kind, sizes)) if sizes else kind
         return cls(label, objective, None, params, shared)
+
+    @property
+    def name(self) -> str:
+        """That of its objective or its fixed policy."""
+        return (self.objective or self.fixed).name  # type: ignore[union-attr]
 
     @property
     def code(self) -> tuple[Any, ...]:
         """All that decides its results, apart from its label and the settings."""
         if (found := self.objective) is None:
-            return (self.fixed and self.fixed.design.build,)
+            return (self.fixed and (self.fixed.design.build, self.fixed.design.grid),)
         network = "policy" in self.shared and network_blueprint(self.shared["policy"]).design.build
         return found.function, found.grid, found.propensities, network
 
     @property
     def stand_in(self) -> bool:
-        return self.objective is not None and self.objective.source == STAND_IN
+        return (self.objective or self.fixed.design).source == STAND_IN  # type: ignore[union-attr]
 
     def source(self, task: Task) -> Source | None:
         """Where its propensities come from, if it uses any."""
@@ -117,6 +130,15 @@ class Learner:
 
     def check(self, task: Task, training: Training, where: str) -> None:
         """Refuse a task that lacks what this needs. Nothing is fitted to find out."""
+        network = self.shared.get("policy", training.policy)
+        blueprint = self.fixed or (network and network_blueprint(network))
+        if blueprint and blueprint.design.graph and task.space.graph is None:
+            raise InputError(
+                f"{self.label} cannot run on {where}: it needs a graph, "
+                "as in `opebench learn --scenario graph`"
+            )
+        if blueprint and (sizes := blueprint.params).get("dim", 0) % sizes.get("heads", 1):
+            raise InputError(f"in {self.label}, dim must be a multiple of heads={sizes['heads']}")
         if self.objective is not None:
             in_batch = ("all-propensities",) * (
                 training.softmax == "batch" and self.source(task) is not None
@@ -125,9 +147,19 @@ class Learner:
             Method(self.label, needy, {}, None).check(task.sample(), where)
 
 
+def _objective(name: str) -> Estimator | None:
+    if name in LEARNERS:
+        return LEARNERS[name]
+    for prefix, make in {"": from_rule, **FAMILIES}.items():
+        if name.startswith(prefix) and name.removeprefix(prefix) in RULES:
+            return make(RULES[name.removeprefix(prefix)])
+    return None
+
+
 def learner_names() -> list[str]:
     fixed = [name for name in POLICIES if not POLICIES[name].trainable]
-    return list(dict.fromkeys([*RECIPES, *LEARNERS, *RULES, *fixed]))
+    ruled = [prefix + rule for prefix in ("", *FAMILIES) for rule in RULES]
+    return list(dict.fromkeys([*RECIPES, *LEARNERS, *ruled, *fixed]))
 
 
 def parse_learners(requests: str | Iterable[str]) -> list[Learner]:

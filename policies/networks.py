@@ -11,6 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from opebench.core.task import Inputs, Space
+from opebench.policies.ranker import from_table
 
 SPREAD = 0.03
 """Of a new embedding's entries."""
@@ -31,11 +32,17 @@ class Networks:
             modules, [name for each in members for name in each.blueprints], members[0].device
         )
 
-    def __call__(self, inputs: Inputs) -> np.ndarray:
-        tensors = to_tensors(inputs, self.device)
+    def __call__(self, inputs: Inputs, *actions: Tensor) -> np.ndarray:
+        tensors = (*to_tensors(inputs, self.device), *actions)
         with torch.no_grad():
             scores: Tensor = reduce(torch.add, (module(*tensors) for module in self.modules))
         return scores.div(len(self.modules)).cpu().numpy()
+
+    def at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
+        """A network on a graph scores only the actions that it is asked for."""
+        if not all(hasattr(module, "graph") for module in self.modules):
+            return from_table(self, inputs, actions)
+        return self(inputs, torch.tensor(actions, device=self.device))
 
 
 def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, Tensor]:

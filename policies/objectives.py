@@ -13,7 +13,8 @@ from opebench.estimators import RULES
 from opebench.estimators.registry import Grid
 from opebench.estimators.weights import UIPS_POSTER, Fraction, NonNegative
 from opebench.policies.batch import Batch, Part, Tensor
-from opebench.policies.learners import LEARNERS, STAND_IN, from_rule, learner
+from opebench.policies.learners import LEARNERS, from_rule, learner
+from opebench.policies.zoo import STAND_IN
 
 LIMITS = (0.1, 0.5, 1, 2, 5, 10, 20, 50)
 GAMMAS = (0.25, 0.5, 1, 2, 4)
@@ -21,13 +22,13 @@ GAMMAS = (0.25, 0.5, 1, 2, 4)
 # A rule's own grid reaches as far as evaluation on millions of rows needs. Most of it would leave
 # these weights untouched, so learning searches where the UIPS paper does.
 _UIPS: Grid = {"lam": LIMITS, "gamma": GAMMAS, "eta1": (0.5, 1, 2), "eta2": (1, 10, 100)}
-_GRIDS: dict[str, Grid] = {
+RULE_GRIDS: dict[str, Grid] = {
     "shrinkage": {"lam": LIMITS},
     **{name: {"cap": LIMITS} for name in ("cap", "bips-cap")},
     **{name: {"gamma": GAMMAS} for name in ("uips-p", "uips-o")},
     **dict.fromkeys(["uips", "uips-constant", "uips-shuffled"], _UIPS),
 }
-LEARNERS.add({name: from_rule(RULES[name], grid) for name, grid in _GRIDS.items()}, __name__)
+LEARNERS.add({name: from_rule(RULES[name], grid) for name, grid in RULE_GRIDS.items()}, __name__)
 
 
 def _translations(sample: Sample) -> list[float]:
@@ -122,15 +123,19 @@ def doubly_robust(batch: Batch) -> Tensor:
 
 def _logistic(batch: Batch) -> Tensor:
     """Each row's cross-entropy, with its score as what the action adds to the usual log-odds."""
-    score = batch.at_logged(batch.scores) + batch.constant("odds", lambda: _usual_odds(batch.part))
+    score = batch.at_logged(batch.scores) + usual_odds(batch)
     return score.logaddexp(score.new_zeros(())) - batch.fraction * score
 
 
-def _usual_odds(part: Part) -> np.ndarray:
+def usual_odds(batch: Batch) -> Tensor:
     """The log-odds of the mean reward: that of the user's other rows, if users are known.
 
     They change no ranking, and spare the penalised weights from learning how generous a user is.
     """
+    return batch.constant("odds", lambda: _odds(batch.part))
+
+
+def _odds(part: Part) -> np.ndarray:
     task = part.task
     fraction = task.fraction
     mean = np.full(len(part.rows), (fraction.sum() + 0.5) / (len(fraction) + 1))

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from opebench.core.blocks import blocks
 from opebench.core.task import Inputs
 from opebench.policies import fixed
 
@@ -14,7 +16,8 @@ class Ranker:
     """Implements ``core.task.Policy``."""
 
     scorer: Callable[[Inputs], np.ndarray]
-    """From some contexts to their (contexts, actions) scores."""
+    """From some contexts to their (contexts, actions) scores. If it has a method ``at``, that gives
+    them for a few actions alone."""
 
     tau: float = 0.0
     """The temperature of a softmax of the scores. With 0 the policy is ε-greedy instead."""
@@ -23,6 +26,11 @@ class Ranker:
 
     def scores(self, inputs: Inputs) -> np.ndarray:
         return self.scorer(inputs)
+
+    def scores_at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
+        at = getattr(self.scorer, "at", partial(from_table, self.scorer))
+        scores: np.ndarray = at(inputs, actions)
+        return scores
 
     def probs(self, inputs: Inputs) -> np.ndarray:
         scores = self.scores(inputs).__getitem__
@@ -41,6 +49,14 @@ class Linear:
     def __call__(self, inputs: Inputs) -> np.ndarray:
         scores: np.ndarray = inputs.features[:, : self.weights.shape[1]] @ self.weights.T
         return scores
+
+
+def from_table(
+    scorer: Callable[[Inputs], np.ndarray], inputs: Inputs, actions: np.ndarray
+) -> np.ndarray:
+    """Score all actions, a block at a time, and keep each context's own."""
+    shares = blocks(len(inputs), actions.max(initial=0))
+    return np.concatenate([np.take_along_axis(scorer(inputs[k]), actions[k], 1) for k in shares])
 
 
 def top(scores: np.ndarray, k: int) -> np.ndarray:

@@ -15,10 +15,12 @@ import pandas as pd
 
 from opebench.core.blocks import Table, blocks
 from opebench.core.errors import InputError
+from opebench.core.graph import Graph, Relation
 from opebench.core.settings import Between, Setting
 from opebench.core.task import Space
 from opebench.models.features import Column, Encoder
 from opebench.policies.devices import require
+from opebench.policies.graph.hucb import PathBandit
 from opebench.policies.ranker import Linear, Ranker, top
 from opebench.policies.schema import Schema, listing
 from opebench.policies.training import network_blueprint
@@ -73,13 +75,19 @@ class TrainedPolicy:
 
         scorer, schema = self.ranker.scorer, self.schema
         arrays = {"action_features": self.space.action_features, "history": self.space.history}
+        network = None
         if isinstance(scorer, Linear):
-            network, arrays["linear"] = None, scorer.weights
+            arrays["linear"] = scorer.weights
+        elif isinstance(scorer, PathBandit):
+            arrays |= {f"bandit.{name}": array for name, array in scorer.arrays.items()}
         elif hasattr(scorer, "blueprints") and hasattr(scorer, "modules"):
             network, state = list(scorer.blueprints), scorer.modules.state_dict()
             arrays |= {f"module.{name}": tensor.cpu().numpy() for name, tensor in state.items()}
         else:
             raise InputError("only a network, or a Ranker of Linear scores, can be saved")
+        graph = None if isinstance(scorer, Linear) else self.space.graph
+        if graph is not None:
+            arrays |= {f"edges.{name}": each.edges for name, each in graph.relations.items()}
         weights = save({name: np.array(array, order="C") for name, array in arrays.items()})
         description = {
             "format": FORMAT,
@@ -91,6 +99,12 @@ class TrainedPolicy:
             "columns": [asdict(column) for column in schema.encoder.columns],
             "user_column": schema.user_column,
             "users": schema.users.tolist(),
+            "graph": graph
+            and {
+                "sizes": {kind: int(size) for kind, size in graph.sizes.items()},
+                "relations": {name: each[:2] for name, each in graph.relations.items()},
+                "patterns": graph.patterns,
+            },
         }
         plain = json.loads(json.dumps(description, default=str))
         plain["sha256"] = _digests(plain, weights)
@@ -162,7 +176,11 @@ def _read(path: Path) -> TrainedPolicy:
     encoder = Encoder(tuple(Column(**column) for column in described["columns"]))
     users = pd.Index(described["users"], dtype=str)
     schema = Schema(encoder, pd.Index(described["actions"]), described["user_column"], users)
-    space = Space(encoder.width, arrays["action_features"], arrays["history"])
+    if graph := described.get("graph"):
+        joins = graph["relations"].items()
+        relations = {name: Relation(a, b, arrays[f"edges.{name}"]) for name, (a, b) in joins}
+        graph = Graph(graph["sizes"], relations, graph["patterns"])
+    space = Space(encoder.width, arrays["action_features"], arrays["history"], graph)
     scorer = _scorer(described["networks"], arrays, space)
     ranker = Ranker(scorer, described["tau"], described["epsilon"])
     return TrainedPolicy(ranker, schema, space, described["about"])
@@ -176,6 +194,11 @@ def _digests(description: Mapping[str, Any], weights: bytes) -> dict[str, str]:
 
 
 def _scorer(networks: Any, arrays: Mapping[str, np.ndarray], space: Space) -> Any:
+    def under(prefix: str) -> dict[str, np.ndarray]:
+        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
+
+    if space.graph is not None and under("bandit."):
+        return PathBandit(space.graph, under("bandit."))
     if networks is None:
         return Linear(arrays["linear"])
     require("torch", "a network")
@@ -185,6 +208,5 @@ def _scorer(networks: Any, arrays: Mapping[str, np.ndarray], space: Space) -> An
 
     with torch.random.fork_rng(devices=[]):
         modules = torch.nn.ModuleList(network_blueprint(str(each))(space) for each in networks)
-    state = {k.removeprefix("module."): torch.tensor(v) for k, v in arrays.items() if "." in k}
-    modules.load_state_dict(state)
+    modules.load_state_dict({name: torch.tensor(x) for name, x in under("module.").items()})
     return Networks(modules.eval(), networks)

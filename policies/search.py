@@ -5,23 +5,29 @@ from __future__ import annotations
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property, partial
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from opebench.core.errors import FitWarning
 from opebench.core.task import Task
-from opebench.policies.batch import cut
+from opebench.policies.batch import Part, cut
+from opebench.policies.graph.rows import cut_rows
 from opebench.policies.learners import Learner
 from opebench.policies.ranker import Ranker
 from opebench.policies.training import Training, network_blueprint
+from opebench.policies.tuned import TUNED
+from opebench.policies.zoo import Blueprint
 
 if TYPE_CHECKING:
     from opebench.policies.trainer import Trainer
 
-RANGES = {"lr": (0.015, 0.1), "decay": (3.0, 250.0)}
+RANGES = {
+    "adam": {"lr": (0.015, 0.1), "decay": (3.0, 250.0)},
+    "adagrad": {"lr": (0.1, 1.5), "decay": (1.0, 100.0)},
+}
 """Searched on a logarithmic scale."""
 
 
@@ -43,12 +49,12 @@ class Search:
     training: Training
     seed: int
     device: str = "cpu"
+    _parts: dict[bool, list[Part]] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, learner: Learner) -> Learned:
-        if learner.objective is None:
-            assert learner.fixed is not None
-            policy = learner.fixed(self.task)
-            return Learned(policy, self.task.validate(policy))
+        if learner.fixed is not None:
+            return self._fixed(learner, learner.fixed)
+        assert learner.objective is not None
         from opebench.policies.networks import Networks
         from opebench.policies.trainer import Diverged
 
@@ -56,7 +62,7 @@ class Search:
         failures = []
         for number, (shared, own) in enumerate(self.configurations(learner)):
             try:
-                network, curve = self._trainer.fit(
+                network, curve = self._trainer(learner.objective.network is not None).fit(
                     partial(learner.objective.function, **own),
                     learner.source(self.task) or self.task.source,
                     network_blueprint(shared["policy"]),
@@ -81,24 +87,36 @@ class Search:
 
     def configurations(self, learner: Learner) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         """The shared settings and the objective's parameters of each: a Latin hypercube."""
-        assert learner.objective is not None
-        budget = self.training.budget
-        shared: dict[str, Any] = {
-            key: [float(f"{x:.2g}") for x in np.geomspace(*ends, 2 * budget + 1)[1::2]]
-            for key, ends in RANGES.items()
-        }
-        shared["policy"] = ["two-tower"] if self.task.space.n_users else ["linear", "mlp"]
-        given = {key: learner.shared.get(key, getattr(self.training, key)) for key in shared}
-        shared |= {key: [value] for key, value in given.items() if value is not None}
-        sample = self.task.sample(learner.source(self.task))
-        own = {
-            key: values(sample) if callable(values) else values
-            for key, values in learner.objective.grid.items()
-            if key not in learner.params
-        }
+        budget, shared = self.training.budget, dict[str, Any]()
+        tuned = tuned_settings(learner, self.task, self.training)
+        if learner.fixed is not None:
+            own: dict[str, Any] = dict(learner.fixed.design.grid)
+        else:
+            assert learner.objective is not None
+            for key, ends in RANGES[self.training.optimizer_on(self.task)].items():
+                spaced = np.geomspace(*ends, 2 * budget + 1)[1::2]
+                shared[key] = [tuned[key]] if key in tuned else [float(f"{x:.2g}") for x in spaced]
+            shared["policy"] = ["two-tower"] if self.task.space.n_users else ["linear", "mlp"]
+            given = {key: learner.shared.get(key, getattr(self.training, key)) for key in shared}
+            shared |= {key: [value] for key, value in given.items() if value is not None}
+            sample = self.task.sample(learner.source(self.task))
+            own = {
+                key: values(sample) if callable(values) else values
+                for key, values in learner.objective.grid.items()
+                if key not in learner.params
+            }
+        own |= {key: [tuned[key]] for key in own if key in tuned}
         own |= {key: [value] for key, value in learner.params.items()}
         points = list(zip(self._spread(shared), self._spread(own), strict=True))
         return [point for k, point in enumerate(points) if point not in points[:k]]
+
+    def _fixed(self, learner: Learner, blueprint: Blueprint) -> Learned:
+        found = []
+        for _, own in self.configurations(learner):
+            policy = replace(blueprint, params={**blueprint.params, **own})(self.task)
+            chosen = own if blueprint.design.grid else {}
+            found.append(Learned(policy, self.task.validate(policy), chosen))
+        return max(found, key=lambda each: each.validation)
 
     def _spread(self, axes: Mapping[str, Any]) -> list[dict[str, Any]]:
         """Cover each axis evenly, in an order that depends only on its name and the seed."""
@@ -111,10 +129,20 @@ class Search:
                 point[key] = values[int((place + 0.5) * len(values) / budget)]
         return points
 
-    @cached_property
-    def _trainer(self) -> Trainer:
+    def _trainer(self, by_row: bool) -> Trainer:
         from opebench.policies.trainer import Trainer
 
-        size, in_batch = self.training.batch, self.training.softmax == "batch"
-        parts = cut(self.task, size, in_batch, np.random.default_rng(self.seed))
-        return Trainer(self.task, self.training, parts, self.device)
+        if by_row not in self._parts:
+            size, in_batch = self.training.batch, self.training.softmax == "batch"
+            rng = np.random.default_rng(self.seed)
+            parts = cut_rows(self.task, size) if by_row else cut(self.task, size, in_batch, rng)
+            self._parts[by_row] = parts
+        return Trainer(self.task, self.training, self._parts[by_row], self.device)
+
+
+def tuned_settings(learner: Learner, task: Task, training: Training) -> Mapping[str, float]:
+    """What a learner need not search for. A form of mgpolicy that has none takes mgpolicy's."""
+    if task.space.graph is None or not training.tuned or training.optimizer == "adam":
+        return {}
+    network = learner.objective and learner.objective.network
+    return TUNED.get(learner.name) or TUNED.get(str(network), {})

@@ -27,7 +27,7 @@ def parse_target(request: str, others: tuple[str, ...] = ()) -> Learner:
     name, _ = parse_request(request)
     if name not in (known := dict.fromkeys([*others, *POLICIES, *learner_names()])):
         raise unknown("target", name, known)
-    if name not in POLICIES:
+    if name not in POLICIES or POLICIES[name].graph:
         learner = Learner.parse(request)
     elif (blueprint := Blueprint.parse(request)).design.trainable:
         best = Learner.parse("best")

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -15,8 +16,9 @@ from opebench.core.sample import Source
 from opebench.core.task import Inputs, Task
 from opebench.estimators import RULES
 from opebench.policies.batch import Batch, Part
+from opebench.policies.graph.rows import RowPart
 from opebench.policies.learners import weighted
-from opebench.policies.networks import Networks, to_tensors
+from opebench.policies.networks import Networks
 from opebench.policies.training import Training
 from opebench.policies.zoo import Blueprint
 
@@ -44,13 +46,11 @@ class Trainer:
         self, loss: Loss, source: Source, blueprint: Blueprint, lr: float, decay: float, seed: int
     ) -> tuple[Networks, list[float]]:
         """Return the network of the best round, and every round's validation score."""
-        with _reproducible(seed, self.device):
+        with reproducible(seed, self.device):
             module = blueprint(self.task.space).to(self.device)
             network = Networks(torch.nn.ModuleList([module]), [str(blueprint)], self.device)
-            watched = self.training.ranker(partial(_checked, network))
-            optimizer = torch.optim.Adam(
-                module.parameters(), lr, weight_decay=decay / self.task.log.n, fused=True
-            )
+            watched = self.training.ranker(_Checked(network))
+            optimizer = self._optimizer(module, lr, decay / self.task.log.n)
             curve: list[float] = []
             rng = np.random.default_rng(seed)
             for objective, own_source, scale in self._schedule(module, loss, source):
@@ -74,12 +74,18 @@ class Trainer:
             module.load_state_dict(best)
         return network, curve
 
+    def _optimizer(self, module: Any, lr: float, penalty: float) -> torch.optim.Optimizer:
+        groups = module.groups(lr, penalty) if hasattr(module, "groups") else module.parameters()
+        if self.training.optimizer_on(self.task) == "adam":
+            return torch.optim.Adam(groups, lr, weight_decay=penalty, fused=True)
+        return torch.optim.Adagrad(groups, lr, weight_decay=penalty, fused=self.device == "cpu")
+
     def _schedule(
         self, module: torch.nn.Module, loss: Loss, source: Source
     ) -> list[tuple[Loss, Source, float]]:
         """Each round's objective, its propensities and its scale."""
         rounds = [(loss, source, self._scale(module, loss, source))] * self.training.rounds
-        if self.training.warmup is None:
+        if self.training.warmup is None or isinstance(self.parts[0], RowPart):
             return rounds
         capped = partial(weighted, RULES["bips-cap"], cap=self.training.warmup)
         return [(capped, "estimated", self._scale(module, capped, "estimated")), *rounds]
@@ -90,27 +96,35 @@ class Trainer:
         Divided by it, every objective meets the same penalty, in any unit of reward.
         """
         pulls = []
-        for part in self.parts[:16]:
+        for part in self.parts[: 1 if isinstance(self.parts[0], RowPart) else 16]:
             batch = self._batch(module, part, source)
             pulls.append(torch.autograd.grad(loss(batch), batch.scores)[0].abs().sum().item())
         return float(np.mean(pulls)) or 1.0
 
     def _batch(self, module: torch.nn.Module, part: Part, source: Source) -> Batch:
-        inputs = part.keep(
-            "inputs", lambda: to_tensors(self.task.inputs[part.contexts], self.device)
-        )
-        return Batch(part, module(*inputs), source, self.training.baseline)
+        return part.batch(module, source, self.training.baseline, self.device)
 
 
-def _checked(network: Networks, inputs: Inputs) -> np.ndarray:
-    scores = network(inputs)
-    if not (size := np.abs(scores).max()) < MAX_SCORE:
-        raise Diverged(f"the scores reached {size:.3g}")
-    return scores
+@dataclass(frozen=True)
+class _Checked:
+    """A scorer that notices when training has run away."""
+
+    network: Networks
+
+    def __call__(self, inputs: Inputs) -> np.ndarray:
+        return self._usable(self.network(inputs))
+
+    def at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
+        return self._usable(self.network.at(inputs, actions))
+
+    def _usable(self, scores: np.ndarray) -> np.ndarray:
+        if not (size := np.abs(scores).max()) < MAX_SCORE:
+            raise Diverged(f"the scores reached {size:.3g}")
+        return scores
 
 
 @contextmanager
-def _reproducible(seed: int, device: str) -> Iterator[None]:
+def reproducible(seed: int, device: str) -> Iterator[None]:
     """One thread and a seed of its own. The caller's settings and random state come back after."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)

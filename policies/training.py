@@ -8,7 +8,7 @@ import numpy as np
 
 from opebench.core.errors import InputError
 from opebench.core.settings import Above, Between
-from opebench.core.task import Inputs
+from opebench.core.task import Inputs, Task
 from opebench.policies.ranker import Ranker
 from opebench.policies.zoo import Blueprint
 
@@ -21,7 +21,13 @@ class Training:
     policy: Annotated[
         str | None, "The network. By default two-tower for known users, else linear or mlp."
     ] = None
-    lr: Annotated[float | None, Above(0), "Adam's learning rate. Searched by default."] = None
+    lr: Annotated[float | None, Above(0), "The learning rate. Searched by default."] = None
+    optimizer: Annotated[
+        Literal["auto", "adam", "adagrad"], "auto is AdaGrad on a graph, as in MGPolicy, else Adam."
+    ] = "auto"
+    tuned: Annotated[
+        bool, "On a graph, take the settings that were tuned on ML-100K, and search only the rest."
+    ] = True
     decay: Annotated[
         float | None, Between(0, 1e12), "The L2 penalty, in rows' worth. Searched by default."
     ] = None
@@ -34,7 +40,9 @@ class Training:
     ] = 30
     patience: Annotated[int, Between(1), "Stop after this many rounds without a gain."] = 5
     batch: Annotated[
-        int | None, Between(1), "Contexts in a step. 512 by default, and more in a long log."
+        int | None,
+        Between(1),
+        "Contexts in a step, or rows for a graph network. Chosen by the log's size.",
     ] = None
     act: Annotated[
         Literal["greedy", "softmax"], "Whether a trained policy takes its best action, or samples."
@@ -49,6 +57,10 @@ class Training:
         Literal["full", "batch"],
         "Over all actions, or those of the batch's rows as in UIPS's code.",
     ] = "full"
+
+    def optimizer_on(self, task: Task) -> str:
+        usual = "adam" if task.space.graph is None else "adagrad"
+        return usual if self.optimizer == "auto" else self.optimizer
 
     def ranker(self, scorer: Callable[[Inputs], np.ndarray]) -> Ranker:
         """The policy that acts on trained scores."""

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
@@ -20,34 +20,50 @@ F = TypeVar("F", bound=Callable[..., Any])
 Width = Annotated[int, Between(1, 4096)]
 
 
+STAND_IN = "a stand-in of ours"
+"""The source of a method whose published formula is not available."""
+
+
 @dataclass(frozen=True)
 class Design:
     """A registered policy."""
 
     build: Callable[..., Any]
     trainable: bool
+    graph: bool = False
+    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
+    source: str = ""
 
 
 POLICIES: Registry[Design] = Registry("policy")
 
 
-def policy(name: str) -> Callable[[F], F]:
+def policy(name: str, *, graph: bool = False) -> Callable[[F], F]:
     """Register a function from a `Space` to a torch module, which any learner can train.
 
     The module takes (contexts, features) floats and (contexts,) user indices, and returns
-    (contexts, actions) scores.
+    (contexts, actions) scores. With ``graph``, a task that has none is refused.
     """
-    return _registration(name, trainable=True)
+    return _registration(name, trainable=True, graph=graph)
 
 
-def fixed_policy(name: str) -> Callable[[F], F]:
-    """Register a function from a `Task` to a `Ranker`. It is a target, and a learner too."""
-    return _registration(name, trainable=False)
+def fixed_policy(
+    name: str,
+    *,
+    graph: bool = False,
+    grid: Mapping[str, Sequence[Any]] | None = None,
+    source: str = "",
+) -> Callable[[F], F]:
+    """Register a function from a `Task` to a `Ranker`. It is a target, and a learner too.
+
+    As a learner, it has its parameters chosen from ``grid`` on validation data.
+    """
+    return _registration(name, trainable=False, graph=graph, grid=grid or {}, source=source)
 
 
-def _registration(name: str, trainable: bool) -> Callable[[F], F]:
+def _registration(name: str, **facts: Any) -> Callable[[F], F]:
     def register(build: F) -> F:
-        POLICIES.add({name: Design(build, trainable)}, build.__module__)
+        POLICIES.add({name: Design(build, **facts)}, build.__module__)
         return build
 
     return register

@@ -1,6 +1,6 @@
 """Simulated scenarios, whose true values are known. Importing this registers the built-in ones."""
 
-from opebench.synthetic import classification, generated, unbiased
+from opebench.synthetic import classification, generated, graphs, unbiased
 from opebench.synthetic.learning import LEARNING, Learning, learning_scenario
 from opebench.synthetic.scenario import SCENARIOS, Simulated, scenario
 from opebench.synthetic.world import World
@@ -13,6 +13,7 @@ __all__ = [
     "World",
     "classification",
     "generated",
+    "graphs",
     "learning_scenario",
     "scenario",
     "unbiased",

@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 
 import joblib
 import numpy as np
+from scipy import sparse
 
 from opebench.core.errors import InputError
 from opebench.core.log import Log
@@ -94,7 +95,7 @@ class Unbiased(Learning):
         schema = Schema.fit(users, "user")
         inputs = schema.inputs(data.users)
         space = schema.space(users, inputs, data.items.to_numpy())
-        users.context = np.column_stack([inputs.features[:, 1:], _tastes(users)])
+        users.context = np.column_stack([inputs.features[:, 1:], tastes(action_counts(users))])
         digest = joblib.hash([data.train, data.test, inputs.features, space.action_features])
         return Panel(users, schema, inputs, space, *_sheets(test, data.rank_all), digest)
 
@@ -147,11 +148,12 @@ class Unbiased(Learning):
         return train, test
 
 
-def _tastes(log: Log) -> np.ndarray:
+def tastes(counts: sparse.csr_array) -> np.ndarray:
+    """(users, directions), from how often each user chose each item."""
     from sklearn.preprocessing import normalize
     from sklearn.utils.extmath import randomized_svd
 
-    chosen = normalize(action_counts(log))
+    chosen = normalize(counts)
     directions: np.ndarray = randomized_svd(chosen, min(TASTES, *chosen.shape), random_state=0)[0]
     return directions
 

@@ -148,14 +148,20 @@ class Log:
         sizes, probs = starts[contexts + 1] - starts[contexts], self.logging_probs
         index = np.repeat(np.arange(len(contexts)), sizes)
         rows = order[np.arange(len(index)) + (starts[contexts] - sizes.cumsum() + sizes)[index]]
+        log = self.take(rows)
+        log.context, log.context_index = self.contexts(contexts), index
+        log.logging_probs = None if probs is None else lambda some: probs(contexts[some])
+        return log, rows
+
+    def take(self, rows: np.ndarray) -> Log:
+        """The log of some rows alone, with all of the contexts."""
         log = self._copy()
-        log.n, log.context, log.context_index = len(rows), self.contexts(contexts), index
-        for name in ("action", "reward", "propensity", "position", "embedding"):
+        log.n = len(rows)
+        for name in ("action", "reward", "propensity", "position", "embedding", "context_index"):
             if (values := getattr(self, name)) is not None:
                 setattr(log, name, values[rows])
         log.group = None if self.group is None else pd.factorize(self.group[rows])[0]
-        log.logging_probs = None if probs is None else lambda some: probs(contexts[some])
-        return log, rows
+        return log
 
     def contexts(self, index: Index) -> np.ndarray | pd.DataFrame:
         """Some of the contexts, in the form in which they were given."""

@@ -10,6 +10,8 @@ from typing import Protocol
 import numpy as np
 
 from opebench.core.blocks import Index
+from opebench.core.errors import InputError
+from opebench.core.graph import Graph
 from opebench.core.log import Log
 from opebench.core.sample import Models, Sample, Source
 from opebench.core.target import Target
@@ -41,7 +43,11 @@ class Space:
     """(actions, features), with no columns where the actions have only their ids."""
 
     history: np.ndarray
-    """(users, length): the last actions that each user liked, padded with ``n_actions``."""
+    """(users, length): some of the actions that each user liked, padded with ``n_actions``.
+    With a graph they are the first ones, in order. Otherwise they are the last."""
+
+    graph: Graph | None = None
+    """Its users and items are the users and actions, and its likes are training positives."""
 
     @property
     def n_actions(self) -> int:
@@ -51,15 +57,21 @@ class Space:
     def n_users(self) -> int:
         return len(self.history)
 
+    def graph_needed(self) -> Graph:
+        if self.graph is None:
+            raise InputError("this policy needs a graph")
+        return self.graph
+
 
 class Policy(Protocol):
-    """Both methods return a (contexts, actions) block."""
-
     def scores(self, inputs: Inputs, /) -> np.ndarray:
-        """What the actions are ranked by."""
+        """(contexts, actions): what the actions are ranked by."""
+
+    def scores_at(self, inputs: Inputs, actions: np.ndarray, /) -> np.ndarray:
+        """What each context ranks its own few (contexts, m) ``actions`` by."""
 
     def probs(self, inputs: Inputs, /) -> np.ndarray:
-        """The probability with which each action is taken."""
+        """(contexts, actions): the probability with which each action is taken."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,122 @@
+"""Typed attention: the layer of HGT (Hu et al. 2020), which MGPolicy runs on meta graphs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from scipy import sparse
+from torch import Tensor, nn
+
+from opebench.core.graph import ITEM, LIKED, Graph, pair_level
+from opebench.core.metagraph import MetaGraph
+from opebench.policies.graph.edges import HIDDEN, Edges
+
+Nodes = dict[str, Tensor]
+"""(nodes, dim) vectors, by type."""
+
+Span = tuple[float, float]
+"""The likes whose `pair_level` lies in this range are being predicted, so they carry no message."""
+
+
+class Kind(NamedTuple):
+    """A type of edge, along which ``target`` nodes hear from ``source`` nodes."""
+
+    target: str
+    source: str
+
+
+def wire(
+    graph: Graph, patterns: Sequence[MetaGraph], k: int, heads: int
+) -> tuple[list[Kind], Edges]:
+    """Let each pattern's first node hear from up to k of its last ones.
+
+    Targets are stacked by type, and sources by pattern. A like is labelled with its level.
+    """
+    kinds = [Kind(each.start, each.end) for each in patterns]
+    targets = list(dict.fromkeys(kind.target for kind in kinds))
+    first = dict(zip(targets, np.cumsum([0, *map(graph.sizes.get, targets)]), strict=False))
+    shape = sum(graph.sizes[kind] for kind in targets)
+    blocks = []
+    for pattern in patterns:
+        table = graph.neighbours(pattern, k)
+        row, place = np.nonzero(table >= 0)
+        column, label = table[row, place], np.full(len(row), 2, np.float32)
+        if pattern in (MetaGraph.of(LIKED), MetaGraph.of(LIKED.back())):
+            label = pair_level(*((column, row) if pattern.start == ITEM else (row, column)))
+        cells = (row + first[pattern.start], column)
+        blocks.append(sparse.csr_array((label, cells), (shape, graph.sizes[pattern.end])))
+    return kinds, Edges(sparse.csr_array(sparse.hstack(blocks, format="csr")), heads)
+
+
+class Attention(nn.Module):
+    """One layer. For an edge of kind e from s to t, and in each head:
+
+    logit   = (K_s z_s)ᵀ A_e (Q_t z_t) μ_e / √(dim / heads)
+    message = M_e V_s z_s
+    z_t    += O_t GELU(Σ softmax(logit) message)
+    """
+
+    def __init__(self, kinds: Sequence[Kind], dim: int, heads: int) -> None:
+        super().__init__()
+        self.kinds, self.heads = kinds, heads
+        self.targets = list(dict.fromkeys(kind.target for kind in kinds))
+        self.sources = list(dict.fromkeys(kind.source for kind in kinds))
+        self.key, self.value, self.query, self.output = (
+            nn.ModuleList(nn.Linear(dim, dim) for _ in types)
+            for types in (self.sources, self.sources, self.targets, self.targets)
+        )
+        alike = torch.eye(dim // heads).expand(len(kinds), heads, -1, -1)
+        self.affinity, self.message = nn.Parameter(alike.clone()), nn.Parameter(alike.clone())
+        self.prior = nn.Parameter(torch.ones(len(kinds), heads, 1, 1))
+
+    def forward(self, nodes: Nodes, edges: Edges, barrier: Tensor | None = None) -> Nodes:
+        """``barrier`` is added to the edges' logits."""
+        affinity = self.affinity * self.prior / self.affinity.shape[-1] ** 0.5
+        queries = [layer(nodes[kind]) for kind, layer in zip(self.targets, self.query, strict=True)]
+        logits = edges.dots(_stack(queries), self._project(nodes, self.key, affinity))
+        weights = edges.softmax(logits if barrier is None else logits + barrier)
+        heard = edges.sums(weights, self._project(nodes, self.value, self.message))
+        shares = nn.functional.gelu(heard).split([len(each) for each in queries])
+        return nodes | {
+            kind: nodes[kind] + layer(share)
+            for kind, layer, share in zip(self.targets, self.output, shares, strict=True)
+        }
+
+    def _project(self, nodes: Nodes, by_type: nn.ModuleList, by_kind: Tensor) -> Tensor:
+        """A type's map and then a kind's, composed first, so that each node is multiplied once."""
+        projected = []
+        for kind, matrices in zip(self.kinds, by_kind, strict=True):
+            layer, own = by_type[self.sources.index(kind.source)], nodes[kind.source]
+            weight, bias = (
+                (matrices.mT @ each.reshape(self.heads, matrices.shape[1], -1)).flatten(0, 1)
+                for each in layer.parameters()
+            )
+            projected.append(torch.addmm(bias.T, own, weight.T))
+        return _stack(projected)
+
+
+class AttentionStack(nn.Module):
+    """Layers on one set of edges. A node's vector is the mean of what they make of it."""
+
+    def __init__(
+        self, graph: Graph, patterns: Sequence[MetaGraph], dim: int, layers: int, heads: int, k: int
+    ) -> None:
+        super().__init__()
+        kinds, self.edges = wire(graph, patterns, k, heads)
+        self.layers = nn.ModuleList(Attention(kinds, dim, heads) for _ in range(layers))
+
+    def forward(self, nodes: Nodes, hidden: Span | None) -> Mapping[str, Tensor]:
+        level, barrier = self.edges.label, None
+        if hidden is not None:
+            barrier = ((hidden[0] <= level) & (level < hidden[1])) * HIDDEN
+        made = []
+        for layer in self.layers:
+            made.append(nodes := layer(nodes, self.edges, barrier))
+        return {kind: torch.stack([x[kind] for x in made]).mean(0) for kind in layer.targets}
+
+
+def _stack(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

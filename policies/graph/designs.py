@@ -1,0 +1,97 @@
+"""The graph policies' entries in the zoo."""
+
+from typing import Annotated, Any
+
+from opebench.core.settings import Between
+from opebench.core.task import Space, Task
+from opebench.estimators.weights import NonNegative, Positive
+from opebench.policies.graph.hucb import replay
+from opebench.policies.ranker import Ranker
+from opebench.policies.zoo import STAND_IN, Width, fixed_policy, policy
+
+Depth = Annotated[int, Between(1, 8)]
+Heads = Annotated[int, Between(1, 64)]
+Neighbours = Annotated[int, Between(1, 256)]
+DIM, LAYERS, HEADS, NEIGHBOURS = 32, 1, 2, 8
+
+
+@policy("mgpolicy", graph=True)
+def mgpolicy(
+    space: Space,
+    dim: Width = DIM,
+    layers: Annotated[int, Between(0, 8)] = LAYERS,
+    heads: Heads = HEADS,
+    neighbours: Neighbours = NEIGHBOURS,
+    candidates: Annotated[int, Between(1, 4096)] = 40,
+    strict: bool = False,
+    attentive: bool = True,
+) -> Any:
+    """Meta-graph attention on items, a GRU state, and a nominator of candidates for a ranker.
+    With `strict`, only neighbours of the user's likes are nominated."""
+    sizes = dict(locals())
+    from opebench.policies.graph.mgpolicy import MGPolicy
+
+    return MGPolicy(**sizes)
+
+
+@policy("hgt", graph=True)
+def hgt(
+    space: Space,
+    dim: Width = DIM,
+    layers: Depth = LAYERS,
+    heads: Heads = HEADS,
+    neighbours: Neighbours = NEIGHBOURS,
+) -> Any:
+    """Typed attention along every relation."""
+    from opebench.policies.graph.rivals import HGT
+
+    return HGT(space, dim, layers, heads, neighbours)
+
+
+@policy("han", graph=True)
+def han(
+    space: Space,
+    dim: Width = DIM,
+    layers: Depth = LAYERS,
+    heads: Heads = HEADS,
+    neighbours: Neighbours = NEIGHBOURS,
+) -> Any:
+    """Attention over each meta-path's neighbours, and then over the meta-paths."""
+    from opebench.policies.graph.rivals import HAN
+
+    return HAN(space, dim, layers, heads, neighbours)
+
+
+@policy("mcrec", graph=True)
+def mcrec(space: Space, dim: Width = DIM, neighbours: Neighbours = NEIGHBOURS) -> Any:
+    """Convolved path instances between a user and an item, with co-attention."""
+    from opebench.policies.graph.mcrec import MCRec
+
+    return MCRec(space, dim, neighbours)
+
+
+@policy("kgqr", graph=True)
+def kgqr(
+    space: Space,
+    dim: Width = DIM,
+    layers: Depth = LAYERS,
+    neighbours: Neighbours = NEIGHBOURS,
+    strict: bool = False,
+) -> Any:
+    """A GCN on items, a GRU state and a dueling Q-network. With `strict`, two-hop neighbours of
+    the user's likes come first."""
+    from opebench.policies.graph.rivals import KGQR
+
+    return KGQR(space, dim, layers, neighbours, strict)
+
+
+@fixed_policy(
+    "hucb",
+    graph=True,
+    grid={"alpha": (0, 0.1, 0.3, 1), "lam": (1, 3, 10, 30), "eta": (0, 0.3, 1, 3)},
+    source=STAND_IN,
+)
+def hucb(task: Task, alpha: NonNegative = 0.1, lam: Positive = 10, eta: NonNegative = 1) -> Ranker:
+    """A stand-in for Zhang, Xie and Lui 2021: LinUCB on each meta-path, mixed for each user by
+    exponential weights."""
+    return Ranker(replay(task, alpha, lam, eta))

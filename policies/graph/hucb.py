@@ -1,0 +1,98 @@
+"""A stand-in for HUCB, whose updates are not available: LinUCB on each meta-path, under a master
+that learns which of them suit each user."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, reduce
+from operator import matmul
+
+import numpy as np
+from scipy import sparse
+from scipy.special import softmax
+
+from opebench.core.graph import LIKED, USER, Graph, pair_level
+from opebench.core.task import Inputs, Task
+from opebench.policies.graph.paths import user_to_item
+
+FOLDS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class PathBandit:
+    """Scores Σ_P w_uP (θ_Pᵀx + α √(xᵀ M_P⁻¹ x)), where x holds 1, the item's shrunk mean reward,
+    and the logarithm of one more than the pair's instances of the path P."""
+
+    graph: Graph
+    arrays: Mapping[str, np.ndarray]
+    """``theta``, ``spread`` (α² M⁻¹), ``master`` (w) and ``quality`` (each item's mean)."""
+
+    def __call__(self, inputs: Inputs, action: np.ndarray | None = None) -> np.ndarray:
+        user, quality = inputs.user, self.arrays["quality"]
+        quality = quality[None] if action is None else quality[action]
+        total = np.zeros((len(user), quality.shape[1]), np.float32)
+        for path, (left, right) in enumerate(self._halves):
+            if action is None:
+                count = (left[user] @ right.T).toarray()
+            else:
+                rows = np.repeat(user, action.shape[1])
+                count = _at(left, right, rows, action.ravel()).reshape(action.shape)
+            x, (theta, m) = np.log1p(count), (self.arrays[k][path] for k in ("theta", "spread"))
+            mean = theta[0] + theta[1] * quality + theta[2] * x
+            own = m[0, 0] + quality * (2 * m[0, 1] + m[1, 1] * quality)
+            variance = own + x * (2 * (m[0, 2] + m[1, 2] * quality) + m[2, 2] * x)
+            total += self.arrays["master"][user, path, None] * (mean + np.sqrt(variance.clip(0)))
+        return total
+
+    at = __call__
+
+    @cached_property
+    def _halves(self) -> list[tuple[sparse.csr_array, sparse.csr_array]]:
+        return list(_halves(self.graph))
+
+
+def replay(task: Task, alpha: float, lam: float, eta: float) -> PathBandit:
+    """Learn from each row once. Its features come from the other folds of the log."""
+    graph = task.space.graph_needed()
+    log, user = task.log, task.inputs.user[task.log.context_index]
+    usual = np.bincount(user, task.fraction) / np.maximum(np.bincount(user), 1)
+    reward, fold = task.fraction - usual[user], (pair_level(user, log.action) * FOLDS).astype(int)
+
+    def quality(rows: np.ndarray) -> np.ndarray:
+        total = np.bincount(log.action[rows], reward[rows], log.n_actions)
+        return np.asarray(total / (np.bincount(log.action[rows], minlength=log.n_actions) + lam))
+
+    x = np.ones((len(user_to_item(graph)), log.n, 3))
+    for own in (fold == k for k in range(FOLDS)):
+        liked = ~own & (task.fraction > 0.5)
+        x[:, own, 1] = quality(~own)[log.action[own]]
+        for path, halves in enumerate(_halves(graph.with_likes(user[liked], log.action[liked]))):
+            x[path, own, 2] = np.log1p(_at(*halves, user[own], log.action[own]))
+    inverse = np.linalg.inv(lam * np.eye(3) + x.mT @ x)
+    theta = np.einsum("pfg,pg->pf", inverse, reward @ x)
+    errors = (np.einsum("prf,pf->pr", x, theta) - reward) ** 2
+    losses = np.array([np.bincount(user, each, graph.sizes[USER] + 1) for each in errors])
+    arrays = {
+        "theta": theta,
+        "spread": alpha**2 * inverse,
+        "master": softmax(-eta * losses.T, axis=1),
+        "quality": quality(np.ones(log.n, bool)),
+    }
+    return PathBandit(graph, {name: each.astype(np.float32) for name, each in arrays.items()})
+
+
+def _halves(graph: Graph) -> Iterator[tuple[sparse.csr_array, sparse.csr_array]]:
+    """Each path's counts as (users + 1, middle) and (items, middle) factors."""
+    for path in user_to_item(graph):
+        cut = len(path) - 1 if path[0] == LIKED else 1
+        left, right = (reduce(matmul, map(graph.matrix, x)) for x in (path[:cut], path[cut:]))
+        nobody = sparse.csr_array((1, left.shape[1]), dtype=np.float32)
+        yield sparse.csr_array(sparse.vstack([left, nobody])), sparse.csr_array(right.T)
+
+
+def _at(
+    left: sparse.csr_array, right: sparse.csr_array, user: np.ndarray, item: np.ndarray
+) -> np.ndarray:
+    shares = np.array_split(np.arange(len(user)), len(user) // 2**14 + 1)
+    return np.concatenate([left[user[k]].multiply(right[item[k]]).sum(axis=1) for k in shares])

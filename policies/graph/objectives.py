@@ -1,0 +1,142 @@
+"""The learners that come with a graph network. Each is a function from a `RowBatch` to its loss."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+
+from opebench.core.sample import Sample
+from opebench.core.settings import Between
+from opebench.core.target import Target
+from opebench.estimators.registry import Estimator, Grid
+from opebench.estimators.weights import Fraction, NonNegative, Positive
+from opebench.policies.batch import Tensor
+from opebench.policies.graph.rows import RowBatch
+from opebench.policies.learners import FAMILIES, LEARNERS, learner
+from opebench.policies.objectives import RULE_GRIDS, bandit_mle, usual_odds
+
+PAPER = "Wang et al. 2022"
+_SHARED: Grid = {"share": (0.03, 0.1, 0.3, 1), "discount": (0.995, 1)}
+_CRM: Grid = {**_SHARED, "cap": (1, 2, 5, 10), "centre": (0, 0.5, 1, 1)}
+
+for _name, _source in [
+    ("hgt", "Hu et al. 2020"),
+    ("han", "Wang et al. 2019"),
+    ("mcrec", "Hu et al. 2018"),
+]:
+    learner(_name, network=_name, propensities="none", source=_source)(bandit_mle)
+
+
+@learner("mgpolicy", network="mgpolicy", grid=_CRM, source=PAPER)
+def counterfactual_risk(
+    batch: RowBatch,
+    share: NonNegative,
+    discount: Fraction,
+    cap: Positive,
+    centre: Fraction,
+    kappa: NonNegative = 0,
+    alpha: Fraction = 0.01,
+) -> Tensor:
+    """Fit the ranker to rewards, and with the weight `share` maximise mean[u] − κ √(Var u / n),
+    where u = discount^t min(ρ, cap) (r − centre × the user's mean) and π is the two-stage policy.
+    `alpha` scales the gradient through the other candidates."""
+
+    def capped(log_prob: Tensor) -> Tensor:
+        return (log_prob.exp() / batch.propensity).clamp(max=cap)
+
+    return _risk(batch, capped, share, discount, centre, kappa, alpha)
+
+
+for _name, _network, _doc in [
+    ("no-mg", "layers=0", "with id embeddings in place of meta-graph attention"),
+    ("no-att", "attentive=false", "whose candidates are neighbours drawn uniformly"),
+]:
+    _ablation = replace(LEARNERS["mgpolicy"], network=f"mgpolicy:{_network}")
+    _ablation = replace(_ablation, name=f"mgpolicy-{_name}", doc=f"mgpolicy {_doc}.")
+    LEARNERS.add({_ablation.name: _ablation}, __name__)
+
+
+@learner("mgpolicy-ce", network="mgpolicy", grid=_SHARED, propensities="none", source=PAPER)
+def cross_entropy(
+    batch: RowBatch, share: NonNegative, discount: Fraction, alpha: Fraction = 0.01
+) -> Tensor:
+    """mgpolicy with mean[discount^t r log π] in place of the counterfactual risk."""
+    return _risk(batch, lambda log_prob: log_prob * 0 + 1, share, discount, 0, 0, alpha)
+
+
+@learner(
+    "kgqr",
+    network="kgqr",
+    grid={"discount": (0.05, 0.2, 0.5, 0.8)},
+    propensities="none",
+    source="Zhou et al. 2020",
+)
+def double_q(
+    batch: RowBatch, discount: Fraction, candidates: Annotated[int, Between(1, 4096)] = 20
+) -> Tensor:
+    """Double Q-learning of r less the user's mean, over two-hop neighbours of their likes."""
+    later = batch.network.bootstrap(batch.codes, batch.user, batch.next_step, candidates)
+    return (batch.fraction - _usual(batch) + discount * later - batch.scores).square().mean()
+
+
+def with_rule(rule: Estimator) -> Estimator:
+    """mgpolicy with a weight rule's ω in place of min(ρ, cap)."""
+    plain = LEARNERS["mgpolicy"]
+    params, grid = ({k: v for k, v in x.items() if k != "cap"} for x in (plain.params, plain.grid))
+    return replace(
+        plain,
+        name=f"mgpolicy-{rule.name}",
+        function=partial(_ruled, rule),
+        # Where a rule has a parameter of the same name, it is the rule's.
+        params={**params, **rule.params},
+        grid={**grid, **RULE_GRIDS.get(rule.name, rule.grid)},
+        propensities=rule.propensities,
+        needs=rule.needs,
+    )
+
+
+FAMILIES["mgpolicy-"] = with_rule
+
+
+def _ruled(rule: Estimator, batch: RowBatch, **given: Any) -> Tensor:
+    params = {key: given.pop(key) for key in rule.params if key in given}
+
+    def table(contexts: Any) -> np.ndarray:
+        user = batch.tensor(batch.part.task.inputs.user[contexts])
+        probs: np.ndarray = (
+            batch.network.serve(batch.codes, user, None).softmax(1).numpy(force=True)
+        )
+        return probs
+
+    def weights(log_prob: Tensor) -> Tensor:
+        target = Target(table, log_prob.double().exp().numpy(force=True))
+        sample = Sample(batch.part.log, target, batch.part, batch.source)
+        return batch.tensor(rule.weights(sample, **params))
+
+    return _risk(batch, weights, **given)
+
+
+def _risk(
+    batch: RowBatch,
+    weigh: Callable[[Tensor], Tensor],
+    share: float = 0.1,
+    discount: float = 1,
+    centre: float = 1,
+    kappa: float = 0,
+    alpha: float = 0.01,
+) -> Tensor:
+    log_prob = batch.network.log_prob(
+        batch.codes, batch.state, batch.user, batch.step, batch.action, alpha
+    )
+    weight = weigh(log_prob.detach()) * discount**batch.time
+    gain = batch.fraction - centre * _usual(batch) - batch.baseline
+    # The value of weight × gain, with the gradient of that times log π.
+    terms = weight / (weight.mean() + 1e-30) * gain * (log_prob - log_prob.detach()).exp()
+    variance = (terms - terms.mean()).square().mean() / batch.part.task.log.n
+    return bandit_mle(batch) + share * (kappa * (variance + 1e-30).sqrt() - terms.mean())
+
+
+def _usual(batch: RowBatch) -> Tensor:
+    return usual_odds(batch).sigmoid()

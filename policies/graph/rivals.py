@@ -1,0 +1,158 @@
+"""The networks that MGPolicy is measured against: HGT, HAN and KGQR."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from copy import deepcopy
+from typing import Self
+
+import torch
+from torch import Tensor, nn
+
+from opebench.core.graph import ITEM, USER, Graph
+from opebench.core.metagraph import MetaGraph
+from opebench.core.task import Space
+from opebench.policies.graph.attention import AttentionStack, Span, wire
+from opebench.policies.graph.mgpolicy import GAP, HIDDEN
+from opebench.policies.graph.network import (
+    Additive,
+    Codes,
+    GraphNetwork,
+    Memory,
+    Reach,
+    bilinear,
+    pick,
+    with_nobody,
+)
+from opebench.policies.graph.paths import round_trips
+
+
+class HGT(GraphNetwork):
+    """Typed attention along every relation, in both directions."""
+
+    def __init__(self, space: Space, dim: int, layers: int, heads: int, neighbours: int) -> None:
+        graph = space.graph_needed()
+        super().__init__(space, (step.start for step in graph.steps), dim)
+        patterns = [MetaGraph.of(step) for step in graph.steps]
+        self.stack = AttentionStack(graph, patterns, dim, layers, heads, neighbours)
+
+    def encode(self, hidden: Span | None) -> Codes:
+        nodes = self.stack(self.nodes(), hidden)
+        return Codes(with_nobody(nodes[USER]), nodes[ITEM])
+
+
+class HAN(GraphNetwork):
+    """Attention over each meta-path's neighbours, and then over the meta-paths."""
+
+    def __init__(self, space: Space, dim: int, layers: int, heads: int, neighbours: int) -> None:
+        graph = space.graph_needed()
+        super().__init__(space, [USER], dim)
+        self.towers = nn.ModuleList(
+            _Tower(graph, round_trips(graph, kind), dim, layers, heads, neighbours)
+            for kind in (USER, ITEM)
+        )
+
+    def encode(self, hidden: Span | None) -> Codes:
+        nodes = self.nodes()
+        return Codes(with_nobody(self.towers[0](nodes[USER])), self.towers[1](nodes[ITEM]))
+
+
+class _Tower(nn.Module):
+    """HAN's layers for one node type. Each adds to what it was given."""
+
+    def __init__(
+        self, graph: Graph, paths: Sequence[MetaGraph], dim: int, layers: int, heads: int, k: int
+    ) -> None:
+        super().__init__()
+        self.edges = nn.ModuleList(wire(graph, [path], k, heads)[1] for path in paths)
+        self.project = nn.ModuleList(nn.Linear(dim, dim, bias=False) for _ in range(layers))
+        self.ends = nn.Parameter(0.1 * torch.randn(layers, len(paths), 2, heads, dim // heads))
+        self.semantic = nn.ModuleList(
+            nn.Sequential(nn.Linear(dim, dim), nn.Tanh(), nn.Linear(dim, 1, bias=False))
+            for _ in range(layers)
+        )
+
+    def forward(self, nodes: Tensor) -> Tensor:
+        for project, ends, semantic in zip(self.project, self.ends, self.semantic, strict=True):
+            mapped, heard = project(nodes), []
+            scalars = torch.einsum("nhw,pehw->penh", mapped.unflatten(1, ends.shape[2:]), ends)
+            for edges, (own, other) in zip(self.edges.children(), scalars, strict=True):
+                logits = own.flatten().index_select(0, edges.target)
+                logits = logits + other.flatten().index_select(0, edges.source)
+                weights = edges.softmax(nn.functional.leaky_relu(logits, 0.2))
+                heard.append(nn.functional.elu(edges.sums(weights, mapped)))
+            by_path = torch.stack(heard)
+            nodes = nodes + torch.tensordot(semantic(by_path).mean((1, 2)).softmax(0), by_path, 1)
+        return nodes
+
+
+class KGQR(GraphNetwork):
+    """A GCN on what is known of items, a GRU state, and a dueling Q-network."""
+
+    def __init__(self, space: Space, dim: int, layers: int, neighbours: int, strict: bool) -> None:
+        graph = space.graph_needed()
+        facts = [step for step in graph.steps if USER not in (step.start, step.end)]
+        facts = [step for step in facts if any(x.start == ITEM for x in facts)]
+        super().__init__(space, (step.start for step in facts), dim)
+        self.strict, self.kinds = strict, []
+        if facts:
+            self.kinds, self.edges = wire(graph, list(map(MetaGraph.of, facts)), neighbours, 1)
+        self.layers = nn.ModuleList(nn.Linear(dim, dim) for _ in range(layers * bool(facts)))
+        self.memory = Memory(space, dim)
+        self.reach = Reach(space, graph, round_trips(graph, ITEM), neighbours)
+        self.head = Dueling(dim)
+        self._target: tuple[Codes, Dueling, Tensor, Tensor] | None = None
+
+    def encode(self, hidden: Span | None) -> Codes:
+        nodes = self.nodes()
+        targets = list(dict.fromkeys(kind.target for kind in self.kinds))
+        for layer in self.layers:
+            sources = torch.cat([nodes[kind.source] for kind in self.kinds])
+            mean = self.edges.sums(self.edges.softmax(self.edges.label), sources)
+            shares = layer(mean).relu().split([len(nodes[kind]) for kind in targets])
+            nodes |= {kind: nodes[kind] + x for kind, x in zip(targets, shares, strict=True)}
+        return Codes(self.memory(nodes[ITEM]), nodes[ITEM])
+
+    def state(self, codes: Codes, user: Tensor, step: Tensor | None = None) -> Tensor:
+        return self.memory.read(codes.states, user, step)
+
+    def value(self, codes: Codes, state: Tensor, user: Tensor, action: Tensor | None) -> Tensor:
+        q: Tensor = self.head(state, codes.items, action)
+        return q + super().value(codes, state, user, action)
+
+    def serve(self, codes: Codes, user: Tensor, action: Tensor | None) -> Tensor:
+        q = super().serve(codes, user, action)
+        return q - GAP * (self.reach.count(user, action) == 0) if self.strict else q
+
+    @torch.no_grad()
+    def bootstrap(self, codes: Codes, user: Tensor, step: Tensor, candidates: int) -> Tensor:
+        """What the network, as the round found it, makes of the candidate that it now prefers."""
+        if self._target is None:
+            frozen = Codes(codes.states.clone(), codes.items.clone())
+            self._target = frozen, deepcopy(self.head), self.taste.clone(), self.bias.clone()
+        near, ways = self.reach.sample(user, step, candidates)
+        near = near.where(ways > 0, torch.randint_like(near, len(codes.items)))
+        q = self.value(codes, self.state(codes, user, step), user, near)
+        best = near.gather(1, q.argmax(1, keepdim=True))
+        frozen, head, taste, bias = self._target
+        state = self.state(frozen, user, step)
+        q = head(state, frozen.items, best) + bilinear(state + taste, frozen.items, best)
+        return (q + pick(bias, best))[:, 0]
+
+    def train(self, mode: bool = True) -> Self:
+        self._target = None
+        return super().train(mode)
+
+
+class Dueling(nn.Module):
+    """V(s) + A(s, a)."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.worth = nn.Sequential(nn.Linear(dim, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1))
+        self.advantage = Additive(dim, HIDDEN)
+
+    def forward(self, state: Tensor, items: Tensor, action: Tensor | None) -> Tensor:
+        keys = pick(self.advantage.of_item(items), action)
+        q: Tensor = self.worth(state) + self.advantage(state, keys)
+        return q

@@ -1,0 +1,79 @@
+"""Batches for a network on a graph: a share of every user's rows, scored at their own actions."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opebench.core.graph import pair_level
+from opebench.core.sample import Source
+from opebench.core.task import Task
+from opebench.policies.batch import Batch, Part, Tensor
+
+MIN_PARTS = 4
+MAX_ROWS = 2**16
+
+
+class RowPart(Part):
+    """The rows whose pair has a level within ``span``. Their likes are hidden from the network."""
+
+    def __init__(self, task: Task, span: tuple[float, float], rows: np.ndarray) -> None:
+        super().__init__(task, np.arange(task.log.n_contexts))
+        self.span, self.log, self.rows = span, task.log.take(rows), rows
+
+    def batch(self, network: Any, source: Source, baseline: float, device: str) -> Batch:
+        rows = self.keep("rows", lambda: self._rows(device))
+        codes = network.encode(self.span)
+        state = network.state(codes, rows["user"], rows["step"])
+        scores = network.value(codes, state, rows["user"], rows["action"][:, None])[:, 0]
+        return RowBatch(
+            self, scores, source, baseline, network=network, codes=codes, state=state, **rows
+        )
+
+    def _rows(self, device: str) -> dict[str, Tensor]:
+        import torch
+
+        log = self.task.log
+        user, liked = self.task.inputs.user[log.context_index], self.task.fraction > 0.5
+        by_user = pd.Series(liked).groupby(user)
+        step = np.minimum(by_user.cumsum().to_numpy() - liked, self.task.space.history.shape[1])
+        time = by_user.cumcount().to_numpy()
+        columns = {"user": user, "action": log.action, "step": step, "time": time}
+        return {k: torch.tensor(x[self.rows], device=device).long() for k, x in columns.items()}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class RowBatch(Batch):
+    """``scores`` has one entry a row. A user's rows, in order, are their trajectory."""
+
+    network: Any
+    codes: Any
+    state: Tensor
+    user: Tensor
+    action: Tensor
+    step: Tensor
+    """How many of the user's likes the state has seen."""
+
+    time: Tensor
+    """How many of the user's rows came before."""
+
+    @property
+    def next_step(self) -> Tensor:
+        """``step``, once the row's own reward is seen."""
+        return (self.step + (self.fraction > 0.5)).clamp(max=self.part.task.space.history.shape[1])
+
+    def at_logged(self, table: Tensor) -> Tensor:
+        return table
+
+
+def cut_rows(task: Task, size: int | None) -> list[Part]:
+    """Deal the rows into parts of about ``size``."""
+    level = pair_level(task.inputs.user[task.log.context_index], task.log.action)
+    count = max(MIN_PARTS if size is None else 2, -(-task.log.n // (size or MAX_ROWS)))
+    spans = pairwise(np.linspace(0, 1, count + 1, dtype=np.float32).tolist())
+    found = ((span, np.flatnonzero((span[0] <= level) & (level < span[1]))) for span in spans)
+    return [RowPart(task, span, rows) for span, rows in found if len(rows)]
