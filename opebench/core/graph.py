@@ -134,7 +134,7 @@ class Graph:
         """Extend instances by one stage, from no more than ``size`` of their ends at a time."""
         reached = np.unique(counts.indices)
         size = len(reached) if len(stage) == len(stage[0]) == 1 else size
-        shares = np.array_split(reached, len(reached) // max(size, 1) or 1)
+        shares = np.array_split(reached, -(-len(reached) // max(size, 1)) or 1)
         parts = (counts[:, nodes] @ self._stage(stage, nodes) for nodes in shares)
         return sparse.csr_array(reduce(lambda a, b: a + b, parts))
 
