@@ -9,7 +9,7 @@ import pandas as pd
 
 from opebench.core.errors import InputError
 from opebench.core.graph import ITEM, USER
-from opebench.data.attributes import Field, as_relations, omitted, useful
+from opebench.data.attributes import Field, as_relations, omitted, unmatched, useful
 from opebench.data.columns import fold
 from opebench.data.rated_graph import Ids, Rated, RatedGraph, assemble
 from opebench.data.sheets import Sheet
@@ -48,7 +48,7 @@ class AtomicFile(Sheet):
     def columns(self, names: Sequence[str]) -> dict[str, pd.Series[str]]:
         places = {name: self.fields[self.field(name)] for name in names}
         labels = self.labels(places.values())
-        return {name: pd.Series(labels[place], dtype=object) for name, place in places.items()}
+        return {name: pd.Series(labels[place], dtype="string") for name, place in places.items()}
 
     def described(self, kind: str, key: str) -> tuple[Ids, dict[str, pd.Series[str]]]:
         """The nodes of a ``.user`` or ``.item`` file, and its other token fields."""
@@ -78,12 +78,15 @@ def read_atomic(path: Path, threshold: float) -> RatedGraph:
     inter = AtomicFile(_interactions(path))
     rated = inter.interactions(threshold)
     nodes, fields, numeric, notes = [rated.user, rated.item], [], [], inter.notes
-    for kind, key in sorted(inter.keys().items()):
+    keys = inter.keys()
+    for kind, other, used in ((ITEM, USER, rated.item), (USER, ITEM, rated.user)):
         if (file := inter.path.with_suffix(f".{kind}")).is_file():
             sheet = AtomicFile(file)
-            ids, columns = sheet.described(kind, sheet.field(key, f"{kind}_id"))
+            ids, columns = sheet.described(kind, sheet.field(keys[kind], f"{kind}_id"))
+            if {keys[other], f"{keys[other]}_list"} & {*columns}:
+                raise sheet.leak()
             nodes.append(ids)
-            notes += sheet.notes
+            notes += [*sheet.notes, *unmatched(file, ids, used)]
             numeric += [name for name in sheet.fields if sheet.types[name] not in TOKENS]
             for name, cells in columns.items():
                 words = sheet.types[name] == "token_seq"

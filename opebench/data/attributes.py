@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Iterable
 from dataclasses import replace
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
 from opebench.core.graph import ITEM, LIKES, USER
-from opebench.data.rated_graph import Edges
+from opebench.data.rated_graph import Edges, Ids
 from opebench.data.sheets import identifier
 
 PROSE = re.compile(r"(^|_)(title|name|description|summary|text|url)$")
@@ -29,6 +30,17 @@ def useful(field: Field) -> bool:
     joined = np.unique(nodes[counts[values] > 1])
     prose = field.words and PROSE.search(identifier(field.name))
     return not prose and len(counts) > 1 and 2 * len(joined) >= len(np.unique(nodes))
+
+
+def unmatched(path: Path, listed: Ids, rated: Ids) -> list[str]:
+    """A note if a table describes none of the rated nodes, as when it spells ids another way."""
+    ours, theirs = listed.labels.categories, rated.labels.categories
+    if ours.empty or ours.isin(theirs).any():
+        return []
+    return [
+        f"No {listed.kind} in {path.name} has a rating. Its ids are such as {ours[0]!r}, "
+        f"and those of the ratings such as {theirs[0]!r}."
+    ]
 
 
 def as_relations(

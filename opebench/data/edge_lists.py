@@ -9,14 +9,13 @@ import pandas as pd
 
 from opebench.core.errors import InputError
 from opebench.core.graph import ITEM, LIKES, USER
-from opebench.data.attributes import Field, as_relations, omitted
+from opebench.data.attributes import Field, as_relations, omitted, unmatched
 from opebench.data.rated_graph import Edges, Ids, Rated, RatedGraph, assemble
 from opebench.data.sheets import PARQUET, Sheet, identifier
 from opebench.data.tables import open_text
 
 TABLES = (".csv", ".tsv", *PARQUET)
 RATINGS, PATTERNS = "ratings", "metagraphs.txt"
-LISTS = {"users": USER, "items": ITEM}
 SYNONYMS = {"label": "rating", "liked": "rating", "timestamp": "time", "date": "time"}
 HEADS = [name + suffix for name in (USER, ITEM) for suffix in ("", "id", "_id", "_1")]
 ADVICE = ". If it has no rating, list it in users.csv or items.csv"
@@ -29,12 +28,16 @@ def read_edge_lists(path: Path, threshold: float) -> RatedGraph:
     notes = [note for sheet in sheets.values() for note in sheet.notes]
     rated = _ratings(sheets.pop(RATINGS), threshold)
     nodes, fields = [rated.user, rated.item], []
-    for name, kind in LISTS.items():
-        if name in sheets:
-            ids, described = _listed(sheets.pop(name), kind)
+    for name, used in (("items", rated.item), ("users", rated.user)):
+        if sheet := sheets.pop(name, None):
+            ids, described = _listed(sheet, used.kind)
+            notes += unmatched(sheet.path, ids, used) if described else []
             nodes.append(ids)
             fields += described
-    relations = {name: _relation(name, sheet) for name, sheet in sheets.items()}
+    relations = {}
+    for name, sheet in sheets.items():
+        relations[name], further = _relation(name, sheet)
+        notes += omitted(f"{sheet.path.name} is one relation", further)
     kinds = {end.kind for ends in relations.values() for end in ends}
     attributes, dropped = as_relations(fields, taken={*relations, *kinds})
     relations |= attributes
@@ -104,32 +107,30 @@ def _ratings(sheet: Sheet, threshold: float) -> Rated:
 def _listed(sheet: Sheet, kind: str) -> tuple[Ids, list[Field]]:
     """The nodes of users.csv or items.csv, and what its further columns say of them."""
     key, kinds = _required(sheet, kind), _kinds(sheet)
-    _refuse_leak(sheet, set(kinds.values()))
+    if {USER, ITEM} <= {*kinds.values()}:
+        raise sheet.leak()
     labels = sheet.labels(kinds)
     ids = sheet.ids(kind, labels.pop(key))
     values = {kinds[place]: pd.Series(labels[place], dtype=object) for place in sorted(labels)}
     return ids, [Field(name, ids.having(name, cells)) for name, cells in values.items()]
 
 
-def _relation(name: str, sheet: Sheet) -> Edges:
+def _relation(name: str, sheet: Sheet) -> tuple[Edges, list[str]]:
+    """The edges, and the names of any further columns, such as a weight."""
     kinds = _kinds(sheet)
     if name in ("", LIKES):
         raise InputError(f"{sheet.path}: a relation cannot be named {name!r}. Rename the file")
-    _refuse_leak(sheet, set(kinds.values()))
-    if len(kinds) != 2:
+    if {USER, ITEM} <= {*kinds.values()}:
+        raise sheet.leak()
+    meant = (USER, ITEM, name, name.removesuffix("s"))
+    ends = [place for place in kinds if len(kinds) == 2 or kinds[place] in meant]
+    if len(ends) != 2:
         raise sheet.lacks("header of exactly two node types, such as item,genre")
-    first, second = sorted(kinds, key=lambda place: kinds[place] not in (USER, ITEM))
-    labels = sheet.labels(kinds)
+    first, second = sorted(ends, key=lambda place: kinds[place] not in (USER, ITEM))
+    labels = sheet.labels(ends)
     start = sheet.ids(kinds[first], labels[first])
-    return start.having(kinds[second], pd.Series(labels[second], dtype=object))
-
-
-def _refuse_leak(sheet: Sheet, kinds: set[str]) -> None:
-    if {USER, ITEM} <= kinds:
-        raise InputError(
-            f"{sheet.path} joins users and items directly, which could give away the ratings that "
-            "are held out. Such edges come only from ratings.csv"
-        )
+    edges = start.having(kinds[second], pd.Series(labels[second], dtype=object))
+    return edges, [sheet.names[place] for place in kinds if place not in ends]
 
 
 def _refuse_islands(relations: Mapping[str, Edges], sheets: Mapping[str, Sheet]) -> None:

@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+import pandas as pd
+
 from opebench.core.errors import InputError
 from opebench.core.graph import ITEM, USER
 from opebench.data.downloads import Download
@@ -94,7 +96,7 @@ def _sides(source: Download, folder: Path, stems: list[str]) -> Mapping[str, Edg
     relations = {}
     for stem in stems:
         path = source.file(folder, f"{stem}.dat")
-        rows = numbers(path, ID)
+        rows = numbers(path, ID) if path.stat().st_size else pd.DataFrame(columns=[0, 1])
         if rows.shape[1] not in (2, 3):  # Yelp's have a weight, which is always 1
             raise InputError(f"{path} has {rows.shape[1]} numbers a line, but needs 2")
         start, end = (KINDS.get(word, word) for word in stem.split("_"))

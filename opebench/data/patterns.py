@@ -15,7 +15,8 @@ def derive_patterns(sizes: Mapping[str, int], relations: Mapping[str, Relation])
     patterns = [f"item-{_all(items[:2])}-item"] if items else []
     patterns.append(f"item-{_all([USER, *items[:1]])}-item")
     if users:
-        patterns.append(f"user-{_all(users[:2])}-user-item")
+        # In braces even one branch is a stage, which cannot lead back to the user's own likes.
+        patterns.append(f"user-{{{' & '.join(users[:2])}}}-user-item")
     patterns += [f"item-{branch}-item" for branch in items[2:]]
     return patterns[:MAX_PATTERNS]
 

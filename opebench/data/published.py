@@ -1,6 +1,8 @@
 """Files in a publisher's fixed layout, which need no sniffing."""
 
 import csv
+import warnings
+from codecs import BOM_UTF8
 from collections.abc import Mapping
 from io import BytesIO
 from pathlib import Path
@@ -32,23 +34,30 @@ def numbers(
 
 
 def fields(path: Path, separator: str, width: int, text: tuple[int, ...] = ()) -> pd.DataFrame:
-    """Read lines with no header or quotes. The columns ``text`` are kept as they are written."""
-    rows = table(
+    """Read Latin-1 lines with no header or quotes. The columns ``text`` are not parsed."""
+    try:
+        # pandas' fast parser splits at one character only, and MovieLens uses "::".
+        content = path.read_bytes().removeprefix(BOM_UTF8).replace(separator.encode(), b"\x1f")
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from None
+    # pandas would take a line that was cut short for one whose last fields are empty.
+    for number, line in enumerate(content.splitlines(), start=1):
+        if (found := line.count(b"\x1f") + 1) != width and line.strip():
+            raise InputError(
+                f"{path}, line {number:,}: expected {width} fields with {separator!r} between "
+                f"them, but found {found}"
+            )
+    return table(
         path,
-        separator,
+        content,
+        sep="\x1f",
         header=None,
         quoting=csv.QUOTE_NONE,
         encoding="latin-1",
         keep_default_na=False,
         na_values=[""],
-        dtype=dict.fromkeys(text, str),
+        dtype=dict.fromkeys(text, "string"),
     )
-    if rows.shape[1] != width:
-        raise InputError(
-            f"{path}, row 1: expected {width} fields with {separator!r} between them, "
-            f"but found {rows.shape[1]}"
-        )
-    return rows
 
 
 def checked(
@@ -71,14 +80,13 @@ def checked(
     return pd.DataFrame(found, copy=False)
 
 
-def table(path: Path, separator: str | None = None, **options: Any) -> pd.DataFrame:
+def table(path: Path, content: bytes | None = None, **options: Any) -> pd.DataFrame:
+    source = path if content is None else BytesIO(content)
     try:
-        source: Path | BytesIO = path
-        if separator is not None:
-            # pandas' fast parser takes only one character, and MovieLens uses "::".
-            source = BytesIO(path.read_bytes().replace(separator.encode(), b"\x1f"))
-            options |= {"sep": "\x1f", "low_memory": False}
-        rows: pd.DataFrame = pd.read_csv(source, **{"encoding": "utf-8-sig", **options})
+        with warnings.catch_warnings():
+            # A word among numbers is reported by ``checked``, with its place.
+            warnings.simplefilter("ignore", pd.errors.DtypeWarning)
+            rows: pd.DataFrame = pd.read_csv(source, **{"encoding": "utf-8-sig", **options})
     except (OSError, ValueError, OverflowError) as error:
         raise InputError(f"cannot read {path}: {str(error).strip()}") from None
     if rows.empty:

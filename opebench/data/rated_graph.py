@@ -16,6 +16,7 @@ from opebench.core.log import MAX_ACTIONS
 from opebench.data.patterns import derive_patterns
 from opebench.data.ratings import Feedback
 from opebench.data.tables import check_limit
+from opebench.data.targets import lookalikes
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +42,7 @@ class Ids:
     """A column of a file whose cells name nodes of one type."""
 
     kind: str
-    labels: pd.Categorical
+    labels: pd.Categorical[Any]
     locate: Callable[[int], str]
     """Names the file and the place of a row."""
 
@@ -110,6 +111,7 @@ def assemble(
     ratings = _latest(Feedback(numbers(rated.user), numbers(rated.item), rated.liked), rated.time)
     if repeats := len(rated.liked) - len(ratings.liked):
         notes = [*notes, f"Of a pair's ratings only the last is kept, which drops {repeats:,}."]
+    notes = [*notes, *(n for kind in known for n in lookalikes(f"the {kind} ids", known[kind]))]
     joins = {
         name: Relation(start.kind, end.kind, _distinct(numbers(start), numbers(end)))
         for name, (start, end) in sorted(relations.items())
@@ -125,7 +127,8 @@ def _natural(label: str) -> tuple[float, str]:
 
 
 def _pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    return first.astype(np.int64) << 32 | second
+    pairs: np.ndarray = first.astype(np.int64) << 32 | second
+    return pairs
 
 
 def _distinct(start: np.ndarray, end: np.ndarray) -> np.ndarray:

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
+import warnings
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.tseries.api import guess_datetime_format
 
 from opebench.core.checks import refuse
 from opebench.core.errors import InputError, RowError
@@ -45,6 +48,12 @@ class Sheet:
     def lacks(self, what: str) -> InputError:
         return InputError(f"{self.path} has no {what}. Its header is {', '.join(self.names)}")
 
+    def leak(self) -> InputError:
+        return InputError(
+            f"{self.path} joins users and items directly, which could give away the ratings that "
+            "are held out. Such edges come only from the ratings"
+        )
+
     def locate(self, row: int) -> str:
         assert self.table is not None
         return f"{self.path}, {self.table.locate(row)}"
@@ -58,7 +67,7 @@ class Sheet:
             pass
         return dict.fromkeys(columns, pd.Categorical([]))
 
-    def ids(self, kind: str, labels: pd.Categorical) -> Ids:
+    def ids(self, kind: str, labels: pd.Categorical[Any]) -> Ids:
         """A column that must name a node in every row."""
         if (gaps := labels.codes < 0).any():
             raise InputError(f"{self.locate(int(gaps.argmax()))}: the {kind} is missing")
@@ -105,13 +114,38 @@ def identifier(text: str) -> str:
 def _times(field: str, found: scan.Found, column: int) -> np.ndarray:
     """Numbers that sort as the times do. A gap comes first."""
     if column in found.numbers:
-        return np.nan_to_num(found.numbers[column], nan=-np.inf)
+        numbers = found.numbers[column]
+        return np.where(np.isnan(numbers), -np.inf, numbers)
     labels = found.labels[column]
-    dates = pd.to_datetime(labels.categories, format="ISO8601", utc=True, errors="coerce")
+    readings = _dates(labels.categories)
+    dates = min(readings, key=lambda each: np.count_nonzero(each.isna()))
+    advice = "Write times as 2024-01-31 18:30, or as numbers"
     refuse(
         field,
         np.append(dates.isna(), False)[labels.codes],
-        lambda row: f"{labels[row]!r} is not a time. Write 2024-01-31 18:30, or a number",
+        lambda row: f"cannot read the time {labels[row]!r}. {advice}",
     )
-    ranks: np.ndarray = np.append(pd.factorize(dates, sort=True)[0], -1)[labels.codes]
-    return ranks
+    ranks, *others = (
+        np.append(pd.factorize(each, sort=True)[0], -1)[labels.codes]
+        for each in readings
+        if not each.hasnans
+    )
+    for other in others:
+        refuse(
+            field,
+            other != ranks,
+            lambda row: f"in {labels[row]!r} the day or the month may come first. {advice}",
+        )
+    return np.asarray(ranks)
+
+
+def _dates(texts: pd.Index) -> list[pd.DatetimeIndex]:
+    """The readings of dates that are all written as the first is."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # pandas warns when a date overrules ``dayfirst``
+        guesses = [guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)]
+    forms = [form for form in guesses if form and not form.startswith(("%Y-", "%Y/%d"))]
+    return [
+        pd.to_datetime(texts, format=form, utc=True, errors="coerce")
+        for form in forms or ["ISO8601"]
+    ]
