@@ -11,7 +11,7 @@ import platform
 import sqlite3
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +20,7 @@ import numpy as np
 
 from opebench import __version__
 from opebench.core.errors import InputError, RunError
+from opebench.experiments.calls import Call, recorded
 from opebench.experiments.fingerprint import fingerprint, own_digest
 
 FILE = "run.sqlite"
@@ -51,7 +52,7 @@ class Stored:
     """A run as it stands."""
 
     meta: Mapping[str, Any]
-    """``command``, its latest ``arguments``, ``identity``, ``versions``, and what it adds."""
+    """``command``, the latest ``arguments``, ``calls``, ``identity``, ``versions``, and more."""
 
     trials: Mapping[str, int]
     """How many trials were asked of each method."""
@@ -70,7 +71,7 @@ class Store:
 
     def save(self, outcomes: Iterable[tuple[Key, Outcome]]) -> None:
         rows = [
-            (*key, self._codes[key.label], json.dumps(outcome, default=_recorded))
+            (*key, self._codes[key.label], json.dumps(outcome, default=_as_json))
             for key, outcome in outcomes
         ]
         with _transaction(self._db):
@@ -94,7 +95,8 @@ def open_store(
     path = None if folder is None else check_folder(folder)
     basis = fingerprint(own_digest(), meta["basis"])
     codes = {label: f"{basis} {code}" for label, code in codes.items()}
-    added = {"arguments": _recorded(meta["arguments"]), "basis": basis, "versions": _versions()}
+    call = Call.of(meta["arguments"], codes, trials)
+    added = {"arguments": recorded(meta["arguments"]), "basis": basis, "versions": _versions()}
     meta = json.loads(json.dumps({**meta, **added}))
     with _connect(path) as db:
         with _transaction(db):
@@ -104,13 +106,13 @@ def open_store(
             elif difference := _difference(_meta(db), meta):
                 raise InputError(f"{folder} holds another run: {difference}. Choose another --out")
             db.executemany(
-                "INSERT OR REPLACE INTO meta VALUES (?, ?)",
-                [(key, json.dumps(value)) for key, value in meta.items()],
-            )
-            db.executemany(
                 "INSERT INTO methods VALUES (?1, ?2, ?3) ON CONFLICT (label) DO UPDATE"
                 " SET code = ?2, trials = iif(code = ?2, max(trials, ?3), ?3)",
                 [(label, code, trials) for label, code in codes.items()],
+            )
+            db.executemany(
+                "INSERT OR REPLACE INTO meta VALUES (?, ?)",
+                [(k, json.dumps(v)) for k, v in {**meta, "calls": _calls(db, call)}.items()],
             )
         yield Store(db, codes, trials)
 
@@ -203,17 +205,22 @@ def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
     return None
 
 
-def _recorded(argument: Any) -> Any:
-    """An argument as JSON can hold it. Data and models are left out, and their type is kept."""
-    if isinstance(argument, Mapping):
-        return {str(key): _recorded(each) for key, each in argument.items()}
-    if isinstance(argument, list | tuple | range) and len(argument) <= 200:
-        return [_recorded(each) for each in argument]
-    if argument is None or isinstance(argument, str | int | float):
-        return argument
-    if isinstance(argument, np.generic | Path):
-        return str(argument) if isinstance(argument, Path) else argument.item()
-    return getattr(argument, "__name__", None) or f"<{type(argument).__name__}>"
+def _calls(db: sqlite3.Connection, new: Call) -> list[dict[str, Any]]:
+    """Add a call to the earlier ones. It takes over each method of which it asks every trial."""
+    trials = dict(db.execute("SELECT label, trials FROM methods"))
+    taken = [label for label in new.labels if trials[label] == new.trials]
+    calls = [
+        {**call, "labels": [label for label in call["labels"] if label not in taken]}
+        for call in _meta(db).get("calls", [])
+    ]
+    return [call for call in [*calls, asdict(new) | {"labels": taken}] if call["labels"]]
+
+
+def _as_json(value: Any) -> Any:
+    """What a method chose may be anything."""
+    if isinstance(value, np.generic):
+        return value.item()
+    return getattr(value, "__name__", None) or f"<{type(value).__name__}>"
 
 
 def _versions() -> dict[str, str]:
