@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from opebench.policies import learner as learner
     from opebench.policies import policy as policy
     from opebench.policies.saved import load_policy as load_policy
+    from opebench.report.write import report as report
 
 _HOMES = {
     "InputError": "core.errors",
@@ -47,7 +48,7 @@ _HOMES = {
     "policy": "policies",
     "load_policy": "policies.saved",
 }
-_PACKAGES = ["estimators", "policies", "synthetic"]
+_PACKAGES = ["estimators", "policies", "report", "synthetic"]
 
 
 def __getattr__(name: str) -> object:

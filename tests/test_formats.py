@@ -53,6 +53,14 @@ def test_markdown_renders_as_the_text():
     assert f"<strong>{text}</strong>" in html
 
 
+@pytest.mark.parametrize("start", ["# a", "- a", "+ a", "1. a", "2) a", "    a", "> a"])
+def test_a_name_starts_no_heading_or_list_in_markdown(start):
+    from markdown_it import MarkdownIt
+
+    html = MarkdownIt().render(to_markdown(Document([start], [])))
+    assert html == f"<p>{start.strip().replace('>', '&gt;')}</p>\n"
+
+
 def test_latex_is_escaped():
     assert r"a\_b$|$$<$i$>$\&50\%\$\#\{\textbackslash{}\}" in to_latex(DOCUMENT)
 

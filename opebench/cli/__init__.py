@@ -10,6 +10,7 @@ from opebench import __version__
 from opebench.cli.evaluate import evaluate
 from opebench.cli.learn import learn
 from opebench.cli.list import list_
+from opebench.cli.report import report
 from opebench.cli.run import run
 from opebench.core.errors import FitWarning, InputError, RunError
 
@@ -22,6 +23,7 @@ app = typer.Typer(
 app.command()(run)
 app.command()(evaluate)
 app.command()(learn)
+app.command()(report)
 app.command("list")(list_)
 
 

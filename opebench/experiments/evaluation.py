@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -13,18 +13,20 @@ import pandas as pd
 from opebench.core.errors import InputError
 from opebench.estimators.intervals import Interval
 from opebench.experiments.assessment import INTERVAL, LIFT, LOGGING, WEIGHTS
-from opebench.experiments.result import typical
+from opebench.experiments.result import Displayed, typical
 from opebench.experiments.store import Key, Outcome, Stored
 
 BETTER, WORSE, UNCLEAR = "better", "worse", "this log cannot tell"
 
 
 @dataclass(frozen=True, repr=False)
-class Evaluation:
+class Evaluation(Displayed):
     """Targets' values on one log. Each result is computed when it is first read."""
 
     plan: Mapping[str, Any]
     outcome: Callable[[Key], Outcome]
+    stored: Stored | None = None
+    """The store that it was read from, if any."""
 
     @classmethod
     def from_store(cls, stored: Stored) -> Evaluation:
@@ -42,7 +44,23 @@ class Evaluation:
                 raise InputError("this evaluation was cut short. The same command finishes it")
             return stored.outcomes[key]
 
-        return cls({**stored.meta["plan"], "estimators": estimators}, outcome)
+        return cls({**stored.meta["plan"], "estimators": estimators}, outcome, stored)
+
+    def so_far(self) -> Evaluation:
+        """Of one that was cut short: the targets that have their headline, and their estimates."""
+        if self.stored is None:
+            return self
+        done, kept = self.stored.outcomes, {}
+        for name, labels in self.plan["estimators"].items():
+            needed = (Key(name, 0, label) for label in (WEIGHTS, INTERVAL, LIFT, labels[0]))
+            if all(key in done for key in (Key("", 0, LOGGING), *needed)):
+                kept[name] = [label for label in labels if Key(name, 0, label) in done]
+        return replace(self, plan={**self.plan, "estimators": kept})
+
+    @property
+    def finished(self) -> bool:
+        """False only for a stored evaluation that was cut short."""
+        return bool(self.so_far().plan == self.plan)
 
     def __repr__(self) -> str:
         return repr(self.targets[["target", "value", "lower", "upper", "lift", "verdict"]])
@@ -100,6 +118,14 @@ class Evaluation:
         """The error of each estimator that had one."""
         failed = self.table.dropna(subset="error")
         return dict(zip(failed["estimator"], failed["error"], strict=True))
+
+    def weight_histogram(self, target: str) -> pd.DataFrame:
+        """The share of all rows whose weight is in each bin. A weight of 0 is in none."""
+        histogram = self._get(target, WEIGHTS)["histogram"]
+        edges, counts = 10 ** np.array(histogram["log10_edges"]), np.array(histogram["counts"])
+        return pd.DataFrame(
+            {"lower": edges[:-1], "upper": edges[1:], "share": counts / self.plan["rows"]}
+        )
 
     def _get(self, name: str, label: str) -> Outcome:
         return self.outcome(Key(name, 0, label))

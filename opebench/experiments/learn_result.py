@@ -28,12 +28,23 @@ class LearnResult(Result):
 
     def rows(self, cell: str) -> list[dict[str, Any]]:
         """A row for each learner and metric: its mean, and a test against the strongest rival."""
+        return [dict(row) for row in self._rows[cell]]
+
+    @cached_property
+    def _rows(self) -> dict[str, list[dict[str, Any]]]:
+        return {cell: self._summarise(cell) for cell in self.cells}
+
+    def _summarise(self, cell: str) -> list[dict[str, Any]]:
+        all_means = {
+            metric: scores.mean().dropna() for metric, scores in self._scores[cell].items()
+        }
         rows = []
         for label in self.stored.trials:
             outcomes = list(self._outcomes(cell, label).values())
+            facts = _facts(outcomes)
             for metric, scores in self._scores[cell].items():
                 own = scores[label].dropna()
-                means = scores.drop(columns=label).mean().dropna()
+                means = all_means[metric].drop(label, errors="ignore")
                 rival = str(means.idxmax()) if len(means) and len(own) else None
                 row = {
                     "learner": label,
@@ -46,7 +57,7 @@ class LearnResult(Result):
                 }
                 if len(own) == 1 and "estimate" in outcomes[0]:
                     row |= outcomes[0]["estimate"]
-                rows.append(row | _facts(outcomes))
+                rows.append(row | facts)
         return rows
 
     @cached_property
@@ -67,17 +78,16 @@ class LearnResult(Result):
     @cached_property
     def curves(self) -> pd.DataFrame:
         """The validation score after each round, of the configuration that each trial chose."""
-        return self._frame(
-            {
-                cell: [
-                    {"learner": label, "trial": trial, "round": k + 1, "validation": score}
-                    for label in self.stored.trials
-                    for trial, outcome in self._outcomes(cell, label).items()
-                    for k, score in enumerate(outcome.get("curve", ()))
-                ]
-                for cell in self.cells
-            }
-        )
+        return self._frame({cell: self.curve_rows(cell) for cell in self.cells})
+
+    def curve_rows(self, cell: str) -> list[dict[str, Any]]:
+        """One cell's part of `curves`."""
+        return [
+            {"learner": label, "trial": trial, "round": k + 1, "validation": score}
+            for label in self.stored.trials
+            for trial, outcome in self._outcomes(cell, label).items()
+            for k, score in enumerate(outcome.get("curve", ()))
+        ]
 
     @property
     def warnings(self) -> list[str]:

@@ -7,16 +7,44 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pkgutil import resolve_name
 from statistics import median_low, mode
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import pandas as pd
 
 from opebench.experiments.store import Key, Outcome, Stored
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+class Display(Protocol):
+    """What shows results. Like pandas's plotting backend, it is found by name when it is needed."""
+
+    def plot(self, result: Any, name: str | None) -> Figure: ...
+
+    def html(self, result: Any) -> str: ...
+
+
+class Displayed:
+    """A result that a notebook shows as tables, and that can draw itself."""
+
+    def plot(self, name: str | None = None) -> Figure:
+        """One of the report's figures, by its file's name. By default, the first."""
+        return _display().plot(self, name)
+
+    def _repr_html_(self) -> str:
+        return _display().html(self)
+
+
+def _display() -> Display:
+    display: Display = resolve_name("opebench.report.display")
+    return display
+
 
 @dataclass(frozen=True, repr=False)
-class Result(ABC):
+class Result(Displayed, ABC):
     stored: Stored
 
     def __repr__(self) -> str:

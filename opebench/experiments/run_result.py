@@ -26,7 +26,7 @@ class Entry:
     truth: float
     facts: Mapping[str, Any]
 
-    @property
+    @cached_property
     def errors(self) -> pd.Series[float]:
         return self.values - self.truth
 
@@ -91,8 +91,19 @@ class RunResult(Result):
             }
         )
 
+    def errors(self, cell: str) -> dict[str, pd.Series[float]]:
+        """Each estimator's estimates in one cell, less the true value, by trial."""
+        return {label: entry.errors for label, entry in self._entries[cell].items()}
+
     def rows(self, cell: str) -> list[dict[str, Any]]:
         """A row for each estimator: its MSE, and how far that is behind the best's."""
+        return [dict(row) for row in self._rows[cell]]
+
+    @cached_property
+    def _rows(self) -> dict[str, list[dict[str, Any]]]:
+        return {cell: self._summarise(cell) for cell in self.cells}
+
+    def _summarise(self, cell: str) -> list[dict[str, Any]]:
         entries = self._entries[cell]
         rivals = [entry for entry in entries.values() if entry.competes]
         best = min(rivals, key=lambda entry: (entry.errors**2).mean(), default=None)

@@ -6,18 +6,27 @@ from typing import Any
 import pandas as pd
 
 from opebench.experiments.evaluation import UNCLEAR, Evaluation
-from opebench.report.document import Document, Table, number, plus_minus
+from opebench.report.document import UNFINISHED, Document, Table, number, plus_minus
 
 
 def evaluate_document(result: Evaluation) -> Document:
+    alerts = [] if result.finished else [UNFINISHED]
+    result = result.so_far()
+    if not result.plan["estimators"]:
+        return Document(alerts, [], alerts=alerts)
     targets, plan = result.targets.to_dict("records"), result.plan
+    alerts += [f"{label} failed: {error}" for label, error in result.failures.items()]
+    alerts += [
+        f"Warning, {each['target']}: {text}" for each in targets for text in each["warnings"]
+    ]
+    verdicts = list(map(_verdict, targets))
     parts: list[Table | str] = [
         _estimates(result.table),
         _diagnostics(targets),
         *_notes(result),
-        *(f"Warning, {each['target']}: {text}" for each in targets for text in each["warnings"]),
+        *alerts,
         _values(targets, result.logging, plan["level"]),
-        *map(_verdict, targets),
+        *verdicts,
     ]
     extras = {
         "targets": targets,
@@ -26,7 +35,8 @@ def evaluate_document(result: Evaluation) -> Document:
     }
     # A target's own figures stand in each of its rows too, or CSV would lack them.
     own = result.targets[["target", "lower", "upper", "lift_lower", "lift_upper", "verdict"]]
-    return Document(parts, result.table.merge(own, on="target").to_dict("records"), extras)
+    rows = result.table.merge(own, on="target").to_dict("records")
+    return Document(parts, rows, extras, verdicts, alerts)
 
 
 def _estimates(table: pd.DataFrame) -> Table:
@@ -73,7 +83,6 @@ def _notes(result: Evaluation) -> Iterator[str]:
             f"by. The logging model's calibration error is {calibration['error']:.1%}."
         )
     yield from plan["notes"]
-    yield from (f"{label} failed: {error}" for label, error in result.failures.items())
 
 
 def _values(targets: list[dict[Any, Any]], own: Mapping[str, Any], level: float) -> Table:
@@ -97,6 +106,7 @@ def _values(targets: list[dict[Any, Any]], own: Mapping[str, Any], level: float)
                 for each in targets
             ),
         ],
+        main=True,
     )
 
 

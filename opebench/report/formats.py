@@ -17,7 +17,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from opebench.report.document import Document, Table
+from opebench.report import latex
+from opebench.report.document import Document, Table, one_line
 
 PIPED_WIDTH = 180
 
@@ -49,53 +50,27 @@ def to_csv(document: Document) -> str:
 
 def to_markdown(document: Document) -> str:
     def escape(text: str) -> str:
-        return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", _one_line(text))
+        return re.sub(r"([\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_]))", r"\\\1", one_line(text))
+
+    def paragraph(text: str) -> str:
+        # A name at its start could make it a heading or a list.
+        return re.sub(r"^(#|[+-](?= ))|^(\d+)([.)] )", _unmarked, escape(text).lstrip())
 
     def table(part: Table) -> str:
         rule = [":--" if k in part.left else "--:" for k in range(len(part.header))]
-        body = _marked(part, escape, "**{}**")
+        body = part.marked(escape, "**{}**")
         lines = ("| " + " | ".join(row) + " |" for row in [map(escape, part.header), rule, *body])
-        return "\n".join([escape(part.title), "", *lines])
+        return "\n".join([paragraph(part.title), "", *lines])
 
-    return "\n\n".join(escape(p) if isinstance(p, str) else table(p) for p in document.parts)
+    return "\n\n".join(paragraph(p) if isinstance(p, str) else table(p) for p in document.parts)
 
 
-_LATEX = str.maketrans(
-    {
-        **{char: f"\\{char}" for char in "&%$#_{}"},
-        **{char: f"{{{char}}}" for char in "[*"},  # after \\ these would be its options
-        **{char: f"${char}$" for char in "<>|"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "±": r"$\pm$",
-    }
-)
+def _unmarked(found: re.Match[str]) -> str:
+    return f"{found[2] or ''}\\{found[1] or found[3]}"
 
 
 def to_latex(document: Document) -> str:
-    def escape(text: str) -> str:
-        return _one_line(text).translate(_LATEX)
-
-    def table(part: Table) -> str:
-        columns = "".join("l" if k in part.left else "r" for k in range(len(part.header)))
-        header, *body = (
-            " & ".join(row) + r" \\"
-            for row in [map(escape, part.header), *_marked(part, escape, r"\textbf{{{}}}")]
-        )
-        return "\n".join(
-            [
-                r"\begin{table}[ht]",
-                r"\centering\small",
-                rf"\caption{{{escape(part.title)}}}",
-                rf"\begin{{tabular}}{{{columns}}}",
-                *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-                r"\end{tabular}",
-                r"\end{table}",
-            ]
-        )
-
-    return "\n\n".join(escape(p) if isinstance(p, str) else table(p) for p in document.parts)
+    return "\n\n".join(latex.blocks(document.parts))
 
 
 TEXT_FORMATS: dict[str, Callable[[Document], str]] = {
@@ -109,13 +84,13 @@ TEXT_FORMATS: dict[str, Callable[[Document], str]] = {
 def _to_terminal(document: Document, console: Console) -> None:
     for part in document.parts:
         if isinstance(part, str):
-            console.print(Text(_one_line(part)), soft_wrap=not console.is_terminal)
+            console.print(Text(one_line(part)), soft_wrap=not console.is_terminal)
             continue
         rows = [
-            [_one_line(cell) for cell in (f"{first} *" if k in part.best else first, *rest)]
+            [one_line(cell) for cell in (f"{first} *" if k in part.best else first, *rest)]
             for k, (first, *rest) in enumerate(part.rows)
         ]
-        header = [_one_line(name) for name in part.header]
+        header = [one_line(name) for name in part.header]
         table = RichTable(
             box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False
         )
@@ -123,8 +98,11 @@ def _to_terminal(document: Document, console: Console) -> None:
         for k, (name, width) in enumerate(zip(header, widths, strict=True)):
             table.add_column(Text(name), justify="left" if k in part.left else "right", width=width)
         for k, row in enumerate(rows):
-            table.add_row(*map(Text, row), style="bold" if k in part.best else "")
-        console.print(Text(_one_line(part.title), style="bold"), soft_wrap=True)
+            bold = [part.is_bold(k, j) for j in range(len(row))]
+            table.add_row(
+                *(Text(x, "bold" * is_bold) for x, is_bold in zip(row, bold, strict=True))
+            )
+        console.print(Text(one_line(part.title), style="bold"), soft_wrap=True)
         Console(width=sum(widths) + 2 * len(widths)).print(table, "")
 
 
@@ -141,21 +119,6 @@ def _widths(columns: Sequence[Sequence[str]], prose: Sequence[int], room: int) -
             break
         widths[max(loose, key=lambda k: widths[k] - least[k])] -= 1
     return widths
-
-
-def _marked(table: Table, escape: Callable[[str], str], bold: str) -> list[list[str]]:
-    """The rows, escaped, with the name and the score of the best ones in bold."""
-    return [
-        [
-            bold.format(escape(c)) if k in table.best and j < 2 else escape(c)
-            for j, c in enumerate(row)
-        ]
-        for k, row in enumerate(table.rows)
-    ]
-
-
-def _one_line(text: str) -> str:
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
 def _finite(value: Any) -> Any:

@@ -1,21 +1,20 @@
 """The layout of a ``learn``."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from opebench.experiments.learn_result import LearnResult
 from opebench.report.document import Document, Table, number, plus_minus
-from opebench.report.run import grouped, settings_text
+from opebench.report.learn_metrics import SPLITS, Split, headline, learner_name, metric_name
+from opebench.report.run import OPEN_TABLES, alerts_of, grouped, settings_text, trials_text
 
 Row = Mapping[str, Any]
-
-_NAMES = {"p": "P", "r": "R", "ndcg": "NDCG", "map": "MAP"}
-_HALVES = ("high", "low")
 
 
 def learn_document(result: LearnResult, versus: str | None = None) -> Document:
     """With ``versus``, a further table sets that learner against each of the others."""
-    parts: list[Table | str] = []
+    parts: list[Table] = []
     leads: list[Row] = []
     for cell, about in result.cells.items():
         title = settings_text(about["shown"])
@@ -29,54 +28,72 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
             parts.append(_estimates_table(size, scores))
             continue
         parts.append(_scores_table(size, scores, whole))
-        if halves := [m for m in metrics if m.startswith("ndcg") and m not in whole]:
-            parts.append(_halves_table(title, scores, halves))
+        for split in SPLITS:
+            if columns := list(filter(split.part, metrics)):
+                parts.append(_split_table(title, scores, split, columns))
         if versus is not None:
             found = result.versus(versus, cell)
             parts.append(_versus_table(f"{title}: the lead of {versus}", found, scores, whole))
             leads += [{**about["shown"], "learner": versus, **row} for row in found]
-    extras = {"versus": leads} if leads else {}
+    extras: dict[str, Any] = {"versus": leads} if leads else {}
     rows = result.table.to_dict("records")
-    return Document([*parts, *_notes(result)], rows, {**extras, "warnings": result.warnings})
+    parts = [replace(part, detail=len(result.cells) > OPEN_TABLES) for part in parts]
+    alerts, extras = alerts_of(result), {**extras, "warnings": result.warnings}
+    return Document([*parts, *_notes(result), *alerts], rows, extras, alerts=alerts)
 
 
 def _scores_table(title: str, scores: Mapping[str, Mapping[str, Row]], metrics: list[str]) -> Table:
-    headline = "value" if "value" in metrics else next(m for m in metrics if m.startswith("ndcg"))
-    metrics = [headline, *(metric for metric in metrics if metric != headline)]
-    leaders = [by_metric[headline] for by_metric in scores.values()]
+    first = headline(metrics)
+    metrics = [first, *(metric for metric in metrics if metric != first)]
+    leaders = [by_metric[first] for by_metric in scores.values()]
     return Table(
         title,
-        ["learner", *map(_metric_name, metrics), "vs strongest rival", "p"],
+        ["learner", *map(metric_name, metrics), "vs strongest rival", "p"],
         [
-            [_name(row), "failed", *[""] * (len(metrics) + 1)]
+            [learner_name(row), "failed", *[""] * (len(metrics) + 1)]
             if row["error"]
             else [
-                _name(row),
+                learner_name(row),
                 *(_score(by_metric[metric]) for metric in metrics),
                 *_test(row),
             ]
             for row, by_metric in zip(leaders, scores.values(), strict=True)
         ],
         best=_best(leaders),
+        peaks=_peaks(scores.values(), metrics),
     )
 
 
-def _halves_table(title: str, scores: Mapping[str, Mapping[str, Row]], halves: list[str]) -> Table:
+def _split_table(
+    title: str, scores: Mapping[str, Mapping[str, Row]], split: Split, parts: list[str]
+) -> Table:
+    width = 1 + ("ce" in scores)
+
     def cells(row: Row) -> list[str]:
         base = scores["ce"][row["metric"]]["mean"] if "ce" in scores else 0
-        change = number(row["mean"] / base - 1 if base else None, "+.1%")
-        return [_score(row), change][: 1 + ("ce" in scores)]
+        return [_score(row), number(row["mean"] / base - 1 if base else None, "+.1%")][:width]
 
-    header = [[f"{half} U", "vs ce"][: 1 + ("ce" in scores)] for half in _HALVES]
+    sound = [rows for rows in scores.values() if not rows[parts[0]]["error"]]
     return Table(
-        f"{title}: {_metric_name(halves[0].partition(':')[0])} by the logging model's uncertainty",
-        ["learner", *(name for names in header for name in names)],
+        f"{title}: {metric_name(parts[0].partition(':')[0])} by {split.by}",
+        ["learner", *(name for x in parts for name in [str(split.part(x)), "vs ce"][:width])],
         [
-            [_name(rows[halves[0]]), *(text for half in halves for text in cells(rows[half]))]
-            for rows in scores.values()
-            if not rows[halves[0]]["error"]
+            [learner_name(rows[parts[0]]), *(x for part in parts for x in cells(rows[part]))]
+            for rows in sound
         ],
+        peaks=_peaks(sound, parts, width),
     )
+
+
+def _peaks(
+    scores: Collection[Mapping[str, Row]], metrics: Sequence[str], width: int = 1
+) -> set[tuple[int, int]]:
+    """Where the best of each metric stands, if each takes ``width`` columns after the name."""
+    return {
+        (row, 1 + width * k)
+        for k, metric in enumerate(metrics)
+        for row in _best([each[metric] for each in scores])
+    }
 
 
 def _versus_table(
@@ -85,9 +102,9 @@ def _versus_table(
     rows: dict[str, list[str]] = {}
     for lead in leads:
         if lead["metric"] in metrics:
-            name = _name(scores[lead["rival"]][lead["metric"]])
+            name = learner_name(scores[lead["rival"]][lead["metric"]])
             rows.setdefault(name, [name]).extend(_test(lead))
-    header = [name for metric in metrics for name in (_metric_name(metric), "p")]
+    header = [name for metric in metrics for name in (metric_name(metric), "p")]
     return Table(title, ["over", *header], list(rows.values()))
 
 
@@ -98,10 +115,10 @@ def _estimates_table(title: str, scores: Mapping[str, Mapping[str, Row]]) -> Tab
         title,
         [*header, "validation"],
         [
-            [_name(row), "failed" if row["error"] else "", *[""] * 5]
+            [learner_name(row), "failed" if row["error"] else "", *[""] * 5]
             if not row["trials"]
             else [
-                _name(row),
+                learner_name(row),
                 plus_minus(row["mean"], row["se"]),
                 f"{number(row['lower'])} to {number(row['upper'])}",
                 number(row["lift"], "+.3g"),
@@ -119,17 +136,18 @@ def _estimates_table(title: str, scores: Mapping[str, Mapping[str, Row]]) -> Tab
 def _notes(result: LearnResult) -> Iterator[str]:
     table, cells = result.table, result.cells.values()
     if any(about["shown"]["scenario"] != "log" for about in cells):
-        trials = " or ".join(map(str, sorted(set(result.stored.trials.values()))))
         yield (
-            f"Mean ± standard error over {trials} trials. The highest of the first column is "
-            "marked. Differences are paired by trial, and p is a two-sided t-test's."
+            f"Mean ± standard error over {trials_text(result)}. The highest of the first column "
+            "is marked, and that of each other score is in bold. Differences are paired by trial, "
+            "and p is a two-sided t-test's."
         )
     else:
         yield "The best validation score is marked: choosing by the value would bias that value."
-    if not result.finished:
-        yield "This run is not finished. The same command resumes it."
     for budget, validation in dict.fromkeys((x["budget"], x["validation"]) for x in cells):
-        yield f"Each learner chose among at most {budget} configurations, by {validation}."
+        if budget is None:
+            yield f"Training stopped by {validation}."
+        else:
+            yield f"Each learner chose among at most {budget} configurations, by {validation}."
     yield from dict.fromkeys(note for about in cells for note in about["notes"])
     if sources := grouped(table, "propensity_source", "learner"):
         yield f"Propensities: {sources}."
@@ -137,18 +155,11 @@ def _notes(result: LearnResult) -> Iterator[str]:
         yield f"{label} is a stand-in: the published method's formula is not available."
     if result.folder is not None and table["saved"].notna().any():
         yield "The first trial's policies are saved in the run's folder, under policies."
-    for label, error in result.failures.items():
-        yield f"{label} failed: {error}"
-    yield from (f"Warning: {text}" for text in result.warnings)
 
 
 def _best(rows: Sequence[Row], by: str = "mean") -> list[int]:
     scored = [k for k, row in enumerate(rows) if row["trials"]]
     return [max(scored, key=lambda k: rows[k][by])] if scored else []
-
-
-def _name(row: Row) -> str:
-    return f"{row['learner']}{' (stand-in)' if row['stand_in'] else ''}"
 
 
 def _score(row: Row) -> str:
@@ -157,8 +168,3 @@ def _score(row: Row) -> str:
 
 def _test(row: Row) -> list[str]:
     return [plus_minus(row["gap"], row["gap_se"], "+.4f", ".4f"), number(row["p_value"], ".2g")]
-
-
-def _metric_name(metric: str) -> str:
-    name, at, cutoff = metric.partition("@")
-    return _NAMES.get(name, name) + at + cutoff

@@ -7,12 +7,16 @@ from typing import Any
 import pandas as pd
 
 from opebench.estimators.method import ORACLE
+from opebench.experiments.result import Result
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.scores import WITHIN
-from opebench.report.document import Document, Table, number, plus_minus
+from opebench.report.document import UNFINISHED, Document, Table, number, plus_minus
 
 LEADERBOARD_CELLS = 4
 """With fewer cells, their own tables say it all."""
+
+OPEN_TABLES, OPEN_ROWS = 6, 60
+"""A page folds the cells' tables if there are more, and any other table that is longer."""
 
 _FITS = {"separate": "on a separate log", "cross": "across folds", "same": "on the rows it scores"}
 
@@ -31,7 +35,22 @@ def run_document(result: RunResult) -> Document:
         "intervals": result.intervals.to_dict("records"),
         "warnings": result.warnings,
     }
-    return Document([*parts, *_notes(result)], result.table.to_dict("records"), extras)
+    rows, alerts = result.table.to_dict("records"), alerts_of(result)
+    return Document([*parts, *_notes(result), *alerts], rows, extras, alerts=alerts)
+
+
+def alerts_of(result: Result) -> list[str]:
+    return [
+        *([] if result.finished else [UNFINISHED]),
+        *(f"{label} failed: {error}" for label, error in result.failures.items()),
+        *(f"Warning: {text}" for text in result.warnings),
+    ]
+
+
+def trials_text(result: Result) -> str:
+    """``20 trials``, or for a run that is not finished, ``up to 20 trials``."""
+    counts = " or ".join(map(str, sorted(set(result.stored.trials.values()))))
+    return f"{'' if result.finished else 'up to '}{counts} trial{'' if counts == '1' else 's'}"
 
 
 def settings_text(shown: Mapping[Any, Any]) -> str:
@@ -43,10 +62,11 @@ def settings_text(shown: Mapping[Any, Any]) -> str:
 
 def _cell_table(result: RunResult, cell: str) -> Table:
     rows, about = result.rows(cell), result.cells[cell]
+    truth = next((row["truth"] for row in rows if not pd.isna(row["truth"])), None)
     target = "" if "target" in about["shown"] else f" of {about['target']}"
     return Table(
         f"{settings_text(about['shown'])}: {about['rows']:,} rows, {about['actions']:,} actions, "
-        f"true value{target} {number(rows[0]['truth'])}",
+        f"true value{target} {number(truth)}",
         ["estimator", "MSE ± s.e.", "bias", "variance", "behind best", "chosen"],
         [
             [row["estimator"], "failed", "", "", "", ""]
@@ -63,6 +83,7 @@ def _cell_table(result: RunResult, cell: str) -> Table:
         ],
         best=[k for k, row in enumerate(rows) if row["best"]],
         left=(0, 5),
+        detail=len(result.cells) > OPEN_TABLES,
     )
 
 
@@ -84,6 +105,7 @@ def _interval_table(intervals: pd.DataFrame) -> Table:
             for row in intervals.to_dict("records")
         ],
         left=(0, 1),
+        detail=len(intervals) > OPEN_ROWS,
     )
 
 
@@ -101,6 +123,7 @@ def _selection_table(selection: pd.DataFrame) -> Table:
             for row in selection.to_dict("records")
         ],
         left=(0, 1),
+        detail=len(selection) > OPEN_ROWS,
     )
 
 
@@ -122,18 +145,16 @@ def _leaderboard_table(board: pd.DataFrame, cells: int) -> Table:
             for row in board.to_dict("records")
         ],
         best=[0],
+        main=True,
     )
 
 
 def _notes(result: RunResult) -> Iterator[str]:
     table = result.table
-    trials = " or ".join(map(str, sorted(set(result.stored.trials.values()))))
     yield (
-        f"{trials} trials. The lowest MSE is marked. The standard error of 'behind best' is "
-        "paired, and 'chosen' is the median over trials."
+        f"{trials_text(result).capitalize()}. The lowest MSE is marked. The standard error of "
+        "'behind best' is paired, and 'chosen' is the median over trials."
     )
-    if not result.finished:
-        yield "This run is not finished. The same command resumes it."
     if sources := grouped(table[table["propensity_source"] != "none"], "propensity_source"):
         yield f"Propensities: {sources}."
     if len(fitted := table[~table["propensity_source"].isin(["logged", "none"])]):
@@ -146,9 +167,6 @@ def _notes(result: RunResult) -> Iterator[str]:
             "Oracle rows take the one grid point that the true value favours over all trials, and "
             "do not compete. Tuning on each log can beat them."
         )
-    for label, error in result.failures.items():
-        yield f"{label} failed: {error}"
-    yield from (f"Warning: {text}" for text in result.warnings)
 
 
 def grouped(table: pd.DataFrame, column: str, methods: str = "estimator") -> str:

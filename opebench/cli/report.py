@@ -1,0 +1,22 @@
+"""``opebench report``"""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from opebench.cli.options import text
+
+
+def report(
+    folder: Annotated[
+        Path, typer.Argument(help="What --out named in run, learn or evaluate.", metavar="DIR")
+    ],
+    versus: Annotated[
+        str | None, text("Also test this learner against each other one.", metavar="NAME")
+    ] = None,
+) -> None:
+    """Write a stored run's tables, figures and HTML page in its folder."""
+    from opebench.report.write import report
+
+    print(*report(folder, versus), sep="\n")

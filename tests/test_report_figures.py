@@ -1,0 +1,131 @@
+"""Figures hold all their words apart, and each method keeps its look."""
+
+from itertools import combinations
+
+import matplotlib as mpl
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import to_hex, to_rgb
+from matplotlib.text import Text
+from report_cases import CASES, CROWD, NASTY, made_up_run
+
+import opebench as ob
+from opebench.report import figures
+from opebench.report.canvas import width_of, wrap
+from opebench.report.display import draw, plots_of
+from opebench.report.style import PALETTE, looks_of, theme
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
+
+
+def drawn_words(figure):
+    """Each text that is really drawn, with its box."""
+    found, original = {}, Text.draw
+
+    def noting(text, renderer):
+        if text.get_visible() and text.get_text().strip():
+            found[text] = text.get_window_extent(renderer)
+        original(text, renderer)
+
+    with theme(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Text, "draw", noting)
+        FigureCanvasAgg(figure).draw()
+    return found
+
+
+def faults(figure):
+    words, page = drawn_words(figure), figure.bbox
+    for text, box in words.items():
+        if not (page.contains(*box.min) and page.contains(*box.max)):
+            yield f"{text.get_text()!r} is clipped"
+        for ax in figure.axes:
+            if text not in ax.texts and box.padded(-1).overlaps(ax.bbox):
+                yield f"{text.get_text()!r} lies on a panel"
+    for (one, box), (other, beside) in combinations(words.items(), 2):
+        if box.padded(-0.5).overlaps(beside):
+            yield f"{one.get_text()!r} touches {other.get_text()!r}"
+    if figure.axes[0].bbox.width < 1.5 * figure.dpi:
+        yield "the words have squeezed the panels"
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_no_word_is_clipped_or_covered(case, tmp_path):
+    result = ob.load(CASES[case](tmp_path / "run"))
+    plots = plots_of(result)
+    assert len(plots) >= 2
+    for plot in plots:
+        assert not list(faults(draw(plot, result.finished))), plot.name
+
+
+def test_a_method_keeps_its_colour_when_another_is_left_out(tmp_path):
+    labels = ["ips", "broken", "uips"]
+    result = ob.load(made_up_run(tmp_path, labels, [{"tau": 1}, {"tau": 2}]))
+    expected = {name: looks_of(labels)[name].color for name in ("ips", "uips")}
+    for plot in plots_of(result):
+        figure = plot.draw()
+        assert {to_hex(x.get_color()) for x in figure.axes[0].lines} >= set(expected.values())
+        for legend in figure.legends:
+            keys = zip(legend.get_texts(), legend.legend_handles, strict=True)
+            assert {text.get_text(): line.get_color() for text, line in keys} == expected
+
+
+def test_many_methods_differ_both_as_lines_and_as_markers():
+    looks = looks_of(map(str, range(50))).values()
+    assert len({(x.color, x.marker) for x in looks}) == 50
+    assert len({(x.color, x.dashes) for x in looks}) == 50
+
+
+@pytest.mark.parametrize(
+    "sight",  # Viénot, Brettel and Mollon's projections of linear RGB
+    [
+        [[0.11238, 0.88762, 0], [0.11238, 0.88762, 0], [0.00401, -0.00401, 1]],
+        [[0.29275, 0.70725, 0], [0.29275, 0.70725, 0], [-0.02234, 0.02234, 1]],
+    ],
+    ids=["protanopia", "deuteranopia"],
+)
+def test_the_colours_stay_apart_for_colour_blind_readers(sight):
+    seen = (np.array([to_rgb(x) for x in PALETTE]) ** 2.2 @ np.transpose(sight)).clip(0, 1)
+    assert min(np.linalg.norm(a - b) for a, b in combinations(seen ** (1 / 2.2), 2)) > 0.1
+
+
+def test_names_are_drawn_as_they_are_written():
+    names = ["$x^2$", r"$\nosuch{$", "_hidden"]
+    data = pd.DataFrame({"name": names, "x": [1, 2, 3]})
+    before = dict(mpl.rcParams)
+    for figure in (
+        figures.dots(data, name="name", value="x"),
+        figures.scatter(data, name="name", x="x", y="x"),
+    ):
+        assert set(names) <= {x.get_text() for x in drawn_words(figure) if not x.get_parse_math()}
+    assert dict(mpl.rcParams) == before
+
+
+@pytest.mark.parametrize("name", [*CROWD[:4], "a b " * 30])
+def test_wrapping_loses_no_letter(name):
+    assert "".join(wrap(name, 1).split()) == "".join(name.split())
+    assert width_of(wrap(name, 1)) <= 1
+
+
+def test_the_dots_are_the_tables_numbers(tmp_path):
+    result = ob.load(made_up_run(tmp_path, ["ips", NASTY]))
+    [ax] = result.plot().axes
+    assert [line.get_xdata()[0] for line in ax.lines] == result.table["mse"].tolist()
+    ends = np.array(ax.collections[0].get_segments())[:, :, 0]
+    np.testing.assert_allclose(np.ptp(ends, axis=1), 2 * result.table["mse_se"])
+
+
+def test_a_curve_keeps_the_last_score_of_a_trial_that_stopped(tmp_path):
+    result = ob.load(CASES["halves"](tmp_path))
+    curves = result.curves.query("n == 100")
+    assert curves.groupby("trial").size().nunique() > 1
+    [line] = result.plot("curves").axes[0].lines
+    assert len(line.get_ydata()) == curves["round"].max()
+    last = curves.groupby("trial")["validation"].last()
+    assert line.get_ydata()[-1] == pytest.approx(last.mean())
+
+
+def test_an_unknown_figure_is_refused_with_those_that_exist(tmp_path):
+    with pytest.raises(ob.InputError, match="error-cdf"):
+        ob.load(CASES["two"](tmp_path)).plot("cdf")
