@@ -9,7 +9,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
 from opebench.core.errors import InputError, unknown
@@ -35,27 +37,14 @@ class LearnResult(Result):
         return {cell: self._summarise(cell) for cell in self.cells}
 
     def _summarise(self, cell: str) -> list[dict[str, Any]]:
-        all_means = {
-            metric: scores.mean().dropna() for metric, scores in self._scores[cell].items()
-        }
+        summaries = {metric: _summary(scores) for metric, scores in self._scores[cell].items()}
         rows = []
         for label in self.stored.trials:
             outcomes = list(self._outcomes(cell, label).values())
             facts = _facts(outcomes)
-            for metric, scores in self._scores[cell].items():
-                own = scores[label].dropna()
-                means = all_means[metric].drop(label, errors="ignore")
-                rival = str(means.idxmax()) if len(means) and len(own) else None
-                row = {
-                    "learner": label,
-                    "metric": metric,
-                    "mean": own.mean(),
-                    "se": own.sem(),
-                    "trials": len(own),
-                    "rival": rival,
-                    **(paired(own, scores[rival]) if rival else UNTESTED),
-                }
-                if len(own) == 1 and "estimate" in outcomes[0]:
+            for metric, summary in summaries.items():
+                row = {"learner": label, "metric": metric, **summary[label]}
+                if row["trials"] == 1 and "estimate" in outcomes[0]:
                     row |= outcomes[0]["estimate"]
                 rows.append(row | facts)
         return rows
@@ -145,10 +134,24 @@ class LearnResult(Result):
         return {cell: by_metric(cell) for cell in self.cells}
 
 
-def paired(own: pd.Series[float], rival: pd.Series[float]) -> dict[str, float]:
-    """The mean lead over a rival on the same trials, with the two-sided paired t-test."""
-    lead = (own - rival).dropna()
-    gap, error = float(lead.mean()), float(lead.std()) / math.sqrt(max(len(lead), 1))
+def _summary(scores: pd.DataFrame) -> dict[str, dict[str, Any]]:
+    """By learner, from one metric's (trials, learners) scores."""
+    means, errors, counts = scores.mean(), scores.sem(), scores.count()
+    ranked = list(means.dropna().sort_values(ascending=False, kind="stable").index)
+    columns, found = dict(zip(scores.columns, scores.to_numpy().T, strict=True)), {}
+    for label, mean, error, count in zip(scores.columns, means, errors, counts, strict=True):
+        rival = next((each for each in ranked if each != label), None) if count else None
+        test = paired(columns[label], columns[rival]) if rival else UNTESTED
+        found[label] = {"mean": mean, "se": error, "trials": count, "rival": rival, **test}
+    return found
+
+
+def paired(own: ArrayLike, rival: ArrayLike) -> dict[str, float]:
+    """The mean lead over a rival, with the two-sided paired t-test. A missing trial is NaN."""
+    lead = np.asarray(own, float) - np.asarray(rival, float)
+    if len(lead := lead[~np.isnan(lead)]) < 2:
+        return UNTESTED | ({"gap": float(lead[0])} if len(lead) else {})
+    gap, error = float(lead.mean()), float(lead.std(ddof=1)) / math.sqrt(len(lead))
     t = abs(gap) / error if error else math.inf if gap else 0.0
     return {"gap": gap, "gap_se": error, "p_value": float(2 * stdtr(len(lead) - 1, -t))}
 
