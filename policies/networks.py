@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from opebench.core.blocks import blocks
 from opebench.core.task import Inputs, Space
 from opebench.policies.ranker import from_table
 
@@ -42,7 +43,9 @@ class Networks:
         """A network on a graph scores only the actions that it is asked for."""
         if not all(hasattr(module, "graph") for module in self.modules):
             return from_table(self, inputs, actions)
-        return self(inputs, torch.tensor(actions, device=self.device))
+        asked = torch.tensor(actions, device=self.device)
+        shares = blocks(len(inputs), actions.shape[1] * 8)
+        return np.concatenate([self(inputs[some], asked[some]) for some in shares])
 
 
 def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, Tensor]:

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 
 RANGES = {
     "adam": {"lr": (0.015, 0.1), "decay": (3.0, 250.0)},
-    "adagrad": {"lr": (0.1, 1.5), "decay": (1.0, 100.0)},
+    "adagrad": {"lr": (0.015, 0.6), "decay": (3.0, 250.0)},
 }
 """Searched on a logarithmic scale."""
 

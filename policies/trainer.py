@@ -72,6 +72,7 @@ class Trainer:
                 elif since >= self.training.patience:
                     break
             module.load_state_dict(best)
+            module.eval()  # a graph network then drops what it encoded with later weights
         return network, curve
 
     def _optimizer(self, module: Any, lr: float, penalty: float) -> torch.optim.Optimizer:

@@ -81,6 +81,9 @@ class Interactive(Learning):
     simulator: Annotated[
         Literal["ids", "attributes"], "What it sees. The paper's has attributes, which suit graphs."
     ] = "ids"
+    precision: Annotated[
+        float, Between(0, 1), "Sets the simulator's threshold. The paper reports 0.9."
+    ] = 0.9
     metagraphs: Annotated[
         str | None, "In place of the data set's own: item-{genre & year}-item; item-user-item."
     ] = None
@@ -97,7 +100,7 @@ class Interactive(Learning):
             graph = replace(graph, patterns=[x for x in self.metagraphs.split(";") if x.strip()])
         if count * (self.draws or DRAWS[0]) > MAX_ROWS:
             raise InputError(f"users × draws is past the limit of {MAX_ROWS:,} logged rows")
-        simulator = fit_simulator(data, self.simulator == "attributes")
+        simulator = fit_simulator(data, self.simulator == "attributes", self.precision)
         scored = np.sort(np.random.default_rng(0).permutation(count)[:SCORED_USERS])
         labels = np.array([np.packbits(simulator.row(user)) for user in scored])
         share = np.bitwise_count(labels).sum(axis=1) / len(data.items)

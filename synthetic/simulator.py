@@ -15,11 +15,8 @@ from opebench.core.graph import ITEM, LIKES, USER
 from opebench.data.rated_graph import RatedGraph
 
 DIM, WIDTHS = 10, (100, 50)
-PRECISION = 0.9
-"""The paper's figure, which sets the threshold."""
-
 LEAST_SHARE = 0.05
-"""Where that is out of reach, the threshold still lets this share of held-out ratings through."""
+"""The threshold lets at least this share of held-out ratings through, whatever their precision."""
 
 HELD_OUT = 0.1
 """The share of ratings that stops training and sets the threshold. As many again measure it."""
@@ -73,8 +70,8 @@ class Simulator:
         )
 
 
-def fit_simulator(data: RatedGraph, attributes: bool) -> Simulator:
-    """Always the same for the same data: no trial, seed or learner has a say in it."""
+def fit_simulator(data: RatedGraph, attributes: bool, wanted: float) -> Simulator:
+    """Take the lowest threshold whose precision is as ``wanted``. No trial or seed has a say."""
     user, item, liked = data.ratings
     if len(user) < MIN_RATINGS:
         raise InputError(f"a simulator needs {MIN_RATINGS} ratings, and there are {len(user)}")
@@ -87,7 +84,7 @@ def fit_simulator(data: RatedGraph, attributes: bool) -> Simulator:
     odds = model.log_odds(user[held], item[held])
     best_first = np.argsort(-odds)
     precision = liked[held][best_first].cumsum() / np.arange(1, len(held) + 1)
-    passed = np.flatnonzero(precision >= PRECISION).max(initial=int(LEAST_SHARE * len(held)))
+    passed = np.flatnonzero(precision >= wanted).max(initial=int(LEAST_SHARE * len(held)))
     threshold = float(odds[best_first[passed]])
     predicted = model.log_odds(user[measured], item[measured]) > threshold
     right = liked[measured][predicted].sum() / max(predicted.sum(), 1)

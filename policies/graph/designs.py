@@ -12,7 +12,7 @@ from opebench.policies.zoo import STAND_IN, Width, fixed_policy, policy
 Depth = Annotated[int, Between(1, 8)]
 Heads = Annotated[int, Between(1, 64)]
 Neighbours = Annotated[int, Between(1, 256)]
-DIM, LAYERS, HEADS, NEIGHBOURS = 32, 1, 2, 8
+DIM, LAYERS, HEADS, NEIGHBOURS = 32, 1, 2, 16
 
 
 @policy("mgpolicy", graph=True)
@@ -25,9 +25,12 @@ def mgpolicy(
     candidates: Annotated[int, Between(1, 4096)] = 40,
     strict: bool = False,
     attentive: bool = True,
+    guided: bool = True,
+    profile: bool = True,
 ) -> Any:
-    """Meta-graph attention on items, a GRU state, and a nominator of candidates for a ranker.
-    With `strict`, only neighbours of the user's likes are nominated."""
+    """Meta-graph attention, a GRU state, and a nominator of candidates for a ranker. With `strict`,
+    only neighbours of the user's likes are nominated. `guided` lets the nominator start from the
+    ranker's scores, and `profile` adds the user's own node to the state."""
     sizes = dict(locals())
     from opebench.policies.graph.mgpolicy import MGPolicy
 

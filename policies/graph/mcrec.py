@@ -77,14 +77,14 @@ class _Instances(Tables):
         super().__init__()
         self.types = [USER, *(step.end for step in path[:-1])]
         self.width = graph.sizes[self.types[-1]] + 1
-        table = np.sort(graph.neighbours(MetaGraph.of(*path[:-1]), 2 * k), axis=1)
+        table = np.sort(graph.neighbours(MetaGraph.of(*path[:-1]), k), axis=1)
         user, end = np.nonzero(table >= 0)[0], table[table >= 0].astype(np.int64)
         walks = [user, end]
         if len(path) == 3:
             between = graph.matrix(path[0])[user].multiply(graph.matrix(path[1].back())[end])
             walks.insert(1, between.indices[between.indptr[:-1]])
         keys = np.append(user * self.width + end, np.iinfo(np.int64).max)
-        last = graph.neighbours(path[-1].back(), max(1, k // 2)).astype(np.int64)
+        last = graph.neighbours(path[-1].back(), max(1, k // 4)).astype(np.int64)
         self.constants(walks=np.array(walks, np.int64), keys=keys, last=last)
 
     def windows(self, left: dict[str, Tensor], right: dict[str, Tensor]) -> Tensor:

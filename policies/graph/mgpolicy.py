@@ -7,16 +7,24 @@ import math
 import torch
 from torch import Tensor, nn
 
-from opebench.core.graph import ITEM
+from opebench.core.graph import ITEM, USER, Graph
 from opebench.core.metagraph import MetaGraph
 from opebench.core.task import Space
 from opebench.policies.graph.attention import AttentionStack, Span
-from opebench.policies.graph.network import Additive, Codes, GraphNetwork, Memory, Reach, pick
+from opebench.policies.graph.network import (
+    Additive,
+    Codes,
+    GraphNetwork,
+    Memory,
+    Reach,
+    pick,
+    with_nobody,
+)
 
-HIDDEN = 16
+HIDDEN = 8
 """The width of the nominator's attention."""
 
-CATALOGUE_DRAWS, NEIGHBOUR_DRAWS = 32, 4
+CATALOGUE_DRAWS, NEIGHBOUR_DRAWS = 16, 3
 """The items that stand for the others in the nominator's softmax, in one step of training."""
 
 GAP = 30.0
@@ -24,8 +32,13 @@ GAP = 30.0
 
 
 class MGPolicy(GraphNetwork):
-    """The nominator is p(a|s) ∝ (1 + c·ways) exp(vᵀ ReLU(W_s s + W_z z_a + b)), where ``ways``
-    counts how often the item is a neighbour of the user or their likes. The ranker is `value`."""
+    """The ranker h(s, a) is `value`. The nominator is
+
+        p(a|s) ∝ (1 + c × ways) exp(vᵀ ReLU(W_s s + W_z z_a + b) + sg h(s, a))
+
+    where ``ways`` counts how often the item is a neighbour of the user or of their likes. The
+    term h is there if ``guided``, and the user's own node adds to s if ``profile``.
+    """
 
     def __init__(
         self,
@@ -38,14 +51,16 @@ class MGPolicy(GraphNetwork):
         candidates: int,
         strict: bool,
         attentive: bool,
+        guided: bool,
+        profile: bool,
     ) -> None:
         graph = space.graph_needed()
-        # An item hears from the far end of each meta graph, and from the nodes next to it there.
-        last = (path[-1].back() for each in graph.metagraphs for path in each.stages[-1])
-        heard = [*map(MetaGraph.of, last), *(each.back() for each in graph.metagraphs)]
-        heard = list(dict.fromkeys(heard)) if layers else []
-        super().__init__(space, (each.end for each in heard), dim)
+        heard = [x for x in _heard(graph) if layers and (profile or x.start == ITEM)]
+        super().__init__(space, [USER, *(each.end for each in heard)], dim)
         self.stack = AttentionStack(graph, heard, dim, layers, heads, neighbours) if heard else None
+        self.guided, self.profile = guided and attentive, profile
+        # A new GRU's states are far longer than new embeddings, and would drown them.
+        self.gate = nn.Parameter(torch.tensor(0.2 if profile else 1.0))
         self.memory = Memory(space, dim)
         self.reach = Reach(space, graph, graph.metagraphs, neighbours)
         self.attention = Additive(dim, HIDDEN) if attentive else None
@@ -55,20 +70,25 @@ class MGPolicy(GraphNetwork):
 
     def encode(self, hidden: Span | None) -> Codes:
         nodes = self.nodes()
-        items = (nodes if self.stack is None else self.stack(nodes, hidden))[ITEM]
-        keys = () if self.attention is None else (self.attention.of_item(items),)
-        return Codes(self.memory(items), items, keys)
+        made = nodes if self.stack is None else nodes | dict(self.stack(nodes, hidden))
+        items, users = made[ITEM], with_nobody(made[USER])
+        keys = items if self.attention is None else self.attention.of_item(items)
+        return Codes(self.memory(items), items, (keys, users))
 
     def state(self, codes: Codes, user: Tensor, step: Tensor | None = None) -> Tensor:
-        return self.memory.read(codes.states, user, step)
+        state = self.gate * self.memory.read(codes.states, user, step)
+        return state + pick(codes.more[1], user) if self.profile else state
 
     def serve(self, codes: Codes, user: Tensor, action: Tensor | None) -> Tensor:
         """The nominator's top n in order of π ∝ p q, and then the rest in the nominator's order."""
         state, ways = self.state(codes, user), self.reach.count(user, action)
         nominated = self._attend(codes, state, action) + self._log_weight(ways)
+        value = self.value(codes, state, user, action)
+        if self.guided:
+            nominated = nominated + value
         if self.strict:
             nominated = nominated - GAP * (ways == 0)
-        both = nominated + self.value(codes, state, user, action)
+        both = nominated + value
         if action is not None or self.training:
             return both
         nominated = nominated - 2 * GAP * self.reach.liked(user)
@@ -83,25 +103,25 @@ class MGPolicy(GraphNetwork):
         self, codes: Codes, state: Tensor, user: Tensor, step: Tensor, action: Tensor, alpha: float
     ) -> Tensor:
         """An estimate of log π at each row's action, whose gradient is `two_stage`'s."""
-        count, action = len(codes.items), action[:, None]
-        some = torch.randperm(count, device=user.device)[:CATALOGUE_DRAWS]
+        action = action[:, None]
+        with torch.no_grad():
+            usual = (codes.items @ (state.mean(0) + self.taste) + self.bias).softmax(0)
+            chance = 0.75 * usual + 0.25 / len(usual)
+            some = _draw(chance, CATALOGUE_DRAWS)
         near, ways = self.reach.sample(user, step, NEIGHBOUR_DRAWS)
         own = torch.cat([action, near], 1)
         weights = [
             self._log_weight(self.reach.count(user, action, step)),
             (ways * (near != action)).log() + self.pull,
-            (some != action).log() + math.log(count / len(some)),
+            ((some != action) / (len(some) * chance[some])).log(),
         ]
-        shared = Codes(codes.states, codes.items[some], tuple(keys[some] for keys in codes.more))
+        shared = Codes(codes.states, codes.items[some], (codes.more[0][some],))
         logits = torch.cat([self._attend(codes, state, own), self._attend(shared, state, None)], 1)
-        log_p = (logits + torch.cat(weights, 1)).log_softmax(1)
         with torch.no_grad():
             far = (state + self.taste) @ shared.items.T + self.bias[some]
             ranks = torch.cat([self.value(codes, state, user, own), far], 1)
-            levels = torch.rand(len(user), self.candidates - 1, device=user.device)
-            total = log_p.exp().cumsum(1)
-            others = torch.searchsorted(total, (1 - levels) * total[:, -1:])
-        return two_stage(log_p, ranks, others, alpha)
+        log_p = (logits + torch.cat(weights, 1) + self.guided * ranks).log_softmax(1)
+        return two_stage(log_p, ranks, _draw(log_p.detach().exp(), self.candidates - 1), alpha)
 
     def _attend(self, codes: Codes, state: Tensor, action: Tensor | None) -> Tensor:
         if self.attention is None:
@@ -113,6 +133,15 @@ class MGPolicy(GraphNetwork):
 
     def _log_weight(self, ways: Tensor) -> Tensor:
         return (self.pull.exp() * (ways > 0 if self.attention is None else ways)).log1p()
+
+
+def _heard(graph: Graph) -> list[MetaGraph]:
+    """Each end of a meta graph hears from the other, and users and items from the nodes that are
+    next to them in one."""
+    steps = (step for each in graph.metagraphs for path in each.paths for step in path)
+    ways = (way for step in steps for way in (step, step.back()) if way.start in (USER, ITEM))
+    ends = (way for each in graph.metagraphs for way in (each, each.back()))
+    return list(dict.fromkeys([*map(MetaGraph.of, ways), *ends]))
 
 
 def two_stage(log_p: Tensor, ranks: Tensor, others: Tensor, alpha: float = 1.0) -> Tensor:
@@ -129,6 +158,13 @@ def two_stage(log_p: Tensor, ranks: Tensor, others: Tensor, alpha: float = 1.0) 
     drawn = log_p.gather(1, others).sum(1)
     log_q = listed[:, 0] - listed.logsumexp(1)
     return math.log(listed.shape[1]) + log_p[:, 0] + log_q + alpha * (drawn - drawn.detach())
+
+
+def _draw(probs: Tensor, count: int) -> Tensor:
+    """Independent draws along the last axis. Unlike ``multinomial``, it never waits for a GPU."""
+    total = probs.cumsum(-1)
+    levels = 1 - torch.rand(*probs.shape[:-1], count, device=probs.device)
+    return torch.searchsorted(total, levels * total[..., -1:])
 
 
 def _scatter(user: Tensor, count: int) -> Tensor:

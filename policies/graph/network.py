@@ -8,7 +8,6 @@ from typing import NamedTuple, Self
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
 
 from opebench.core.graph import ITEM, USER, Graph
 from opebench.core.metagraph import MetaGraph
@@ -113,7 +112,7 @@ class Additive(nn.Module):
     def __init__(self, dim: int, hidden: int) -> None:
         super().__init__()
         self.of_state, self.of_item = nn.Linear(dim, hidden), nn.Linear(dim, hidden, bias=False)
-        self.output = nn.Parameter(torch.randn(hidden) / hidden**0.5)
+        self.output = nn.Parameter(torch.randn(hidden) / hidden)
 
     def forward(self, state: Tensor, keys: Tensor) -> Tensor:
         """``keys`` come from ``of_item``: (m, hidden) for all rows alike, or (rows, m, hidden)."""
@@ -133,28 +132,32 @@ class Memory(Tables):
 
     def __init__(self, space: Space, dim: int) -> None:
         super().__init__()
-        self.gru = nn.GRU(dim, dim)
+        self.gru = nn.GRUCell(dim, dim)
         length = (space.history < space.n_actions).sum(axis=1)
         order = np.argsort(-length, kind="stable")
         step, rank = np.nonzero(space.n_actions > space.history[order].T)
         slot = np.zeros((space.n_users + 1, space.history.shape[1] + 1), np.int64)
         slot[order[rank], step + 1] = np.arange(len(step)) + 1
         self.constants(liked=space.history[order[rank], step], slot=np.maximum.accumulate(slot, 1))
-        self.sizes = torch.tensor(np.bincount(step))  # torch wants these on the CPU
+        self.sizes = np.bincount(step).tolist()
+        """How many users take each step. Those with the most likes come first."""
 
     def forward(self, items: Tensor) -> Tensor:
         """Every state that any user passes through, for `read`."""
-        states = items.index_select(0, self.liked)
-        if len(states):
-            states = self.gru(PackedSequence(states, self.sizes))[0].data
-        return nn.functional.pad(states, (0, 0, 1, 0))
+        states = [items.new_zeros(1, items.shape[1])]
+        for step, liked in enumerate(items.index_select(0, self.liked).split(self.sizes or [0])):
+            states.append(self.gru(liked, states[-1][: len(liked)] if step else None))
+        return torch.cat(states)
 
     def read(self, states: Tensor, user: Tensor, step: Tensor | None) -> Tensor:
         return states.index_select(0, self.slot[user, -1 if step is None else step])
 
 
 class Reach(Tables):
-    """The items that patterns lead to, from a user and then from each item that they liked."""
+    """The items that patterns lead to, from a user and then from each item that they liked.
+
+    Each pattern gives the first half of its ``k`` neighbours.
+    """
 
     reached: Tensor
     history: Tensor
@@ -164,7 +167,11 @@ class Reach(Tables):
         self.none = none = space.n_actions
 
         def table(kind: str) -> np.ndarray:
-            found = [graph.neighbours(each, k) for each in patterns if each.start == kind]
+            found = [
+                graph.neighbours(each, k)[:, : -(-k // 2)]
+                for each in patterns
+                if each.start == kind
+            ]
             joined = np.hstack([np.full((graph.sizes[kind], 1), -1, np.int32), *found])
             return np.pad(
                 np.where(joined < 0, none, joined), [(0, 1), (0, 0)], constant_values=none
@@ -184,9 +191,7 @@ class Reach(Tables):
             reached = reached.masked_fill_(later, self.none)
         if action is None:
             return self._tally(reached.long())
-        if action.shape[1] == 1:
-            return (reached == action.int()).sum(1, keepdim=True, dtype=torch.int32)
-        return self._tally(reached.long()).gather(1, action)
+        return (reached[:, None] == action.int()[:, :, None]).sum(2, dtype=torch.int32)
 
     def sample(self, user: Tensor, step: Tensor, m: int) -> tuple[Tensor, Tensor]:
         """(rows, m) items at the ends of random ways, and how many ways each stands for."""

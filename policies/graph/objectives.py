@@ -18,8 +18,8 @@ from opebench.policies.learners import FAMILIES, LEARNERS, learner
 from opebench.policies.objectives import RULE_GRIDS, bandit_mle, usual_odds
 
 PAPER = "Wang et al. 2022"
-_SHARED: Grid = {"share": (0.03, 0.1, 0.3, 1), "discount": (0.995, 1)}
-_CRM: Grid = {**_SHARED, "cap": (1, 2, 5, 10), "centre": (0, 0.5, 1, 1)}
+_SHARED: Grid = {"share": (0.01, 0.03, 0.1, 0.3), "discount": (0.995, 1)}
+_CRM: Grid = {**_SHARED, "cap": (1, 2, 5, 10), "centre": (0.5, 1)}
 
 for _name, _source in [
     ("hgt", "Hu et al. 2020"),

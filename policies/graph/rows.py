@@ -14,7 +14,7 @@ from opebench.core.sample import Source
 from opebench.core.task import Task
 from opebench.policies.batch import Batch, Part, Tensor
 
-MIN_PARTS = 4
+MIN_PARTS = 10
 MAX_ROWS = 2**16
 
 
