@@ -88,7 +88,7 @@ class Search:
     def configurations(self, learner: Learner) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         """The shared settings and the objective's parameters of each: a Latin hypercube."""
         budget, shared = self.training.budget, dict[str, Any]()
-        tuned = tuned_settings(learner, self.task, self.training)
+        tuned = _tuned(learner) if self.training.is_tuned(self.task) else {}
         if learner.fixed is not None:
             own: dict[str, Any] = dict(learner.fixed.design.grid)
         else:
@@ -140,9 +140,7 @@ class Search:
         return Trainer(self.task, self.training, self._parts[by_row], self.device)
 
 
-def tuned_settings(learner: Learner, task: Task, training: Training) -> Mapping[str, float]:
+def _tuned(learner: Learner) -> Mapping[str, float]:
     """What a learner need not search for. A form of mgpolicy that has none takes mgpolicy's."""
-    if task.space.graph is None or not training.tuned or training.optimizer == "adam":
-        return {}
     network = learner.objective and learner.objective.network
     return TUNED.get(learner.name) or TUNED.get(str(network), {})

@@ -62,6 +62,10 @@ class Training:
         usual = "adam" if task.space.graph is None else "adagrad"
         return usual if self.optimizer == "auto" else self.optimizer
 
+    def is_tuned(self, task: Task) -> bool:
+        """Whether the settings that were tuned once apply."""
+        return self.tuned and task.space.graph is not None and self.optimizer != "adam"
+
     def ranker(self, scorer: Callable[[Inputs], np.ndarray]) -> Ranker:
         """The policy that acts on trained scores."""
         return Ranker(scorer, tau=float(self.act == "softmax"))

@@ -98,6 +98,8 @@ class Interactive(Learning):
         graph, count = data.graph, len(data.users)
         if self.metagraphs is not None:
             graph = replace(graph, patterns=[x for x in self.metagraphs.split(";") if x.strip()])
+        if not graph.patterns:
+            raise InputError("name at least one meta graph, as in metagraphs=item-user-item")
         if count * (self.draws or DRAWS[0]) > MAX_ROWS:
             raise InputError(f"users × draws is past the limit of {MAX_ROWS:,} logged rows")
         simulator = fit_simulator(data, self.simulator == "attributes", self.precision)

@@ -123,7 +123,7 @@ def _train(
         losses: list[float] = []
         while len(losses) < EPOCHS and len(losses) - np.argmin(losses or 0) <= PATIENCE:
             shuffled = torch.tensor(train)[torch.randperm(len(train))]
-            for rows in shuffled.split(max(32, round(BATCH_SHARE * len(train)))):
+            for rows in torch.split(shuffled, max(32, round(BATCH_SHARE * len(train)))):
                 optimizer.zero_grad()
                 torch.autograd.backward(loss(rows))
                 optimizer.step()

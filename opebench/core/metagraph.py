@@ -1,9 +1,9 @@
 """Meta graphs: patterns of node types, written as text.
 
-    item-genre-item                   a meta-path
-    item-{genre & year}-item          both branches must hold
-    user-{age & job}-user-item        stages follow one another
-    user-[follows]-user-item          brackets name the relation, where several join two types
+item-genre-item                   a meta-path
+item-{genre & year}-item          both branches must hold
+user-{age & job}-user-item        stages follow one another
+user-[follows]-user-item          brackets name the relation, where several join two types
 """
 
 from __future__ import annotations

@@ -52,6 +52,11 @@ class Registry(Generic[T]):
         self._items.update(named)
         self._owners.update(dict.fromkeys(named, owner))
 
+    @property
+    def owners(self) -> Mapping[str, str]:
+        """The module that registered each name."""
+        return self._owners
+
     def __getitem__(self, name: str) -> T:
         if name not in self:
             raise unknown(self.kind, name.strip().lower(), self)

@@ -125,7 +125,7 @@ def _absolute(key: str, value: Any) -> Any:
 def _users_names(text: str) -> Iterator[tuple[str, str]]:
     """Each name in ``text`` that the user's own code registered, with its module."""
     for registry in (ESTIMATORS, LEARNERS, POLICIES, SCENARIOS, LEARNING):
-        for name, owner in registry._owners.items():
+        for name, owner in registry.owners.items():
             word = re.escape(json.dumps(name, ensure_ascii=False)[1:-1])
             if not is_library(owner) and re.search(rf'["=,]\s*{word}\s*[":,]', text, re.I):
                 yield name, owner

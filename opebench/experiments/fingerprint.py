@@ -34,8 +34,9 @@ def fingerprint(*things: Any) -> str:
 
 @cache
 def own_digest() -> str:
-    """Hash opebench's source, which in a checkout changes without its version."""
-    files = (file for folder in Path(__file__).parents[1].iterdir() for file in folder.glob("*.py"))
+    """Hash the source behind results, which in a checkout changes without its version."""
+    folders = [x for x in Path(__file__).parents[1].iterdir() if x.name not in ("cli", "report")]
+    files = (file for folder in folders for file in folder.rglob("*.py"))
     return fingerprint(sorted(file.read_bytes() for file in files))
 
 

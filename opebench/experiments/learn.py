@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +24,7 @@ from opebench.experiments.learn_trial import LearningTrial, Lesson, draw_problem
 from opebench.experiments.parallel import Pool
 from opebench.experiments.run import SEED, TRIALS
 from opebench.experiments.store import Key, Stored, check_folder, open_store
-from opebench.policies.devices import DEVICE, choose_device, require
+from opebench.policies.devices import DEVICE, choose_device, gpu_workers, require
 from opebench.policies.learners import Learner, parse_learners
 from opebench.policies.saved import write_policy
 from opebench.policies.training import Training, network_blueprint
@@ -77,6 +77,10 @@ def learn(
         pool = Pool.read(jobs, backend, scheduler)
         trains = any(learner.objective for learner in asked) or DEVICE.read(device) == "cuda"
         device = choose_device(device) if trains else "cpu"
+        share = 1.0
+        if device == "cuda" and not pool.scheduler:
+            workers, share = gpu_workers(pool.workers, chosen=jobs is not None)
+            pool = replace(pool, workers=workers)
         if out is not None:
             check_folder(out)
             require("safetensors", "saving policies")
@@ -116,7 +120,9 @@ def learn(
     codes = {learner.label: fingerprint(*learner.code) for learner in asked}
     with open_store(out, meta, codes, trials) as store:
         todo = [
-            LearningTrial(cell, worlds[cell], some, seed, trial, device, bool(out) and trial == 0)
+            LearningTrial(
+                cell, worlds[cell], some, seed, trial, device, bool(out) and trial == 0, share
+            )
             for cell, trial, some in _missing(store.read(), grid, asked, trials, pool.workers)
         ]
 
@@ -175,13 +181,20 @@ def _describe(cell: Cell, world: Any, learners: Sequence[Learner], seed: int) ->
         learner.check(
             problem.task, cell.settings, "this log" if cell.scenario == "log" else cell.scenario
         )
+    notes, budget = list(problem.notes), cell.settings.budget
+    if cell.settings.is_tuned(problem.task):
+        notes.append(
+            "Learners keep the settings that were tuned for them on ML-100K, unless tuned=false. "
+            f"For any others they chose among at most {budget} configurations."
+        )
+        budget = None
     return {
         "shown": cell.shown,
         "rows": problem.task.log.n,
         "actions": problem.task.log.n_actions,
-        "budget": cell.settings.budget,
+        "budget": budget,
         "validation": problem.validation,
-        "notes": list(problem.notes),
+        "notes": notes,
     }
 
 

@@ -13,6 +13,7 @@ from opebench.core.errors import FitWarning, InputError
 from opebench.experiments.cells import Cell
 from opebench.experiments.isolation import collected_warnings
 from opebench.experiments.store import Key, Outcome
+from opebench.policies.devices import within_memory
 from opebench.policies.learners import Learner
 from opebench.policies.saved import TrainedPolicy
 from opebench.policies.search import Search
@@ -39,6 +40,8 @@ class LearningTrial:
     number: int
     device: str
     save: bool
+    share: float = 1.0
+    """Of the GPU's memory."""
 
     def __call__(self) -> list[Lesson]:
         problem, seed = draw_problem(self.cell, self.world, self.seed, self.number)
@@ -54,9 +57,10 @@ class LearningTrial:
         files: dict[str, bytes] = {}
         outcome: Outcome = {"source": learner.source(problem.task), "stand_in": learner.stand_in}
         try:
-            learned = search(learner)
-            about = {"chosen": learned.chosen, "validation": learned.validation}
-            outcome |= {**problem.score(learned.policy), **about, "curve": learned.curve}
+            with within_memory(self.device, self.share):
+                learned = search(learner)
+                about = {"chosen": learned.chosen, "validation": learned.validation}
+                outcome |= {**problem.score(learned.policy), **about, "curve": learned.curve}
         except Exception as error:  # one learner's fault must not cost the others their rows
             return Lesson(key, outcome | {"error": f"{type(error).__name__}: {error}"}, files)
         if self.save:

@@ -79,7 +79,7 @@ class Attention(nn.Module):
         logits = edges.dots(_stack(queries), self._project(nodes, self.key, affinity))
         weights = edges.softmax(logits if barrier is None else logits + barrier)
         heard = edges.sums(weights, self._project(nodes, self.value, self.message))
-        shares = nn.functional.gelu(heard).split([len(each) for each in queries])
+        shares = torch.split(nn.functional.gelu(heard), [len(each) for each in queries])
         return nodes | {
             kind: nodes[kind] + layer(share)
             for kind, layer, share in zip(self.targets, self.output, shares, strict=True)
@@ -107,6 +107,7 @@ class AttentionStack(nn.Module):
         super().__init__()
         kinds, self.edges = wire(graph, patterns, k, heads)
         self.layers = nn.ModuleList(Attention(kinds, dim, heads) for _ in range(layers))
+        self.targets = {kind.target: None for kind in kinds}
 
     def forward(self, nodes: Nodes, hidden: Span | None) -> Mapping[str, Tensor]:
         level, barrier = self.edges.label, None
@@ -115,7 +116,7 @@ class AttentionStack(nn.Module):
         made = []
         for layer in self.layers:
             made.append(nodes := layer(nodes, self.edges, barrier))
-        return {kind: torch.stack([x[kind] for x in made]).mean(0) for kind in layer.targets}
+        return {kind: torch.stack([x[kind] for x in made]).mean(0) for kind in self.targets}
 
 
 def _stack(parts: list[Tensor]) -> Tensor:

@@ -86,9 +86,10 @@ def _halves(graph: Graph) -> Iterator[tuple[sparse.csr_array, sparse.csr_array]]
     """Each path's counts as (users + 1, middle) and (items, middle) factors."""
     for path in user_to_item(graph):
         cut = len(path) - 1 if path[0] == LIKED else 1
-        left, right = (reduce(matmul, map(graph.matrix, x)) for x in (path[:cut], path[cut:]))
-        nobody = sparse.csr_array((1, left.shape[1]), dtype=np.float32)
-        yield sparse.csr_array(sparse.vstack([left, nobody])), sparse.csr_array(right.T)
+        halves = (reduce(matmul, map(graph.matrix, x)) for x in (path[:cut], path[cut:]))
+        left, right = map(sparse.csr_array, halves)
+        with_nobody = sparse.eye_array(left.shape[0] + 1, left.shape[0], dtype=np.float32)
+        yield sparse.csr_array(with_nobody @ left), sparse.csr_array(right.T)
 
 
 def _at(

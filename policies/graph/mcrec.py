@@ -24,7 +24,8 @@ class MCRec(GraphNetwork):
         graph = space.graph_needed()
         paths = user_to_item(graph)
         super().__init__(space, [USER, *(step.end for path in paths for step in path)], dim)
-        self.paths = nn.ModuleList(_Instances(graph, path, neighbours) for path in paths)
+        self._paths = [_Instances(graph, path, neighbours) for path in paths]
+        self.paths = nn.ModuleList(self._paths)
         self.left, self.right = nn.Linear(dim, dim), nn.Linear(dim, dim, bias=False)
         # From each of the user, the item and the context: the attention's layer, and a gate.
         self.of_user, self.of_item = nn.Linear(dim, 2 * dim), nn.Linear(dim, 2 * dim)
@@ -36,7 +37,7 @@ class MCRec(GraphNetwork):
         """A convolution of width 2 is worked out once for each end of each instance."""
         nodes = self.nodes()
         left, right = ({k: x(z) for k, z in nodes.items()} for x in (self.left, self.right))
-        windows = tuple(path.windows(left, right) for path in self.paths.children())
+        windows = tuple(path.windows(left, right) for path in self._paths)
         return Codes(with_nobody(nodes[USER]), nodes[ITEM], windows)
 
     def value(self, codes: Codes, state: Tensor, user: Tensor, action: Tensor | None) -> Tensor:
@@ -45,11 +46,11 @@ class MCRec(GraphNetwork):
             action = torch.arange(len(codes.items), device=user.device).expand(len(user), -1)
         row = torch.arange(len(user), device=user.device)[:, None].expand_as(action).flatten()
         size = len(row) if torch.is_grad_enabled() else CHUNK_PAIRS * (64 if row.is_cuda else 1)
-        users, items = (torch.cat([z, x(z)], 1) for z, x in
-                        [(state, self.of_user), (codes.items, self.of_item)])  # fmt: skip
+        users = torch.cat([state, self.of_user(state)], 1)
+        items = torch.cat([codes.items, self.of_item(codes.items)], 1)
         scores = [
             self._pairs(codes, user[some], item, pick(users, some), pick(items, item))
-            for some, item in zip(row.split(size), action.flatten().split(size), strict=True)
+            for some, item in torch.split(torch.stack([row, action.flatten()]), size, dim=1)
         ]
         return plain + torch.cat(scores).view_as(plain)
 
@@ -89,6 +90,8 @@ class _Instances(Tables):
 
     def windows(self, left: dict[str, Tensor], right: dict[str, Tensor]) -> Tensor:
         """Zeros, then the greatest of each walk's windows, then each last step's window."""
+        if not self.walks.shape[1]:
+            return right[ITEM][:0]
         nodes = list(zip(self.types, self.walks, strict=True))
         along = [
             pick(left[kind], node) + pick(right[after], following)

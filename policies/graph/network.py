@@ -99,7 +99,7 @@ def pick(by_item: Tensor, action: Tensor | None) -> Tensor:
     """The entries of (rows, m) actions, or all of them."""
     if action is None:
         return by_item
-    return by_item.index_select(0, action.flatten()).unflatten(0, action.shape)
+    return torch.unflatten(by_item.index_select(0, action.flatten()), 0, action.shape)
 
 
 def bilinear(state: Tensor, items: Tensor, action: Tensor | None) -> Tensor:
@@ -145,7 +145,9 @@ class Memory(Tables):
     def forward(self, items: Tensor) -> Tensor:
         """Every state that any user passes through, for `read`."""
         states = [items.new_zeros(1, items.shape[1])]
-        for step, liked in enumerate(items.index_select(0, self.liked).split(self.sizes or [0])):
+        for step, liked in enumerate(
+            torch.split(items.index_select(0, self.liked), self.sizes or [0])
+        ):
             states.append(self.gru(liked, states[-1][: len(liked)] if step else None))
         return torch.cat(states)
 
@@ -179,7 +181,7 @@ class Reach(Tables):
 
         own, of_item = table(USER), table(ITEM)[:, 1:]
         history = np.pad(space.history, [(0, 1), (0, 0)], constant_values=none)
-        self.first, self.each = own.shape[1], of_item.shape[1]
+        self.first, self.each = int(own.shape[1]), int(of_item.shape[1])
         reached = np.hstack([own, of_item[history].reshape(len(history), -1)])
         self.constants(reached=reached, history=history)
 

@@ -63,7 +63,7 @@ def cross_entropy(
     batch: RowBatch, share: NonNegative, discount: Fraction, alpha: Fraction = 0.01
 ) -> Tensor:
     """mgpolicy with mean[discount^t r log π] in place of the counterfactual risk."""
-    return _risk(batch, lambda log_prob: log_prob * 0 + 1, share, discount, 0, 0, alpha)
+    return _risk(batch, lambda log_prob: log_prob.new_ones(()), share, discount, 0, 0, alpha)
 
 
 @learner(
@@ -77,14 +77,15 @@ def double_q(
     batch: RowBatch, discount: Fraction, candidates: Annotated[int, Between(1, 4096)] = 20
 ) -> Tensor:
     """Double Q-learning of r less the user's mean, over two-hop neighbours of their likes."""
-    later = batch.network.bootstrap(batch.codes, batch.user, batch.next_step, candidates)
+    later: Tensor = batch.network.bootstrap(batch.codes, batch.user, batch.next_step, candidates)
     return (batch.fraction - _usual(batch) + discount * later - batch.scores).square().mean()
 
 
 def with_rule(rule: Estimator) -> Estimator:
     """mgpolicy with a weight rule's ω in place of min(ρ, cap)."""
     plain = LEARNERS["mgpolicy"]
-    params, grid = ({k: v for k, v in x.items() if k != "cap"} for x in (plain.params, plain.grid))
+    params, grid = dict(plain.params), dict(plain.grid)
+    del params["cap"], grid["cap"]
     return replace(
         plain,
         name=f"mgpolicy-{rule.name}",
@@ -127,10 +128,11 @@ def _risk(
     kappa: float = 0,
     alpha: float = 0.01,
 ) -> Tensor:
-    log_prob = batch.network.log_prob(
+    log_prob: Tensor = batch.network.log_prob(
         batch.codes, batch.state, batch.user, batch.step, batch.action, alpha
     )
-    weight = weigh(log_prob.detach()) * discount**batch.time
+    worth: Tensor = batch.part.keep(("discount", discount), lambda: discount**batch.time)
+    weight = weigh(log_prob.detach()) * worth
     gain = batch.fraction - centre * _usual(batch) - batch.baseline
     # The value of weight × gain, with the gradient of that times log π.
     terms = weight / (weight.mean() + 1e-30) * gain * (log_prob - log_prob.detach()).exp()

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from opebench.core.graph import ITEM, USER, Graph
 from opebench.core.metagraph import MetaGraph
 from opebench.core.task import Space
-from opebench.policies.graph.attention import AttentionStack, Span, wire
+from opebench.policies.graph.attention import AttentionStack, Kind, Span, wire
+from opebench.policies.graph.edges import Edges
 from opebench.policies.graph.mgpolicy import GAP, HIDDEN
 from opebench.policies.graph.network import (
     Additive,
@@ -76,7 +77,8 @@ class _Tower(nn.Module):
         for project, ends, semantic in zip(self.project, self.ends, self.semantic, strict=True):
             mapped, heard = project(nodes), []
             scalars = torch.einsum("nhw,pehw->penh", mapped.unflatten(1, ends.shape[2:]), ends)
-            for edges, (own, other) in zip(self.edges.children(), scalars, strict=True):
+            for edges, (own, other) in zip(self.edges, scalars, strict=True):
+                assert isinstance(edges, Edges)
                 logits = own.flatten().index_select(0, edges.target)
                 logits = logits + other.flatten().index_select(0, edges.source)
                 weights = edges.softmax(nn.functional.leaky_relu(logits, 0.2))
@@ -94,7 +96,7 @@ class KGQR(GraphNetwork):
         facts = [step for step in graph.steps if USER not in (step.start, step.end)]
         facts = [step for step in facts if any(x.start == ITEM for x in facts)]
         super().__init__(space, (step.start for step in facts), dim)
-        self.strict, self.kinds = strict, []
+        self.strict, self.kinds = strict, list[Kind]()
         if facts:
             self.kinds, self.edges = wire(graph, list(map(MetaGraph.of, facts)), neighbours, 1)
         self.layers = nn.ModuleList(nn.Linear(dim, dim) for _ in range(layers * bool(facts)))
@@ -136,7 +138,7 @@ class KGQR(GraphNetwork):
         best = near.gather(1, q.argmax(1, keepdim=True))
         frozen, head, taste, bias = self._target
         state = self.state(frozen, user, step)
-        q = head(state, frozen.items, best) + bilinear(state + taste, frozen.items, best)
+        q = head.forward(state, frozen.items, best) + bilinear(state + taste, frozen.items, best)
         return (q + pick(bias, best))[:, 0]
 
     def train(self, mode: bool = True) -> Self:

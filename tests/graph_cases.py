@@ -1,0 +1,39 @@
+"""Small graphs, with nodes that have no edges."""
+
+import numpy as np
+
+from opebench.core.graph import Graph, Relation
+from opebench.core.task import Space
+
+
+def small_graph(seed, items=9):
+    rng = np.random.default_rng(seed)
+    sizes = {"user": 7, "item": items, "genre": 3, "year": 2, "town": 3}
+
+    def relation(start, end, count):
+        return Relation(
+            start,
+            end,
+            np.array(
+                [rng.integers(sizes[x] - (x in ("user", "item")), size=count) for x in (start, end)]
+            ),
+        )
+
+    relations = {
+        "likes": relation("user", "item", 2 * items),
+        "genre": relation("item", "genre", items + 3),
+        "year": relation("item", "year", items),
+        "town": relation("user", "town", 6),
+        "friend": relation("user", "user", 5),
+    }
+    patterns = ["item-{genre & year}-item", "item-{user & genre}-item", "user-{town}-user-item"]
+    return Graph(sizes, relations, patterns)
+
+
+def space_of(graph, length=5):
+    history = np.full((graph.sizes["user"], length), graph.sizes["item"])
+    user, item = graph.relations["likes"].edges
+    for each in range(len(history)):
+        own = item[user == each][:length]
+        history[each, : len(own)] = own
+    return Space(1, np.zeros((graph.sizes["item"], 0)), history, graph)

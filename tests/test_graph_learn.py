@@ -1,0 +1,377 @@
+"""`learn` on graphs: the simulator, the protocol and the twelve learners."""
+
+import json
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+
+import opebench as ob
+from opebench.core.graph import LIKED
+from opebench.experiments.learn import scenario_kinds
+from opebench.policies import devices
+from opebench.policies.graph.rows import cut_rows
+from opebench.policies.learners import Learner
+from opebench.policies.ranker import Linear, Ranker
+from opebench.policies.search import Search
+from opebench.policies.trainer import Trainer
+from opebench.policies.tuned import TUNED
+from opebench.policies.zoo import Blueprint
+from opebench.synthetic.simulator import Simulator
+
+FORMS = ["mgpolicy", "mgpolicy-no-mg", "mgpolicy-no-att", "mgpolicy-ce"]
+NETWORKS = [*FORMS, "hgt", "han", "mcrec", "kgqr"]
+ALL = [*NETWORKS, "hucb", "bandit-mle", "banditnet", "poem"]
+SMALL = {"users": 80, "items": 120, "draws": 40, "budget": 1}
+needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+
+
+def scenario(**settings):
+    return scenario_kinds()["graph"](**{**SMALL, "rounds": 2, **settings})
+
+
+@pytest.fixture(scope="module")
+def world():
+    return scenario().world(None)
+
+
+def pose(world, **settings):
+    return scenario(**settings).pose(world, np.random.default_rng(0))
+
+
+def scores_after(learner, problem, device="cpu"):
+    policy = Search(problem.task, scenario(), 0, device)(Learner.parse(learner)).policy
+    return policy.scores(problem.task.inputs)
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("graph")
+    return ob.learn(["random", *ALL], "graph", 1, jobs=1, out=folder, rounds=6, **SMALL)
+
+
+def test_every_learner_beats_chance_and_has_every_metric(trained):
+    table = trained.table.pivot(index="learner", columns="metric", values="mean")
+    assert not trained.failures
+    assert (table.loc[ALL, "ndcg@10"] > 1.5 * table.loc["random", "ndcg@10"]).all()
+    wanted = {f"{name}@{k}" for name in ("map", "ndcg") for k in (5, 10, 20, 40)}
+    groups = [f"ndcg@10:group{k}" for k in (1, 2, 3, 4)]
+    assert set(table) == wanted | set(groups)
+    np.testing.assert_allclose(table[groups].mean(axis=1), table["ndcg@10"])
+    assert set(trained.curves["learner"]) == set(ALL) - {"hucb"}
+    assert set(trained.table.query("stand_in")["learner"]) == {"hucb"}
+
+
+def test_every_learner_was_tuned_within_its_own_grid():
+    assert set(ALL) <= set(TUNED)
+    for name, tuned in TUNED.items():
+        learner = Learner.parse(name)
+        grid = (learner.objective or learner.fixed.design).grid
+        assert set(tuned) == set(grid) | ({"lr", "decay"} if learner.objective else set())
+        assert all(callable(axis) or tuned[key] in axis for key, axis in grid.items())
+
+
+@pytest.mark.parametrize("learner", [*NETWORKS, "hucb", "poem"])
+def test_a_saved_policy_scores_as_it_did(learner, trained, world):
+    rng = np.random.default_rng([0, 0]).spawn(2)[0]
+    problem, policy = scenario().pose(world, rng), trained.policy(learner)
+    stored = trained.table.query("learner == @learner").set_index("metric")["mean"]
+    assert problem.score(policy.ranker)["metrics"] == pytest.approx(stored.to_dict())
+    assert problem.task.validate(policy.ranker) == pytest.approx(
+        trained.table.query("learner == @learner")["validation"].iloc[0]
+    )
+    stranger = policy.probs(pd.DataFrame({"user": ["nobody we know"]}))
+    assert stranger.sum() == pytest.approx(1)
+
+
+def test_training_ends_at_the_best_round(trained):
+    best = trained.curves.groupby("learner")["validation"].max()
+    final = trained.table.groupby("learner")["validation"].first()
+    np.testing.assert_allclose(final[best.index], best)
+
+
+def test_mgpolicy_is_a_target_of_any_estimator(trained, world, opebench, tmp_path):
+    rng, policy = np.random.default_rng(1), trained.policy("mgpolicy")
+    user, item = rng.integers(80, size=30_000), rng.integers(120, size=30_000)
+    rows = {"user": user, "item": item, "r": world.simulator.likes(user, item), "p": 1 / 120}
+    pd.DataFrame(rows).to_csv(tmp_path / "log.csv", index=False)
+    columns = "--action item --reward r --propensity p --context user --estimators snips,dr,uips"
+    folder = trained.folder / "policies/mgpolicy"
+    done = opebench(
+        "evaluate",
+        tmp_path / "log.csv",
+        *columns.split(),
+        "--target-policy",
+        folder,
+        "--format",
+        "json",
+    )
+    chosen = policy.recommend(pd.DataFrame({"user": range(80)}))[:, 0].astype(int)
+    truth = world.simulator.likes(np.arange(80), chosen).mean()
+    found = json.loads(done.out)
+    assert found["targets"][0]["lower"] < truth < found["targets"][0]["upper"]
+    assert [row["estimator"] for row in found["rows"]] == ["snips", "dr", "uips"]
+
+
+@pytest.mark.parametrize("learner", [*NETWORKS, "hucb"])
+def test_changing_the_test_labels_changes_no_policy(learner, world):
+    problem = pose(world)
+    logged = np.zeros((80, 120), bool)
+    np.put_along_axis(logged, problem.score.shown, True, axis=1)
+
+    class Contrary(Simulator):
+        def likes(self, user, item):
+            return super().likes(user, item) ^ ~logged[user, item]
+
+    other = pose(replace(world, labels=~world.labels, simulator=Contrary(**vars(world.simulator))))
+    np.testing.assert_array_equal(scores_after(learner, problem), scores_after(learner, other))
+    uniform = Ranker(Linear(np.zeros((120, 1), np.float32)))
+    assert problem.score(uniform) != other.score(uniform)
+
+
+def test_the_graphs_likes_are_the_training_positives(world):
+    task = pose(world).task
+    expected = np.zeros((80, 120))
+    expected[task.log.context_index[task.log.reward > 0], task.log.action[task.log.reward > 0]] = 1
+    np.testing.assert_array_equal(task.space.graph.matrix(LIKED).toarray(), expected)
+    assert world.graph.matrix(LIKED).nnz == 0
+    assert task.log.n == 80 * 30
+
+
+def test_the_truth_scores_1_even_if_it_puts_logged_items_first(world):
+    problem, labels = pose(world), np.unpackbits(world.labels, axis=1, count=120).astype(float)
+    np.put_along_axis(labels, problem.score.shown, 5, axis=1)
+    metrics = problem.score(Ranker(lambda inputs: labels[inputs.user]))["metrics"]
+    assert metrics["ndcg@40"] == metrics["map@5"] == pytest.approx((labels == 1).any(axis=1).mean())
+
+
+def test_the_simulator_keeps_real_ratings_and_is_the_same_everywhere(world):
+    user, item, liked = scenario().read(None).ratings
+    np.testing.assert_array_equal(world.simulator.likes(user, item), liked)
+    every = world.simulator.likes(*np.indices((80, 120)).reshape(2, -1))
+    np.testing.assert_array_equal(np.unpackbits(world.labels, axis=1, count=120).ravel(), every)
+    np.testing.assert_array_equal(scenario(logging="skewed").world(None).labels, world.labels)
+    assert world.simulator.precision > liked.mean() + 0.2
+    assert (scenario(simulator="attributes").world(None).labels != world.labels).any()
+
+
+def test_by_default_the_median_user_has_five_training_positives():
+    log = pose(scenario(draws=None).world(None)).task.log
+    assert 4 <= np.median(np.bincount(log.context_index, log.reward)) <= 9
+
+
+def test_skewed_logs_follow_their_propensities():
+    settings = {"logging": "skewed", "tau": 0.5, "draws": 400}
+    log = pose(scenario(**settings).world(None), **settings).task.log
+    probs = log.logging_probs(slice(None))
+    np.testing.assert_allclose(log.propensity, probs[log.context_index, log.action], rtol=1e-5)
+    assert np.corrcoef(np.bincount(log.action, minlength=120), probs.sum(axis=0))[0, 1] > 0.97
+    assert probs.max() > 5 / 120
+
+
+def test_any_weight_rule_drives_mgpolicy(scratch_registry):
+    @ob.weight_rule("clipped")
+    def clipped(sample, most=2.0):
+        return np.minimum(sample.ratio, most)
+
+    settings = {"logging": "skewed", "propensities": "estimated"}
+    problem = pose(scenario(**settings).world(None), **settings)
+    part = cut_rows(problem.task, None)[0]
+
+    def gradient(form):
+        learner = Learner.parse(f"mgpolicy{form}:share=1:centre=1:discount=0.9")
+        torch.manual_seed(0)
+        module = Blueprint.parse("mgpolicy")(problem.task.space)
+        batch = part.batch(module, "estimated", 0, "cpu")
+        loss = learner.objective.function(batch, **learner.params)
+        return torch.autograd.grad(loss, module.attention.output)[0]
+
+    torch.testing.assert_close(gradient("-clipped"), gradient(":cap=2"))
+    assert not torch.allclose(gradient("-clipped"), gradient("-uips:lam=1:gamma=2"))
+    assert np.isfinite(scores_after("mgpolicy-minvar", problem)).all()
+
+
+def test_any_objective_can_train_a_graph_network(world):
+    scores = scores_after("ce:policy=hgt:dim=8", pose(world))
+    assert np.ptp(scores, axis=0).max() > 0
+
+
+def write_edges(folder, **more):
+    rng = np.random.default_rng(0)
+    user, item = np.nonzero(rng.random((30, 40)) < 0.5)
+    files = {
+        "ratings.csv": "user,item,rating\n"
+        + "".join(f"u{u},i{i},{5 if i < 12 else 1}\n" for u, i in zip(user, item, strict=True)),
+        "users.csv": "user\n" + "".join(f"u{u}\n" for u in range(33)),
+        "items.csv": "item\n" + "".join(f"i{i}\n" for i in range(44)),
+    }
+    for name, text in (files | {f"{name}.csv": text for name, text in more.items()}).items():
+        (folder / name).write_text(text)
+    return str(folder)
+
+
+@pytest.mark.parametrize(
+    "relations",
+    [
+        {},
+        {"genre": "item,genre\n", "friend": "user,user\n", "town": "user,town\n"},
+        {"genre": "item,genre\ni1,a\ni2,a\n", "sequel": "item,item\ni1,i2\n"},
+    ],
+)
+def test_unrated_users_lone_items_and_empty_relations_all_work(relations, tmp_path):
+    path = write_edges(tmp_path, **relations)
+    result = ob.learn(ALL, "edges", 1, path=path, draws=12, rounds=2, budget=1, jobs=1)
+    assert not result.failures
+    assert result.table["mean"].between(0, 1).all()
+
+
+@pytest.mark.parametrize("learner", [*NETWORKS, "hucb"])
+def test_a_log_with_no_like_at_all_trains(learner, world):
+    class Sour(Simulator):
+        def likes(self, user, item):
+            return np.zeros(len(user), bool)
+
+    problem = pose(replace(world, simulator=Sour(**vars(world.simulator))))
+    assert np.isfinite(scores_after(learner, problem)).all()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--scenario graph --set metagraphs=item-gnere-item", "unknown node type 'gnere'"),
+        ("--scenario graph --set metagraphs=item-[by]-maker-item", "unknown relation 'by'"),
+        ("--scenario graph --set metagraphs=item-genre", "must lead from user or item to item"),
+        ("--scenario graph --set metagraphs=;", "at least one meta graph"),
+        ("--scenario graph --set users=20000 --set draws=10000", "past the limit"),
+        ("--scenario graph --set users=40 --learners hgt:dim=30:heads=4", "multiple of heads"),
+        ("--learners mgpolicy:dims=4", "Did you mean dim"),
+        ("--learners mgpolicy", "it needs a graph"),
+        ("--learners hucb", "it needs a graph"),
+        ("--learners ce --set policy=han", "it needs a graph"),
+    ],
+)
+def test_bad_input_is_named_before_training(arguments, message, opebench, monkeypatch):
+    monkeypatch.setattr(Trainer, "fit", None)
+    done = opebench("learn", *arguments.split())
+    assert (done.code, done.out) == (2, "")
+    assert message in done.err
+
+
+class Waits(TorchDispatchMode):
+    """Records the operations that would make a GPU wait for the host, or the host for it."""
+
+    KNOWN = (
+        "_local_scalar_dense",
+        "nonzero",
+        "masked_select",
+        "unique",
+        "lift_fresh",
+        "multinomial",
+        "repeat_interleave",
+        "bincount",
+        "isin",
+    )
+
+    def __init__(self):
+        super().__init__()
+        self.found, self.count = [], 0
+
+    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
+        name, self.count = str(operation), self.count + 1
+        indices = args[1] if name.startswith(("aten.index.", "aten.index_put")) else ()
+        by_mask = any(each is not None and each.dtype == torch.bool for each in indices)
+        if by_mask or any(known in name for known in self.KNOWN):
+            self.found.append(name)
+        return operation(*args, **(kwargs or {}))
+
+
+def warm_step(learner, world, device):
+    """One step of training, after a first one has put the batch on the device."""
+    learner, search = Learner.parse(learner), Search(pose(world).task, scenario(), 0, device)
+    (shared, own), *_ = search.configurations(learner)
+    trainer = search._trainer(learner.objective.network is not None)
+    module = Blueprint.parse(shared["policy"])(search.task.space).to(device)
+
+    def step():
+        batch = trainer.parts[0].batch(module, "logged", 0, device)
+        learner.objective.function(batch, **own).backward()
+
+    step()
+    return step
+
+
+@pytest.mark.parametrize("learner", sorted(set(ALL) - {"hucb"}))
+def test_a_step_has_no_transfer_and_no_synchronisation(learner, world, monkeypatch):
+    step = warm_step(learner, world, "cpu")
+    for name in ("numpy", "tolist", "cpu"):
+        monkeypatch.setattr(torch.Tensor, name, None)
+    with Waits() as waits:
+        step()
+    assert waits.count > 10
+    assert waits.found == []
+
+
+def test_workers_share_a_gpu_and_running_out_names_the_settings(monkeypatch):
+    shares = []
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (20e9, 24e9))
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", shares.append)
+    for chosen, expected in [(False, 2), (True, 16)]:
+        workers, share = devices.gpu_workers(16, chosen)
+        assert workers == expected
+        assert workers * share * 24e9 < 20e9
+    with (
+        pytest.raises(MemoryError, match=r"--jobs.*batch.*dim"),
+        devices.within_memory("cuda", 0.4),
+    ):
+        raise torch.cuda.OutOfMemoryError
+    assert shares == [0.4, 1]
+
+
+@needs_gpu
+@pytest.mark.parametrize("learner", NETWORKS)
+def test_on_a_gpu_a_step_never_waits(learner, world):
+    step = warm_step(learner, world, "cuda")
+    torch.cuda.set_sync_debug_mode("error")
+    try:
+        assert step() is None
+    finally:
+        torch.cuda.set_sync_debug_mode("default")
+
+
+@needs_gpu
+def test_a_gpu_learns_what_the_cpu_does(trained, tmp_path):
+    result = ob.learn(ALL, "graph", 1, device="cuda", jobs=2, out=tmp_path, rounds=6, **SMALL)
+    gpu, cpu = (
+        x.table.query("metric == 'ndcg@10'").set_index("learner")["mean"] for x in (result, trained)
+    )
+    np.testing.assert_allclose(gpu, cpu[gpu.index], atol=0.08)
+    assert result.policy("mgpolicy").recommend(pd.DataFrame({"user": [3]})).shape == (1, 1)
+
+
+def test_ml_1m_runs_from_files_in_its_layout(tmp_path):
+    (folder := tmp_path / "ml-1m").mkdir()
+    rated = zip(*np.nonzero(np.random.default_rng(0).random((30, 40)) < 0.5), strict=True)
+    files = {
+        "ratings": [f"{u + 1}::{i + 1}::{5 if i < 12 else 2}::9783{i:05}" for u, i in rated],
+        "users": [f"{u}::{'FM'[u % 2]}::{(18, 25)[u % 2]}::{u % 3}::48067" for u in range(1, 31)],
+        "movies": [f"{i}::Café {i} ({1990 + i % 4})::Comedy|Drama" for i in range(1, 45)],
+    }
+    for name, lines in files.items():
+        (folder / f"{name}.dat").write_text("\n".join(lines), "latin-1")
+    result = ob.learn("random,mgpolicy", "ml-1m", 1, data_dir=tmp_path, rounds=3, jobs=1)
+    floor, score = result.table.query("metric == 'ndcg@10'")["mean"]
+    assert score > floor + 0.2
+
+
+def test_real_yelp_has_a_precise_simulator_and_a_floor_above_chance():
+    if not (Path(os.environ.get("OPEBENCH_DATA", "missing")) / "yelp").is_dir():
+        pytest.skip("needs Yelp in OPEBENCH_DATA")
+    result = ob.learn("random,popularity", "yelp", 1, draws=40, jobs=1)
+    floor, score = result.table.query("metric == 'ndcg@10'")["mean"]
+    assert score > 1.5 * floor
+    assert "held-out precision is" in next(iter(result.cells.values()))["notes"][0]
