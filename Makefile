@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint bench docs
+.PHONY: run test lint bench figures docs
 
 run: .venv/.installed  ## Print the default MSE table
 	@$(BIN)/opebench run
@@ -16,7 +16,11 @@ lint: .venv/.developing  ## Check style, types and the direction of imports
 	$(BIN)/lint-imports
 
 bench: .venv/.developing  ## Measure time and memory; ONLY=name picks one benchmark
+	$(BIN)/pip install -q torch_geometric
 	$(BIN)/python benchmarks/main.py $(ONLY)
+
+figures: .venv/.developing  ## Rebuild paper_figs; ONLY=name picks one, and SIZE=quick is a trial run
+	$(BIN)/python paper_figs/build.py $(ONLY) --size $(or $(SIZE),published)
 
 docs: .venv/.installed  ## Rewrite the page of methods from the registry
 	printf '# Methods\n\nThe output of `opebench list`.\n\n' > docs/methods.md

@@ -29,6 +29,7 @@ from opebench.policies.learners import Learner, parse_learners
 from opebench.policies.saved import write_policy
 from opebench.policies.training import Training, network_blueprint
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
+from opebench.synthetic.interactive import Interactive
 from opebench.synthetic.learning import Drawn
 
 DEFAULT_LEARNERS = "random,popularity,ce,bips-cap,uips,dr,best"
@@ -208,7 +209,10 @@ def _basis(grid: Sequence[Cell]) -> str:
 def _missing(
     stored: Stored, grid: Sequence[Cell], learners: Sequence[Learner], trials: int, workers: int
 ) -> list[tuple[Cell, int, list[Learner]]]:
-    """What is not stored yet. Learners share a trial's models, unless that would idle a worker."""
+    """What is not stored yet. Learners share a trial's models, unless that would idle a worker.
+
+    On a graph they take long and share little, so each is run, and stored, by itself.
+    """
     todo = [
         (cell, trial, left)
         for trial in range(trials)
@@ -217,9 +221,10 @@ def _missing(
     ]
     ways = -(-workers // max(len(todo), 1))
     return [
-        (cell, trial, left[k::ways])
+        (cell, trial, left[k::count])
         for cell, trial, left in todo
-        for k in range(min(ways, len(left)))
+        for count in [len(left) if isinstance(cell.settings, Interactive) else ways]
+        for k in range(min(count, len(left)))
     ]
 
 

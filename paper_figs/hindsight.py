@@ -1,13 +1,9 @@
-"""auto against obp and against hindsight, from stored runs of the suite.
-
-Usage: python paper_figs/suite_summary.py DIR
-"""
-
-import sys
+"""auto against obp and against hindsight, in a run of the suite."""
 
 import numpy as np
 
-import opebench as ob
+from opebench.experiments.run_result import RunResult
+from opebench.report.document import Table
 
 DEVELOPED_ON = ("digits", "scene", "bibtex")
 
@@ -28,8 +24,7 @@ def picked(errors: np.ndarray, judged_on: slice) -> np.ndarray:
     return errors[np.arange(len(errors)), errors[:, :, judged_on].mean(axis=2).argmin(axis=1)]
 
 
-def main(folder: str) -> None:
-    result = ob.load(folder)
+def auto_against_rivals(result: RunResult) -> Table:
     names, estimates = list(result.stored.trials), result.estimates
     squared = ((estimates["value"] - estimates["truth"]) ** 2).to_numpy()
     squared = squared.reshape(len(result.cells), len(names), -1)
@@ -38,9 +33,7 @@ def main(folder: str) -> None:
     logged = np.array([cell["propensities"] == "logged" for cell in shown])
     theirs = [k for k, name in enumerate(names) if name.startswith("obp-")]
 
-    print("| cells | obp's best there | its MSE / auto's |", end="")
-    print(" auto's / the best in hindsight | auto's / the best of other trials |")
-    print("|:--|:--|--:|--:|--:|")
+    rows = []
     for title, cells in {
         "all": np.ones(len(shown), bool),
         "held out": held_out,
@@ -58,13 +51,12 @@ def main(folder: str) -> None:
         )
         row = [
             f"{title} ({cells.sum()})",
-            f"`{names[best]}`",
+            names[best],
             ratio(errors[:, best], auto),
             ratio(auto, picked(rivals, slice(None))),
             ratio(auto, crossed),
         ]
-        print("| " + " | ".join(row) + " |")
-
-
-if __name__ == "__main__":
-    main(sys.argv[1])
+        rows.append(row)
+    header = ["cells", "obp's best there", "its MSE / auto's", "auto's / the best in hindsight"]
+    header.append("auto's / the best of other trials")
+    return Table("auto against its rivals", header, rows, left=(0, 1))

@@ -1,0 +1,120 @@
+"""What is published of a run or of a data set: each function returns files, by their suffix."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from hindsight import auto_against_rivals
+
+from opebench.core.registry import parse_request
+from opebench.data.downloads import data_folder
+from opebench.experiments.cells import Cell, expand
+from opebench.experiments.isolation import isolated
+from opebench.experiments.learn import scenario_kinds
+from opebench.experiments.learn_trial import draw_problem
+from opebench.policies.learners import Learner
+from opebench.policies.zoo import Blueprint
+from opebench.report import figures
+from opebench.report.display import document_of
+from opebench.report.document import Document, Table
+from opebench.report.formats import to_markdown
+
+Files = dict[str, bytes]
+Exhibit = Callable[[Any, str | None], Files]
+BINS = 10
+
+
+def markdown(*parts: Table | str) -> Files:
+    return {".md": to_markdown(Document(list(parts), [])).encode()}
+
+
+def tables(result: Any, versus: str | None) -> Files:
+    return markdown(*document_of(result, versus).parts)
+
+
+def with_figure(figure: str) -> Exhibit:
+    """The tables, and one of the figures of ``opebench report``."""
+    return lambda result, versus: (
+        tables(result, versus) | {".png": result.plot(figure).render("png")}
+    )
+
+
+def suite(result: Any, versus: None) -> Files:
+    return markdown(auto_against_rivals(result), *document_of(result).parts)
+
+
+def choices(result: Any, versus: None) -> Files:
+    """What a search chose, and no test score."""
+    rows = result.table.drop_duplicates("learner")
+    cells = [[x.learner, f"{x.validation:.4f}", x.chosen] for x in rows.itertuples()]
+    header = ["learner", "validation", "the median choice"]
+    return markdown(Table("Chosen on validation data", header, cells, left=(0, 2)))
+
+
+def against(size: str, label: str, log: bool = False) -> Exhibit:
+    """Scores against a size of the network, in which the run's learners differ."""
+
+    def value(request: str) -> int:
+        return int(
+            Blueprint.of(*parse_request(Learner.parse(request).shared["policy"])).params[size]
+        )
+
+    def exhibit(result: Any, versus: None) -> Files:
+        rows = result.table.query("metric in ('ndcg@10', 'map@10')")
+        rows = rows.assign(x=rows["learner"].map(value), metric=rows["metric"].str.upper())
+        columns = {"name": "metric", "x": "x", "y": "mean", "error": "se", "panel": "scenario"}
+        figure = figures.lines(rows, **columns, xlabel=label, ylabel="score ± s.e.", logx=log)
+        return tables(result, versus) | {".png": figure.render("png")}
+
+    return exhibit
+
+
+def frequency(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
+    """β̂ and U on the training rows, by tenths of the logged actions in order of frequency."""
+    parts, correlations = [], []
+    for cell in _cells(scenarios, settings):
+        sample = draw_problem(cell, cell.settings.world(data_folder(None)), 0, 0)[0].task.sample()
+        rows = {"estimated probability": sample.using("estimated").propensity}
+        rows["uncertainty U"] = sample.uncertainty
+        actions = pd.DataFrame(rows).groupby(sample.action).mean()
+        count = pd.Series(np.bincount(sample.action))[actions.index]
+        tenth = (count.rank(method="first") - 1) * BINS // len(count)
+        for name, values in actions.items():
+            found = values.groupby(tenth).agg(["mean", "sem"])
+            found["rows"] = count.groupby(tenth).mean()
+            parts.append(found.assign(data=cell.scenario, panel=f"{cell.scenario}: {name}"))
+        ranked = actions.corrwith(count, method="spearman")
+        correlations.append([cell.scenario, f"{len(count):,}", *(f"{x:+.2f}" for x in ranked)])
+    columns = {"name": "data", "x": "rows", "y": "mean", "error": "sem", "panel": "panel"}
+    figure = figures.lines(
+        pd.concat(parts), **columns, xlabel="training rows of an action", ylabel="mean ± s.e."
+    )
+    title = "Spearman's correlation with an action's frequency"
+    table = Table(title, ["data", "logged actions", *rows], correlations)
+    return markdown(table) | {".png": figure.render("png")}
+
+
+def statistics(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
+    rows, notes = [], []
+    for cell in _cells(scenarios, settings):
+        data = cell.settings.read(data_folder(None))
+        users, items, count = len(data.users), len(data.items), len(data.ratings.liked)
+        rows.append(
+            [
+                cell.scenario,
+                *(f"{each:,}" for each in (users, items, count)),
+                *(f"{count / each:.1f}" for each in (users, items)),
+                f"{count / users / items:.2%}",
+                f"{data.ratings.liked.mean():.1%}",
+            ]
+        )
+        patterns = ", ".join(data.graph.patterns)
+        notes.append(" ".join([f"{cell.scenario} has the meta graphs {patterns}.", *data.notes]))
+    header = ["data", "users", "items", "ratings", "a user", "an item", "density", "liked"]
+    return markdown(Table("The data sets, before the simulator", header, rows), *notes)
+
+
+def _cells(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Iterator[Cell]:
+    with isolated():
+        yield from expand(scenario_kinds(), [{"scenario": scenarios, **settings}], {})
