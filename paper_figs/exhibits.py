@@ -26,7 +26,7 @@ BINS = 10
 
 
 def markdown(*parts: Table | str) -> Files:
-    return {".md": to_markdown(Document(list(parts), [])).encode()}
+    return {".md": f"{to_markdown(Document(list(parts), []))}\n".encode()}
 
 
 def tables(result: Any, versus: str | None) -> Files:
@@ -82,7 +82,7 @@ def frequency(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
         tenth = (count.rank(method="first") - 1) * BINS // len(count)
         for name, values in actions.items():
             found = values.groupby(tenth).agg(["mean", "sem"])
-            found["rows"] = count.groupby(tenth).mean()
+            found["rows"] = count.groupby(tenth).mean().round()
             parts.append(found.assign(data=cell.scenario, panel=f"{cell.scenario}: {name}"))
         ranked = actions.corrwith(count, method="spearman")
         correlations.append([cell.scenario, f"{len(count):,}", *(f"{x:+.2f}" for x in ranked)])

@@ -1,9 +1,13 @@
-"""auto against obp and against hindsight, in a run of the suite."""
+"""auto against obp and against hindsight, in a run of the suite: ``hindsight.py DIR``."""
+
+import sys
 
 import numpy as np
 
+import opebench as ob
 from opebench.experiments.run_result import RunResult
-from opebench.report.document import Table
+from opebench.report.document import Document, Table
+from opebench.report.formats import to_markdown
 
 DEVELOPED_ON = ("digits", "scene", "bibtex")
 
@@ -60,3 +64,7 @@ def auto_against_rivals(result: RunResult) -> Table:
     header = ["cells", "obp's best there", "its MSE / auto's", "auto's / the best in hindsight"]
     header.append("auto's / the best of other trials")
     return Table("auto against its rivals", header, rows, left=(0, 1))
+
+
+if __name__ == "__main__":
+    print(to_markdown(Document([auto_against_rivals(ob.load(sys.argv[1]))], [])))
