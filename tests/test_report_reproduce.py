@@ -3,10 +3,8 @@
 import html
 import os
 import re
-import sqlite3
 import subprocess
 import sys
-from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -108,17 +106,6 @@ def test_what_only_python_can_ask_for_is_given_as_python():
 def test_learning_from_a_log():
     ob.learn("random,popularity", log="my log.csv", **COLUMNS, test=0.4, jobs=1, out="runs")
     assert_repeats("runs")
-
-
-def test_a_folder_that_records_only_its_last_call(home):
-    stored = Path(__file__).parent / "stored/format-1"
-    for name in ("run", "learn", "evaluate"):
-        found = recipe(ob.load(stored / name).stored, name)
-        assert found.commands.startswith(f"opebench {name} ")
-    ob.evaluate("my log.csv", "uniform", "snips", **COLUMNS, out="runs")
-    with closing(sqlite3.connect("runs/run.sqlite")) as db, db:
-        db.execute("DELETE FROM meta WHERE key = 'calls'")
-    assert_repeats("runs", elsewhere=home)
 
 
 def uniform(contexts):

@@ -170,7 +170,8 @@ def test_the_empty_file_of_a_crash_is_a_new_run(tmp_path):
 def test_the_call_and_the_versions_are_kept(tmp_path):
     ob.run("ips", trials=1, out=tmp_path, **SMALL)
     meta = ob.load(tmp_path).stored.meta
-    assert (meta["arguments"]["estimators"], meta["arguments"]["out"]) == ("ips", str(tmp_path))
+    [arguments] = (call["arguments"] for call in meta["calls"])
+    assert (arguments["estimators"], arguments["out"]) == ("ips", str(tmp_path))
     assert meta["versions"]["pandas"] == pd.__version__
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import opebench as ob
+from opebench.report.reproduce import recipe
 
 FORMATS = sorted((Path(__file__).parent / "stored").iterdir())
 
@@ -19,6 +20,7 @@ def test_a_stored_run_gives_the_rows_that_it_printed(folder, command):
     numbers = [name for name in printed.select_dtypes("number") if name in loaded]
     assert len(numbers) >= 2
     pd.testing.assert_frame_equal(loaded[numbers], printed[numbers], check_dtype=False)
+    assert recipe(ob.load(folder / command).stored, "x").commands.startswith(f"opebench {command} ")
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)

@@ -41,7 +41,7 @@ class Call:
 
     @classmethod
     def of(cls, arguments: Mapping[str, Any], labels: Collection[str], trials: int) -> Call:
-        kept = {key: _absolute(key, value) for key, value in recorded(arguments).items()}
+        kept = {key: _absolute(key, value) for key, value in _recorded(arguments).items()}
         owners = dict(_users_names(json.dumps([kept, list(labels)], ensure_ascii=False)))
         # A plug-in's module is named for its path. An earlier call may have loaded it.
         given = kept["plugins"] if isinstance(kept["plugins"], list | str) else []
@@ -53,21 +53,14 @@ class Call:
 
 def calls_of(meta: Mapping[str, Any], trials: Mapping[str, int]) -> list[Call]:
     """The calls that make a stored run's methods, given how many trials each has."""
-    if "calls" in meta:
-        return [
-            Call(**{**call, "labels": labels})
-            for call in meta["calls"]
-            if (labels := [label for label in call["labels"] if label in trials])
-        ]
-    # Such a store has only its latest call, with objects written as <Type>.
-    arguments = recorded(_with_objects(meta["arguments"]))
     return [
-        Call(arguments, [label for label in trials if trials[label] == count], count)
-        for count in dict.fromkeys(trials.values())
+        Call(**{**call, "labels": labels})
+        for call in meta["calls"]
+        if (labels := [label for label in call["labels"] if label in trials])
     ]
 
 
-def recorded(arguments: Mapping[str, Any]) -> dict[str, Any]:
+def _recorded(arguments: Mapping[str, Any]) -> dict[str, Any]:
     """A call's arguments as JSON can hold them."""
     from_file = isinstance(arguments.get("log"), str | Path)
 
@@ -99,17 +92,7 @@ def _plain(key: str, value: Any) -> Any:
 
 
 def _object(value: Any) -> dict[str, str]:
-    known = isinstance(value, dict) and list(value) == [OBJECT]
-    return value if known else {OBJECT: type(value).__name__}
-
-
-def _with_objects(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {k: v if k == "columns" else _with_objects(v) for k, v in value.items()}
-    if isinstance(value, list):
-        return [_with_objects(each) for each in value]
-    found = re.fullmatch(r"<(\w+)>", str(value))
-    return {OBJECT: found[1]} if found else value
+    return {OBJECT: type(value).__name__}
 
 
 def _absolute(key: str, value: Any) -> Any:

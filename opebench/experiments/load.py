@@ -1,18 +1,12 @@
 """Opening a stored run."""
 
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.run_result import RunResult
-from opebench.experiments.store import Stored, read_store
-
-_RESULTS: dict[str, Callable[[Stored], Any]] = {
-    "run": RunResult,
-    "evaluate": Evaluation.from_store,
-}
+from opebench.experiments.store import read_store
 
 
 def load(folder: str | Path) -> Any:
@@ -23,4 +17,6 @@ def load(folder: str | Path) -> Any:
     stored = read_store(folder)
     if stored.meta["command"] == "learn":
         return LearnResult(stored, Path(folder).expanduser())
-    return _RESULTS[stored.meta["command"]](stored)
+    if stored.meta["command"] == "evaluate":
+        return Evaluation.from_store(stored)
+    return RunResult(stored)

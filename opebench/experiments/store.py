@@ -20,7 +20,7 @@ import numpy as np
 
 from opebench import __version__
 from opebench.core.errors import InputError, RunError
-from opebench.experiments.calls import Call, recorded
+from opebench.experiments.calls import Call
 from opebench.experiments.fingerprint import fingerprint, own_digest
 
 FILE = "run.sqlite"
@@ -52,7 +52,7 @@ class Stored:
     """A run as it stands."""
 
     meta: Mapping[str, Any]
-    """``command``, the latest ``arguments``, ``calls``, ``identity``, ``versions``, and more."""
+    """``command``, ``calls``, ``identity``, ``versions``, and more."""
 
     trials: Mapping[str, int]
     """How many trials were asked of each method."""
@@ -89,15 +89,16 @@ def open_store(
 
     Args:
         meta: Its ``command`` and ``identity`` must be those of any run that is already there.
-            Its ``basis`` is a fingerprint of the user's code that all methods rest on.
+            Its ``basis`` is a fingerprint of the user's code that all methods rest on, and its
+            ``arguments`` are those of this call.
         codes: A fingerprint of the code of each method that is asked for, by label.
     """
     path = None if folder is None else check_folder(folder)
     basis = fingerprint(own_digest(), meta["basis"])
     codes = {label: f"{basis} {code}" for label, code in codes.items()}
     call = Call.of(meta["arguments"], codes, trials)
-    added = {"arguments": recorded(meta["arguments"]), "basis": basis, "versions": _versions()}
-    meta = json.loads(json.dumps({**meta, **added}))
+    kept = {key: value for key, value in meta.items() if key != "arguments"}
+    meta = json.loads(json.dumps({**kept, "basis": basis, "versions": _versions()}))
     with _connect(path) as db:
         with _transaction(db):
             if not _is_started(db, path):

@@ -44,11 +44,6 @@ def recipe(stored: Stored, name: str, versus: str | None = None) -> Recipe:
             f"The command will not work as it stands: Python code registered {', '.join(unfiled)} "
             "outside any plug-in. Put that code in a file, and add --plugin FILE.py."
         )
-    if "calls" not in stored.meta:
-        notes.append(
-            "This folder records only the last call that added to it. Any relative path is from "
-            "where that was run, and plug-ins that only earlier calls loaded must be added."
-        )
     notes.append(f"In a shell, this repeats the run in the folder {out}, and reports on it.")
     last = ["opebench", "report", out, *(["--versus", versus] if versus else [])]
     steps = [_shell(command, each) or _python(command, each) for each in asked]
