@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
 from opebench.core.errors import InputError, unknown
-from opebench.experiments.result import Result, typical
+from opebench.experiments.result import Result, failure, typical
 from opebench.experiments.store import Outcome
 from opebench.policies.saved import TrainedPolicy, load_policy
 
@@ -28,15 +28,8 @@ class LearnResult(Result):
 
     folder: Path | None = None
 
-    def rows(self, cell: str) -> list[dict[str, Any]]:
-        """A row for each learner and metric: its mean, and a test against the strongest rival."""
-        return [dict(row) for row in self._rows[cell]]
-
-    @cached_property
-    def _rows(self) -> dict[str, list[dict[str, Any]]]:
-        return {cell: self._summarise(cell) for cell in self.cells}
-
     def _summarise(self, cell: str) -> list[dict[str, Any]]:
+        """A row for each learner and metric: its mean, and a test against the strongest rival."""
         summaries = {metric: _summary(scores) for metric, scores in self._scores[cell].items()}
         rows = []
         for label in self.stored.trials:
@@ -158,13 +151,13 @@ def paired(own: ArrayLike, rival: ArrayLike) -> dict[str, float]:
 
 def _facts(outcomes: list[Outcome]) -> dict[str, Any]:
     first: Mapping[str, Any] = outcomes[0] if outcomes else {}
-    errors = [outcome["error"] for outcome in outcomes if "error" in outcome]
-    sound = [] if errors else outcomes
+    error = failure(outcomes)
+    sound = [] if error else outcomes
     return {
         "validation": sum(x["validation"] for x in sound) / len(sound) if sound else math.nan,
         "propensity_source": first.get("source"),
         "stand_in": first.get("stand_in", False),
         "chosen": typical([outcome["chosen"] for outcome in sound]),
         "saved": first.get("folder"),
-        "error": f"in {len(errors)} of {len(outcomes)} trials, {errors[0]}" if errors else None,
+        "error": error,
     }

@@ -55,9 +55,9 @@ class Result(Displayed, ABC):
         """The `rows` of all the cells."""
         return self._frame({cell: self.rows(cell) for cell in self.cells})
 
-    @abstractmethod
     def rows(self, cell: str) -> list[dict[str, Any]]:
         """One cell's part of `table`."""
+        return [dict(row) for row in self._rows[cell]]
 
     @property
     def cells(self) -> Mapping[str, Mapping[str, Any]]:
@@ -86,6 +86,14 @@ class Result(Displayed, ABC):
         total = len({key[:2] for key in self.stored.outcomes})
         return [f"{text} (in {count} of {total} trials)" for text, count in sorted(counts.items())]
 
+    @cached_property
+    def _rows(self) -> dict[str, list[dict[str, Any]]]:
+        return {cell: self._summarise(cell) for cell in self.cells}
+
+    @abstractmethod
+    def _summarise(self, cell: str) -> list[dict[str, Any]]:
+        """Work out one cell's rows."""
+
     def _outcomes(self, cell: str, label: str) -> dict[int, Outcome]:
         """One method's in one cell, by trial."""
         keys = (Key(cell, trial, label) for trial in range(self.stored.trials[label]))
@@ -100,6 +108,12 @@ class Result(Displayed, ABC):
                 for row in rows[cell]
             ]
         )
+
+
+def failure(outcomes: Sequence[Outcome]) -> str | None:
+    """In how many of its trials a method failed, and how it did in the first of them."""
+    errors = [outcome["error"] for outcome in outcomes if "error" in outcome]
+    return f"in {len(errors)} of {len(outcomes)} trials, {errors[0]}" if errors else None
 
 
 def typical(choices: Sequence[Mapping[str, Any]]) -> str | None:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from opebench.estimators.method import ORACLE
 from opebench.experiments import scores
-from opebench.experiments.result import Result, typical
+from opebench.experiments.result import Result, failure, typical
 from opebench.experiments.store import Outcome
 
 
@@ -95,15 +95,8 @@ class RunResult(Result):
         """Each estimator's estimates in one cell, less the true value, by trial."""
         return {label: entry.errors for label, entry in self._entries[cell].items()}
 
-    def rows(self, cell: str) -> list[dict[str, Any]]:
-        """A row for each estimator: its MSE, and how far that is behind the best's."""
-        return [dict(row) for row in self._rows[cell]]
-
-    @cached_property
-    def _rows(self) -> dict[str, list[dict[str, Any]]]:
-        return {cell: self._summarise(cell) for cell in self.cells}
-
     def _summarise(self, cell: str) -> list[dict[str, Any]]:
+        """A row for each estimator: its MSE, and how far that is behind the best's."""
         entries = self._entries[cell]
         rivals = [entry for entry in entries.values() if entry.competes]
         best = min(rivals, key=lambda entry: (entry.errors**2).mean(), default=None)
@@ -138,23 +131,21 @@ class RunResult(Result):
 def _entry(by_trial: Mapping[int, Outcome]) -> Entry:
     outcomes = list(by_trial.values())
     first: Outcome = outcomes[0] if outcomes else {"truth": np.nan, "source": None}
-    errors = [outcome["error"] for outcome in outcomes if "error" in outcome]
+    error = failure(outcomes)
     values, chosen, tuning = {}, [], first.get("tuning")
-    if errors or not outcomes:
-        pass
-    elif "candidates" in first:
+    if not error and "candidates" in first:
         table = pd.DataFrame([outcome["candidates"] for outcome in outcomes], list(by_trial))
         mse = ((table - first["truth"]) ** 2).mean(skipna=False).fillna(np.inf)
         values, tuning = table[(point := int(mse.argmin()))].to_dict(), ORACLE
         chosen = [outcome["grid"][point] for outcome in outcomes]
-    else:
+    elif not error:
         values = {trial: outcome["value"] for trial, outcome in by_trial.items()}
         chosen = [outcome["chosen"] for outcome in outcomes]
     facts = {
         "propensity_source": first["source"],
         "tuning": tuning,
         "chosen": typical(chosen),
-        "error": f"in {len(errors)} of {len(outcomes)} trials, {errors[0]}" if errors else None,
+        "error": error,
         "warnings": " ".join(sorted({text for each in outcomes for text in each["warnings"]}))
         or None,
     }

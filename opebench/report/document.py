@@ -64,6 +64,9 @@ class Document:
 
 UNFINISHED = "This run is not finished. The command that started it resumes it."
 
+OPEN_TABLES, OPEN_ROWS = 6, 60
+"""A page folds the cells' tables if there are more, and any other table that is longer."""
+
 
 def one_line(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)

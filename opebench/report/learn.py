@@ -5,9 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from opebench.experiments.learn_result import LearnResult
-from opebench.report.document import Document, Table, number, plus_minus
+from opebench.report.document import OPEN_TABLES, Document, Table, number, plus_minus
 from opebench.report.learn_metrics import SPLITS, Split, headline, learner_name, metric_name
-from opebench.report.run import OPEN_TABLES, alerts_of, grouped, settings_text, trials_text
+from opebench.report.phrases import alerts_of, grouped, settings_text, trials_text
 
 Row = Mapping[str, Any]
 

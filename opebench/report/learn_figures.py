@@ -17,7 +17,7 @@ from opebench.report.plot import (
     absences,
     first_of,
     left_out,
-    short_names,
+    panel_rows,
 )
 from opebench.report.style import Looks, looks_of
 
@@ -26,10 +26,7 @@ MAX_DOTS = 300
 
 
 def learn_plots(result: LearnResult) -> Iterator[Plot]:
-    names = short_names({cell: about["shown"] for cell, about in result.cells.items()})
-    table = pd.DataFrame(
-        [{"cell": c, "panel": name, **row} for c, name in names.items() for row in result.rows(c)]
-    )
+    names, table = panel_rows(result)
     if table["mean"].isna().all():
         return
     titles = {row["learner"]: learner_name(row) for row in table.to_dict("records")}

@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from opebench.experiments.result import Result
 from opebench.report.canvas import floored
-from opebench.report.run import settings_text
+from opebench.report.phrases import settings_text
 from opebench.report.style import Chart
 
 MAX_PANELS = 16
@@ -41,6 +42,14 @@ def short_names(shown: Mapping[Any, Mapping[str, Any]]) -> dict[Any, str]:
         cell: settings_text({key: value for key, value in each.items() if key not in common})
         for cell, each in shown.items()
     }
+
+
+def panel_rows(result: Result) -> tuple[dict[str, str], pd.DataFrame]:
+    """The title of each cell's panel, and all the cells' rows with their ``cell`` and ``panel``."""
+    names = short_names({cell: about["shown"] for cell, about in result.cells.items()})
+    return names, pd.DataFrame(
+        [{"cell": c, "panel": name, **row} for c, name in names.items() for row in result.rows(c)]
+    )
 
 
 def first_of(data: pd.DataFrame, column: str, most: int = MAX_PANELS) -> tuple[pd.DataFrame, str]:

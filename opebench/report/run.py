@@ -7,16 +7,13 @@ from typing import Any
 import pandas as pd
 
 from opebench.estimators.method import ORACLE
-from opebench.experiments.result import Result
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.scores import WITHIN
-from opebench.report.document import UNFINISHED, Document, Table, number, plus_minus
+from opebench.report.document import OPEN_ROWS, OPEN_TABLES, Document, Table, number, plus_minus
+from opebench.report.phrases import alerts_of, grouped, settings_text, trials_text
 
 LEADERBOARD_CELLS = 4
 """With fewer cells, their own tables say it all."""
-
-OPEN_TABLES, OPEN_ROWS = 6, 60
-"""A page folds the cells' tables if there are more, and any other table that is longer."""
 
 _FITS = {"separate": "on a separate log", "cross": "across folds", "same": "on the rows it scores"}
 
@@ -37,27 +34,6 @@ def run_document(result: RunResult) -> Document:
     }
     rows, alerts = result.table.to_dict("records"), alerts_of(result)
     return Document([*parts, *_notes(result), *alerts], rows, extras, alerts=alerts)
-
-
-def alerts_of(result: Result) -> list[str]:
-    return [
-        *([] if result.finished else [UNFINISHED]),
-        *(f"{label} failed: {error}" for label, error in result.failures.items()),
-        *(f"Warning: {text}" for text in result.warnings),
-    ]
-
-
-def trials_text(result: Result) -> str:
-    """``20 trials``, or for a run that is not finished, ``up to 20 trials``."""
-    counts = " or ".join(map(str, sorted(set(result.stored.trials.values()))))
-    return f"{'' if result.finished else 'up to '}{counts} trial{'' if counts == '1' else 's'}"
-
-
-def settings_text(shown: Mapping[Any, Any]) -> str:
-    """A cell's name: ``digits, tau=0.5``."""
-    given = {key: value for key, value in shown.items() if not pd.isna(value)}
-    values = {k: f"{v:.10g}" if isinstance(v, float) else v for k, v in given.items()}
-    return ", ".join(v if key == "scenario" else f"{key}={v}" for key, v in values.items())
 
 
 def _cell_table(result: RunResult, cell: str) -> Table:
@@ -167,9 +143,3 @@ def _notes(result: RunResult) -> Iterator[str]:
             "Oracle rows take the one grid point that the true value favours over all trials, and "
             "do not compete. Tuning on each log can beat them."
         )
-
-
-def grouped(table: pd.DataFrame, column: str, methods: str = "estimator") -> str:
-    """Which methods have each value of a column: ``logged for ips; estimated for bips, uips``."""
-    groups = table.groupby(column, sort=False)[methods].unique()
-    return "; ".join(f"{value} for {', '.join(labels)}" for value, labels in groups.items())

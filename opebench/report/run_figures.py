@@ -22,6 +22,7 @@ from opebench.report.plot import (
     absences,
     first_of,
     left_out,
+    panel_rows,
     short_names,
     zeros_note,
 )
@@ -38,10 +39,7 @@ _EVERYWHERE = "as they lack some cell"
 
 
 def run_plots(result: RunResult) -> Iterator[Plot]:
-    names = short_names({cell: about["shown"] for cell, about in result.cells.items()})
-    table = pd.DataFrame(
-        [{"cell": c, "panel": name, **row} for c, name in names.items() for row in result.rows(c)]
-    )
+    names, table = panel_rows(result)
     if table["mse"].isna().all():
         return
     looks = looks_of(table["estimator"])
