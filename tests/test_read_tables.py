@@ -15,7 +15,8 @@ from hypothesis import strategies as st
 
 from opebench.core.errors import InputError
 from opebench.data import scan, tables, targets
-from opebench.data.logs import Columns, read_log
+from opebench.data.columns import Columns
+from opebench.data.logs import read_log
 
 CLEAN = """\
 arm,click,log_p,age,city,user,slot,new

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from opebench.core.errors import InputError
-from opebench.data.logs import Columns, read_log
+from opebench.data.columns import Columns
+from opebench.data.logs import read_log
 
 
 def read(cells, prefixes=("p_",), **options):

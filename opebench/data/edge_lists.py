@@ -11,8 +11,8 @@ from opebench.core.errors import InputError
 from opebench.core.graph import ITEM, LIKES, USER
 from opebench.data.attributes import Field, as_relations, omitted, unmatched
 from opebench.data.rated_graph import Edges, Ids, Rated, RatedGraph, assemble
-from opebench.data.sheets import PARQUET, Sheet, identifier
-from opebench.data.tables import open_text
+from opebench.data.sheets import Sheet, identifier
+from opebench.data.tables import PARQUET, open_text
 
 TABLES = (".csv", ".tsv", *PARQUET)
 RATINGS, PATTERNS = "ratings", "metagraphs.txt"

@@ -15,7 +15,7 @@ from opebench.core.errors import InputError, RowError
 from opebench.core.feedback import at_positions
 from opebench.core.log import Log
 from opebench.core.target import Target
-from opebench.data.targets import plain
+from opebench.data.labels import plain
 
 
 @dataclass(frozen=True)

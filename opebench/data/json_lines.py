@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from opebench.core.errors import InputError
+from opebench.data.labels import lookalikes
 from opebench.data.tables import RawTable, compression, connect, open_text, sql_path, sql_text
-from opebench.data.targets import lookalikes
 
 if TYPE_CHECKING:
     from duckdb import DuckDBPyConnection

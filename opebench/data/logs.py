@@ -14,9 +14,8 @@ from opebench.data import dsjson, open_bandit, scan, targets
 from opebench.data.columns import Columns, Layout, find
 from opebench.data.delimited import Delimited
 from opebench.data.json_lines import JsonLines, json_records
-from opebench.data.tables import Frame, Parquet, RawTable, open_text
-
-__all__ = ["Columns", "LoggedData", "read_log"]
+from opebench.data.labels import listed, lookalikes, untyped
+from opebench.data.tables import PARQUET, Frame, Parquet, RawTable, open_text
 
 
 @dataclass(frozen=True)
@@ -53,7 +52,7 @@ def _open(path: Path, columns: Columns) -> RawTable:
         problem = "it is not a regular file" if path.exists() else "there is no such file"
         raise InputError(f"cannot read {path}: {problem}")
     suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in (".parquet", ".pq"):
+    if suffix in PARQUET:
         return Parquet(path)
     with open_text(path) as file:
         start = "".join(file.read(4096).split())
@@ -75,7 +74,7 @@ class Reading:
         if not columns.action or not columns.reward:
             raise InputError(
                 f"name the columns of {table.title} that hold the action and the reward "
-                f"(--action, --reward). It has {targets.listed(table.names)}"
+                f"(--action, --reward). It has {listed(table.names)}"
             )
         self.action, self.reward = self.place[columns.action], self.place[columns.reward]
         named = [*columns.target_action, *columns.target_prob, *columns.target_probs]
@@ -108,7 +107,7 @@ class Reading:
             matrices=[list(places) for places in self.prefixed.values()],
         )
         found = scan.read(self.table, wanted)
-        taken = targets.untyped(found.labels[self.action])
+        taken = untyped(found.labels[self.action])
         targets.refuse_totals(taken)
         offered = self.layout.actions if self._is_default("action") else ()
         known = targets.Actions(self.table.title, [*taken.categories, *offered])
@@ -130,7 +129,7 @@ class Reading:
             )
         for place in sorted({*self.context, *self._places(columns.group)} & set(found.labels)):
             field = scan.field(self.table, place)
-            self.notes += targets.lookalikes(field, found.labels[place].categories)
+            self.notes += lookalikes(field, found.labels[place].categories)
         return LoggedData(log, policies, [*self.notes, *found.notes, *known.notes()])
 
     def restate(self, field: str) -> str:
@@ -147,7 +146,7 @@ class Reading:
                 f"{names[self.reward]} holds costs, so each reward is minus the cost."
             )
         context = {
-            names[place]: targets.untyped(found.labels[place])
+            names[place]: untyped(found.labels[place])
             if place in self.categories or place not in found.numbers
             else found.numbers[place]
             for place in self.context
@@ -170,7 +169,7 @@ class Reading:
         if left_out:
             self.notes.append(
                 f"The target {prefix!r} leaves out columns that have another use: "
-                f"{targets.listed(left_out)}."
+                f"{listed(left_out)}."
             )
         return places
 

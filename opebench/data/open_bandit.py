@@ -7,8 +7,8 @@ from opebench.core.errors import InputError
 from opebench.data import scan
 from opebench.data.columns import Columns, Layout, find, fold
 from opebench.data.delimited import Delimited
+from opebench.data.labels import listed, untyped
 from opebench.data.tables import RawTable
-from opebench.data.targets import listed, untyped
 
 COLUMNS = Columns(
     action="item_id", reward="click", propensity="propensity_score", position="position"

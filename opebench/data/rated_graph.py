@@ -13,10 +13,10 @@ import pandas as pd
 from opebench.core.errors import InputError
 from opebench.core.graph import ITEM, USER, Graph, Relation
 from opebench.core.log import MAX_ACTIONS
+from opebench.data.labels import lookalikes
 from opebench.data.patterns import derive_patterns
 from opebench.data.ratings import Feedback
 from opebench.data.tables import check_limit
-from opebench.data.targets import lookalikes
 
 
 @dataclass(frozen=True, eq=False)

@@ -20,9 +20,7 @@ from opebench.data import scan
 from opebench.data.delimited import Delimited
 from opebench.data.rated_graph import Ids, Rated
 from opebench.data.ratings import LIKED_RATING
-from opebench.data.tables import NoRowsError, Parquet, RawTable, no_rows
-
-PARQUET = (".parquet", ".pq")
+from opebench.data.tables import PARQUET, NoRowsError, Parquet, RawTable, no_rows
 
 
 class Sheet:

@@ -24,6 +24,7 @@ MAX_COLUMNS = 10_000
 MAX_CELLS = 500_000_000
 CHUNK_CELLS = 2**21
 VECTOR_ROWS = 2048  # DuckDB hands over rows in multiples of this
+PARQUET = (".parquet", ".pq")
 
 # Nothing is downloaded, and nothing spills into the user's working directory.
 SETTINGS: dict[str, Any] = {
