@@ -20,7 +20,7 @@ from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import logged_task
 from opebench.policies.schema import Schema
 from opebench.synthetic.ranking import METRICS, ranking_metrics
-from opebench.synthetic.scenario import Simulated
+from opebench.synthetic.scenario import Simulated, registrar
 from opebench.synthetic.world import World
 
 S = TypeVar("S", bound="type[Learning]")
@@ -62,13 +62,8 @@ LEARNING: Registry[type[Learning]] = Registry("scenario")
 
 
 def learning_scenario(name: str) -> Callable[[S], S]:
-    """Register a frozen dataclass that extends `Learning`."""
-
-    def register(settings: S) -> S:
-        LEARNING.add({name: settings}, settings.__module__)
-        return settings
-
-    return register
+    """Register a class that extends `Learning`. Its annotated attributes are its own settings."""
+    return registrar(LEARNING, name, Learning)
 
 
 @dataclass(frozen=True, eq=False)
@@ -186,12 +181,5 @@ def drawn_task(settings: Simulated, world: World, rng: np.random.Generator) -> t
     draw = partial(
         world.draw, settings.logging_policy(world), world.train, settings.n or world.rows
     )
-    fit = partial(
-        FittedModels,
-        logging_fit=settings.logging_fit,
-        separate=lambda: draw(for_separate)[0],
-        uncertainty_form=settings.uncertainty,
-        logging_model=settings.logging_model,
-        reward_model=settings.reward_model,
-    )
+    fit = partial(settings.models, separate=lambda: draw(for_separate)[0])
     return logged_task(draw(for_log)[0], settings.propensities, for_task, fit)

@@ -6,20 +6,24 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
 
 from opebench.core.blocks import Index, Table
+from opebench.core.errors import InputError
+from opebench.core.log import Log
 from opebench.core.registry import Registry
 from opebench.core.settings import Above, Between
-from opebench.models.fitted import LoggingFit
+from opebench.models.fitted import FittedModels, LoggingFit
 from opebench.models.logging import UncertaintyForm
 from opebench.policies import fixed
 from opebench.synthetic.targets import find_target
 from opebench.synthetic.world import World
 
-S = TypeVar("S", bound="type[Simulated]")
+S = TypeVar("S", bound=type)
+
+Uncertainty = Annotated[UncertaintyForm, "UIPS's matrix M: one an action, or one."]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,9 +50,7 @@ class Simulated(ABC):
     logging_fit: Annotated[
         LoggingFit, "Fit the logging model on a separate log, across folds, or on the same rows."
     ] = "separate"
-    uncertainty: Annotated[UncertaintyForm, "UIPS's matrix M: one an action, or one."] = (
-        "per-action"
-    )
+    uncertainty: Uncertainty = "per-action"
     logging_model: Annotated[object, "A scikit-learn classifier, or its import path."] = None
     reward_model: Annotated[object, "A scikit-learn model, or its import path."] = None
 
@@ -79,15 +81,40 @@ class Simulated(ABC):
     def target_policy(self, world: World) -> Table:
         return find_target(self.target)(world, self.epsilon)
 
+    def models(self, log: Log, seed: int, separate: Callable[[], Log]) -> FittedModels:
+        """The models of a log. ``separate`` draws another, if the logging model is to need one."""
+        return FittedModels(
+            log,
+            seed,
+            logging_fit=self.logging_fit,
+            separate=separate,
+            uncertainty_form=self.uncertainty,
+            logging_model=self.logging_model,
+            reward_model=self.reward_model,
+        )
+
 
 SCENARIOS: Registry[type[Simulated]] = Registry("scenario")
 
 
 def scenario(name: str) -> Callable[[S], S]:
-    """Register a frozen dataclass that extends `Simulated`."""
+    """Register a class that extends `Simulated`. Its annotated attributes are its own settings."""
+    return registrar(SCENARIOS, name, Simulated)
+
+
+def registrar(registry: Registry[Any], name: str, base: type) -> Callable[[S], S]:
+    """The decorator that adds a scenario, as a frozen dataclass if it is not one yet."""
+    if not isinstance(name, str):
+        raise InputError('give the scenario a name, as in @scenario("nearest")')
 
     def register(settings: S) -> S:
-        SCENARIOS.add({name: settings}, settings.__module__)
+        if not (isinstance(settings, type) and issubclass(settings, base)):
+            raise InputError(f"the scenario {name} must be a class that extends {base.__name__}")
+        if missing := sorted(getattr(settings, "__abstractmethods__", ())):
+            raise InputError(f"the scenario {name} must define {' and '.join(missing)}")
+        if "__dataclass_fields__" not in vars(settings):
+            dataclass(frozen=True, kw_only=True)(settings)
+        registry.add({name: settings}, settings.__module__)
         return settings
 
     return register

@@ -18,7 +18,6 @@ from opebench.core.task import Inputs, Policy, Space, Task
 from opebench.data import ratings
 from opebench.data.ratings import Feedback, Ratings
 from opebench.models.fitted import FittedModels
-from opebench.models.logging import UncertaintyForm
 from opebench.models.softmax import action_counts
 from opebench.policies.schema import Schema
 from opebench.synthetic.learning import (
@@ -30,6 +29,7 @@ from opebench.synthetic.learning import (
     uncertainty_of,
 )
 from opebench.synthetic.ranking import METRICS
+from opebench.synthetic.scenario import Uncertainty
 
 TASTES = 8
 """The singular directions of what each user chose, which the logging model goes by."""
@@ -74,9 +74,7 @@ class Unbiased(Learning):
         Literal["all", "liked"],
         "With liked, only users with positives in both sets, as on its Yahoo.",
     ] = "all"
-    uncertainty: Annotated[UncertaintyForm, "UIPS's matrix M: one an action, or one."] = (
-        "per-action"
-    )
+    uncertainty: Uncertainty = "per-action"
 
     @abstractmethod
     def read(self, data_dir: Path | None) -> Ratings:

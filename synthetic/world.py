@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from opebench.core.blocks import Table, blocks, quantile_actions
+from opebench.core.errors import InputError
 from opebench.core.log import Log
 
 
@@ -51,6 +52,28 @@ class World:
     trained: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     """The targets that have been trained on it, which travel with it to the workers."""
 
+    def __post_init__(self) -> None:
+        """A plug-in's slip here would otherwise give a wrong true value, and no error."""
+        for name in ("train", "test"):
+            ids = getattr(self, name)
+            is_indices = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu"
+            if not (is_indices and len(ids) and 0 <= ids.min() <= ids.max() < len(self.context)):
+                raise InputError(
+                    f"a World's {name} must be an array of indices into its "
+                    f"{len(self.context):,} contexts"
+                )
+        probe = self.test[:1]
+        for name in ("reward", "logging_scores", "model_scores"):
+            if not callable(table := getattr(self, name)):
+                raise InputError(
+                    f"a World's {name} must be a function, as in lambda ids: array[ids]"
+                )
+            if (shape := np.shape(table(probe))) != (1, self.n_actions):
+                raise InputError(
+                    f"a World's {name} must give a row for each context and a column for each of "
+                    f"{self.n_actions:,} actions, but gives shape {shape} for one context"
+                )
+
     def value(self, policy: Table) -> float:
         """The exact value of a policy."""
         parts = (self.test[block] for block in blocks(len(self.test), self.n_actions))
@@ -80,6 +103,11 @@ class World:
             action[rows] = quantile_actions(probs, place, level[rows])
             propensity[rows] = probs[place, action[rows]]
             mean[rows] = self.reward(ids[block])[place, action[rows]]
+        if not self.noise and (outside := ~(np.abs(mean - 0.5) <= 0.500001)).any():
+            raise InputError(
+                f"a World's reward is {mean[outside][0]:g} somewhere. Without noise, rewards are "
+                "0 or 1, so it must be a probability. For Gaussian rewards, give noise"
+            )
 
         embedding = self.embedding
         log = Log(

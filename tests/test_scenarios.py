@@ -238,3 +238,44 @@ def test_a_data_folder_without_the_files(opebench, tmp_path):
     done = opebench(*SCENE, "--data-dir", tmp_path)
     assert done.code == 2
     assert "scene-train.arff is missing" in done.err
+
+
+PLUGIN = """
+import numpy as np
+from opebench.synthetic import Simulated, World, scenario
+
+@scenario("coins")
+class Coins(Simulated):
+    chance: float = 0.5
+
+    def world(self, data_dir):
+        table, ids = np.full((20, 3), self.chance), np.arange(20)
+        tables = dict.fromkeys(["reward", "logging_scores", "model_scores"], table.__getitem__)
+        given = dict(tables, context=ids[:, None], n_actions=3, train=ids, test=ids, rows=50)
+        return World(**given)
+"""
+
+
+def test_a_plain_class_is_a_scenario_with_settings(scratch_registry):
+    exec(PLUGIN, {"__name__": "__main__"})
+    result = ob.run("ips", "coins", trials=1, tau=1, chance=[0.25, 1], jobs=1)
+    assert list(result.table["truth"]) == pytest.approx([0.25, 1])
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong", "message"),
+    [
+        ("= 0.5", "= 5", "must be a probability"),
+        ("n_actions=3", "n_actions=2", r"2 actions, but gives shape \(1, 3\)"),
+        ("table.__getitem__", "table", "must be a function"),
+        ("train=ids", "train=ids > 9", "train must be an array of indices"),
+        ("test=ids", "test=ids + 1", "test must be an array of indices"),
+        ("Coins(Simulated)", "Coins", "extends Simulated"),
+        ("def world", "def build", "must define world"),
+        ('@scenario("coins")', "@scenario", "give the scenario a name"),
+    ],
+)
+def test_a_slip_in_a_scenario_is_named(right, wrong, message, scratch_registry):
+    run = 'import opebench; opebench.run("ips", "coins", trials=1, jobs=1)'
+    with pytest.raises(ob.InputError, match=message):
+        exec(PLUGIN.replace(right, wrong) + run, {"__name__": "__main__"})

@@ -65,14 +65,10 @@ class Draw:
         logging, n = settings.logging_policy(world), settings.n or world.rows
         log, ids = world.draw(logging, world.test, n, for_log)
         separate_rows = max(1, round(n * len(world.train) / len(world.test)))
-        models = FittedModels(
+        models = settings.models(
             log,
             seed=int(for_models.integers(2**31)),
-            logging_fit=settings.logging_fit,
             separate=lambda: world.draw(logging, world.train, separate_rows, for_separate)[0],
-            uncertainty_form=settings.uncertainty,
-            logging_model=settings.logging_model,
-            reward_model=settings.reward_model,
         )
         return cls(models, ids)
 
