@@ -210,7 +210,7 @@ ob.learn("ce", **small)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert "InputError: training a policy needs torch" in done.stderr
-    assert "pip install 'opebench[learn]'" in done.stderr
+    assert "[learn]" in done.stderr
 
 
 def test_the_command_prints_flat_rows_and_tests_against_the_strongest_rival():

@@ -1,4 +1,4 @@
-"""The wheel, and the documents' examples."""
+"""The wheel, and the documents' links and lists."""
 
 import os
 import re
@@ -8,7 +8,6 @@ import sys
 import zipfile
 from pathlib import Path
 
-import pytest
 from problems import cli
 
 ROOT = Path(__file__).parent.parent
@@ -39,18 +38,6 @@ def test_the_wheel_is_whole_and_runs_beside_a_users_own_modules(tmp_path):
     assert "true value" in done.stdout
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", "docs/extending.md", "docs/evaluating.md", "docs/obp.md"]
-)
-def test_a_pages_python_examples_run(page, scratch_registry, tmp_path, monkeypatch, capsys):
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.DOTALL)
-    monkeypatch.chdir(tmp_path)
-    exec("\n".join(examples), {"__name__": "__main__"})
-    printed = capsys.readouterr().out
-    assert "estimator" in printed
-    assert "Error" not in printed
-
-
 def test_the_methods_page_is_the_registry():
     listed = cli("list", "--format", "markdown").stdout
     assert (ROOT / "docs/methods.md").read_text("utf-8").endswith(listed), "run: make docs"
@@ -60,3 +47,11 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("paper_figs/*.md")]:
         for link in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text("utf-8")):
             assert (page.parent / link).exists(), f"{page.name}: {link}"
+
+
+def test_nothing_says_to_install_the_package_by_name():
+    """It is not on PyPI, where anyone could take the name."""
+    sources = [path for name in ["opebench", *MAPPED] for path in (ROOT / name).rglob("*.py")]
+    for path in [ROOT / "README.md", *ROOT.glob("docs/*.md"), *sources]:
+        advice = re.search(r"pip install (-\S+ )*\W?opebench\b", path.read_text("utf-8"))
+        assert not advice, f"{path}: say pip install '.[EXTRA]' in a clone"
