@@ -17,7 +17,7 @@ GPU_BYTES = 8e9
 def require(package: str, purpose: str) -> None:
     """Refuse to go on without one of the ``learn`` extra's packages."""
     if find_spec(package) is None:
-        raise InputError(f"{purpose} needs {package}. Install it: pip install 'opebench[learn]'")
+        raise InputError(f"{purpose} needs {package}. In a clone, run: pip install '.[learn]'")
 
 
 def choose_device(asked: str) -> str:

@@ -137,7 +137,8 @@ class Learner:
                 f"{self.label} cannot run on {where}: it needs a graph, "
                 "as in `opebench learn --scenario graph`"
             )
-        if blueprint and (sizes := blueprint.params).get("dim", 0) % sizes.get("heads", 1):
+        sizes = blueprint.params if blueprint else {}
+        if sizes.get("layers") and sizes.get("dim", 0) % sizes.get("heads", 1):
             raise InputError(f"in {self.label}, dim must be a multiple of heads={sizes['heads']}")
         if self.objective is not None:
             in_batch = ("all-propensities",) * (

@@ -78,6 +78,12 @@ class Schema:
                     f"and here it holds {listing(found)}"
                 )
 
+    def strangers(self, context: Any) -> np.ndarray:
+        """Whether each context's user is one that was not trained on."""
+        if self.user_column is None:
+            return np.zeros(len(context), bool)
+        return ~as_text(self._aligned(context)[self.user_column]).isin(self.users).to_numpy()
+
     def space(self, log: Log, inputs: Inputs, action_features: np.ndarray | None = None) -> Space:
         """Describe a training log, whose rows are taken to be in order of time."""
         history = np.full((len(self.users), HISTORY), log.n_actions)

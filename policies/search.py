@@ -105,10 +105,16 @@ class Search:
                 for key, values in learner.objective.grid.items()
                 if key not in learner.params
             }
-        own |= {key: [tuned[key]] for key in own if key in tuned}
+        grid = learner.objective.grid if learner.objective else {}
+        for key in own.keys() & tuned.keys():
+            # A grid that follows from the log is tuned by place, so that it suits any rewards.
+            own[key] = [own[key][int(tuned[key])] if callable(grid.get(key)) else tuned[key]]
         own |= {key: [value] for key, value in learner.params.items()}
         points = list(zip(self._spread(shared), self._spread(own), strict=True))
-        return [point for k, point in enumerate(points) if point not in points[:k]]
+        distinct = [point for k, point in enumerate(points) if point not in points[:k]]
+        # With nothing left to choose, those that are averaged differ in their seeds.
+        copies = learner.shared.get("average", self.training.average) if learner.objective else 1
+        return distinct if len(distinct) > 1 else points[:copies]
 
     def _fixed(self, learner: Learner, blueprint: Blueprint) -> Learned:
         found = []

@@ -79,7 +79,8 @@ class Trainer:
         groups = module.groups(lr, penalty) if hasattr(module, "groups") else module.parameters()
         if self.training.optimizer_on(self.task) == "adam":
             return torch.optim.Adam(groups, lr, weight_decay=penalty, fused=True)
-        return torch.optim.Adagrad(groups, lr, weight_decay=penalty, fused=self.device == "cpu")
+        fused = self.device == "cpu" or None  # few releases of torch can fuse it on a GPU
+        return torch.optim.Adagrad(groups, lr, weight_decay=penalty, fused=fused)
 
     def _schedule(
         self, module: torch.nn.Module, loss: Loss, source: Source

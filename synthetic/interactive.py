@@ -67,7 +67,7 @@ class Interactive(Learning):
 
     draws: Annotated[
         int | None,
-        Between(4, 10_000),
+        Between(8, 10_000),
         "Logged rows a user, of which a quarter validate. By default, enough for the median user "
         "to have five training positives under uniform logging.",
     ] = None

@@ -116,6 +116,9 @@ def test_mgpolicy_is_a_target_of_any_estimator(trained, world, opebench, tmp_pat
     found = json.loads(done.out)
     assert found["targets"][0]["lower"] < truth < found["targets"][0]["upper"]
     assert [row["estimator"] for row in found["rows"]] == ["snips", "dr", "uips"]
+    pd.DataFrame(rows | {"user": user + 40}).to_csv(tmp_path / "log.csv", index=False)
+    done = opebench("evaluate", tmp_path / "log.csv", *columns.split(), "--target-policy", folder)
+    assert f"{np.mean(user >= 40):.1%} of the rows are of users that" in done.out
 
 
 @pytest.mark.parametrize("learner", [*NETWORKS, "hucb"])

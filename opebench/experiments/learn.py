@@ -78,10 +78,6 @@ def learn(
         pool = Pool.read(jobs, backend, scheduler)
         trains = any(learner.objective for learner in asked) or DEVICE.read(device) == "cuda"
         device = choose_device(device) if trains else "cpu"
-        share = 1.0
-        if device == "cuda" and not pool.scheduler:
-            workers, share = gpu_workers(pool.workers, chosen=jobs is not None)
-            pool = replace(pool, workers=workers)
         if out is not None:
             check_folder(out)
             require("safetensors", "saving policies")
@@ -120,11 +116,13 @@ def learn(
     }
     codes = {learner.label: fingerprint(*learner.code) for learner in asked}
     with open_store(out, meta, codes, trials) as store:
+        missing, share = _missing(store.read(), grid, asked, trials, pool.workers), 1.0
+        if device == "cuda" and missing and not pool.scheduler:
+            workers, share = gpu_workers(min(pool.workers, len(missing)), chosen=jobs is not None)
+            pool = replace(pool, workers=workers)
         todo = [
-            LearningTrial(
-                cell, worlds[cell], some, seed, trial, device, bool(out) and trial == 0, share
-            )
-            for cell, trial, some in _missing(store.read(), grid, asked, trials, pool.workers)
+            LearningTrial(cell, worlds[cell], some, seed, k, device, bool(out) and k == 0, share)
+            for cell, k, some in missing
         ]
 
         def keep(lessons: Sequence[Lesson]) -> None:

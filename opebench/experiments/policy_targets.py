@@ -37,6 +37,11 @@ def add_policies(
                 made[name], log = _trained(policy, log)
             except InputError as error:
                 raise InputError(f"the policy {name} does not match the log: {error}") from None
+            if share := policy.schema.strangers(log.context)[log.context_index].mean():
+                notes.append(
+                    f"{share:.1%} of the rows are of users that {name} was not trained on. "
+                    "It knows no history of theirs."
+                )
             if policy.about.get("data", "").startswith(log_digest(data.log)):
                 notes.append(f"{name} was trained on this log, so its value here is too high.")
         elif policy.strip().lower() == "uniform":

@@ -80,11 +80,13 @@ class _Instances(Tables):
         self.width = graph.sizes[self.types[-1]] + 1
         table = np.sort(graph.neighbours(MetaGraph.of(*path[:-1]), k), axis=1)
         user, end = np.nonzero(table >= 0)[0], table[table >= 0].astype(np.int64)
-        walks = [user, end]
-        if len(path) == 3:
+        walks = [np.tile(user, 2), np.tile(end, 2)]
+        if len(path) == 3:  # a walk by way of a like has a spare, by way of another
             between = graph.matrix(path[0])[user].multiply(graph.matrix(path[1].back())[end])
-            walks.insert(1, between.indices[between.indptr[:-1]])
-        keys = np.append(user * self.width + end, np.iinfo(np.int64).max)
+            walks.insert(1, between.indices[np.r_[between.indptr[:-1], between.indptr[1:] - 1]])
+        if len(path) < 3 or self.types[1] != ITEM:
+            walks = [each[: len(user)] for each in walks]
+        keys = user * self.width + end
         last = graph.neighbours(path[-1].back(), max(1, k // 4)).astype(np.int64)
         self.constants(walks=np.array(walks, np.int64), keys=keys, last=last)
 
@@ -107,9 +109,10 @@ class _Instances(Tables):
         if not count:
             return windows.new_zeros(len(user), windows.shape[1])
         wanted = user[:, None] * self.width + self.last.index_select(0, item)
-        walk = torch.searchsorted(self.keys, wanted).clamp_(max=count - 1)
+        walk = torch.searchsorted(self.keys, wanted).clamp_(max=len(self.keys) - 1)
         found = pick(self.keys, walk) == wanted
         if self.types[1] == ITEM:  # a walk through the item itself would give its reward away
+            walk += (count - len(self.keys)) * (pick(self.walks[1], walk) == item[:, None])
             found &= pick(self.walks[1], walk) != item[:, None]
         step = count + item[:, None] * k + torch.arange(k, device=item.device)
         index = torch.cat([(walk + 1) * found, (step + 1) * found], 1)

@@ -58,7 +58,7 @@ class MGPolicy(GraphNetwork):
         heard = [x for x in _heard(graph) if layers and (profile or x.start == ITEM)]
         super().__init__(space, [USER, *(each.end for each in heard)], dim)
         self.stack = AttentionStack(graph, heard, dim, layers, heads, neighbours) if heard else None
-        self.guided, self.profile = guided and attentive, profile
+        self.guided, self.profile = guided, profile
         # A new GRU's states are far longer than new embeddings, and would drown them.
         self.gate = nn.Parameter(torch.tensor(0.2 if profile else 1.0))
         self.memory = Memory(space, dim)
@@ -66,7 +66,9 @@ class MGPolicy(GraphNetwork):
         self.attention = Additive(dim, HIDDEN) if attentive else None
         self.pull = nn.Parameter(torch.zeros(()))
         """log c."""
-        self.candidates, self.strict = min(candidates, space.n_actions), strict or not attentive
+        self.candidates, self.strict = min(candidates, space.n_actions), strict
+        self.blind = not (attentive or guided)
+        """Whether all neighbours are nominated alike."""
 
     def encode(self, hidden: Span | None) -> Codes:
         nodes = self.nodes()
@@ -92,7 +94,7 @@ class MGPolicy(GraphNetwork):
         if action is not None or self.training:
             return both
         nominated = nominated - 2 * GAP * self.reach.liked(user)
-        if self.attention is None:
+        if self.blind:
             nominated += 1e-3 * _scatter(user, nominated.shape[1])
         highest, chosen = nominated.topk(self.candidates)
         scores = both.gather(1, chosen)
@@ -132,7 +134,7 @@ class MGPolicy(GraphNetwork):
         return scores
 
     def _log_weight(self, ways: Tensor) -> Tensor:
-        return (self.pull.exp() * (ways > 0 if self.attention is None else ways)).log1p()
+        return (self.pull.exp() * (ways > 0 if self.blind else ways)).log1p()
 
 
 def _heard(graph: Graph) -> list[MetaGraph]:

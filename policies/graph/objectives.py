@@ -26,7 +26,9 @@ for _name, _source in [
     ("han", "Wang et al. 2019"),
     ("mcrec", "Hu et al. 2018"),
 ]:
-    learner(_name, network=_name, propensities="none", source=_source)(bandit_mle)
+    _doc = f"bandit-mle's loss on the network {_name}, from which a step's own likes are hidden."
+    _plain = replace(LEARNERS["bandit-mle"], name=_name, network=_name, source=_source, doc=_doc)
+    LEARNERS.add({_name: _plain}, __name__)
 
 
 @learner("mgpolicy", network="mgpolicy", grid=_CRM, source=PAPER)
@@ -51,7 +53,11 @@ def counterfactual_risk(
 
 for _name, _network, _doc in [
     ("no-mg", "layers=0", "with id embeddings in place of meta-graph attention"),
-    ("no-att", "attentive=false", "whose candidates are neighbours drawn uniformly"),
+    (
+        "no-att",
+        "attentive=false:guided=false:strict=true",
+        "whose candidates are neighbours drawn uniformly",
+    ),
 ]:
     _ablation = replace(LEARNERS["mgpolicy"], network=f"mgpolicy:{_network}")
     _ablation = replace(_ablation, name=f"mgpolicy-{_name}", doc=f"mgpolicy {_doc}.")

@@ -19,7 +19,7 @@ MAX_ROWS = 2**16
 
 
 class RowPart(Part):
-    """The rows whose pair has a level within ``span``. Their likes are hidden from the network."""
+    """The rows whose pair has a level within ``span``. Their likes carry no message."""
 
     def __init__(self, task: Task, span: tuple[float, float], rows: np.ndarray) -> None:
         super().__init__(task, np.arange(task.log.n_contexts))
