@@ -12,17 +12,23 @@ from opebench.data.downloads import data_folder
 from opebench.experiments.cells import Cell, expand
 from opebench.experiments.isolation import isolated
 from opebench.experiments.learn import scenario_kinds
+from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.learn_trial import draw_problem
 from opebench.policies.learners import Learner
 from opebench.policies.zoo import Blueprint
 from opebench.report import figures
-from opebench.report.display import document_of
+from opebench.report.display import document_of, plots_of
 from opebench.report.document import Document, Table
 from opebench.report.formats import to_markdown
+from opebench.report.learn_figures import learn_plots
 
 Files = dict[str, bytes]
 Exhibit = Callable[[Any, str | None], Files]
 BINS = 10
+
+# The learners that are in several figures of a paper, and have one colour in all of them.
+MGPOLICY = ("mgpolicy", "mgpolicy-no-mg", "mgpolicy-ce", "mgpolicy-no-att")
+UIPS = ("uips", "ce", "bips-cap", "shrinkage")
 
 
 def markdown(*parts: Table | str) -> Files:
@@ -33,11 +39,17 @@ def tables(result: Any, versus: str | None) -> Files:
     return markdown(*document_of(result, versus).parts)
 
 
-def with_figure(figure: str) -> Exhibit:
+def with_figure(name: str) -> Exhibit:
     """The tables, and one of the figures of ``opebench report``."""
-    return lambda result, versus: (
-        tables(result, versus) | {".png": result.plot(figure).render("png")}
-    )
+
+    def exhibit(result: Any, versus: str | None) -> Files:
+        plots = plots_of(result)
+        if isinstance(result, LearnResult):
+            plots = learn_plots(result, MGPOLICY if "mgpolicy" in result.stored.trials else UIPS)
+        (figure,) = (plot.draw() for plot in plots if plot.name == name)
+        return tables(result, versus) | {".png": figure.render("png")}
+
+    return exhibit
 
 
 def suite(result: Any, versus: None) -> Files:

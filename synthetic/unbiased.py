@@ -20,13 +20,12 @@ from opebench.data.ratings import Feedback, Ratings
 from opebench.models.fitted import FittedModels
 from opebench.models.softmax import action_counts
 from opebench.policies.schema import Schema
+from opebench.synthetic.exam import Exam, uncertainty_of
 from opebench.synthetic.learning import (
     Cutoff,
-    Exam,
     Learning,
     Problem,
     learning_scenario,
-    uncertainty_of,
 )
 from opebench.synthetic.ranking import METRICS
 from opebench.synthetic.scenario import Uncertainty

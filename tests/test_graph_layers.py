@@ -152,7 +152,9 @@ def test_the_sampled_policy_approaches_the_one_that_is_served(monkeypatch):
     torch.testing.assert_close(sampled, nominator[0].softmax(0), rtol=0.15, atol=0)
 
 
-@pytest.mark.parametrize("request_", ["strict=true", "strict=false", "attentive=false:guided=false:strict=true"])
+@pytest.mark.parametrize(
+    "request_", ["strict=true", "strict=false", "attentive=false:guided=false:strict=true"]
+)
 def test_candidates_come_first_and_none_is_already_liked(request_):
     graph = small_graph(3, items=60)
     space, user = space_of(graph), torch.arange(graph.sizes[USER])

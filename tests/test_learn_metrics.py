@@ -9,7 +9,7 @@ from sklearn.metrics import average_precision_score, ndcg_score
 from opebench.core.task import Inputs
 from opebench.experiments.learn_result import paired
 from opebench.policies import Ranker
-from opebench.synthetic.learning import Exam
+from opebench.synthetic.exam import Exam
 from opebench.synthetic.ranking import ranking_metrics
 
 

@@ -23,7 +23,7 @@ from pathlib import Path
 from textwrap import dedent
 
 import pytest
-from manual_files import log, write_data_sets, write_users_files
+from manual_files import write_data_sets, write_users_files
 
 from opebench.experiments.cells import expand
 
@@ -54,8 +54,7 @@ def file_name(text):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.usefixtures("folder", "small", "scratch_registry")
 def test_a_pages_examples_run(page, shell):
-    # The pages leave it to the reader to have some new contexts.
-    names = {"__name__": "__main__", "people": log(2)[["age", "town"]]}
+    names = {"__name__": "__main__"}
     for language, text in examples(page.read_text("utf-8")):
         if name := file_name(text):
             Path(name).parent.mkdir(parents=True, exist_ok=True)

@@ -13,11 +13,13 @@ import numpy as np
 
 from opebench.core.errors import InputError
 from opebench.core.registry import Registry
-from opebench.core.settings import read_settings, settings_of
+from opebench.core.settings import Between, Setting, read_settings, settings_of
 from opebench.experiments.fingerprint import fingerprint
 from opebench.models.external import resolve_model
 
 MAX_CELLS = 10_000
+TRIALS = Setting("trials", int, 20, bounds=Between(1, 1_000_000))
+SEED = Setting("seed", int, 0, bounds=Between(0, 2**53))
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,11 +22,11 @@ from opebench.core.settings import Between, Setting
 from opebench.estimators.intervals import Interval, assumed_range
 from opebench.estimators.method import ORACLE, Method, parse_methods
 from opebench.experiments.assessment import Assessment
+from opebench.experiments.cells import SEED
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.fingerprint import fingerprint, log_digest, table_digest
 from opebench.experiments.isolation import isolated
 from opebench.experiments.policy_targets import load_policies
-from opebench.experiments.run import SEED
 from opebench.experiments.sources import by_name, read_with_targets
 from opebench.experiments.store import Key, Outcome, check_folder, open_store
 from opebench.models.external import resolve_model

@@ -15,14 +15,13 @@ from opebench.core.log import Log
 from opebench.core.plugins import load_plugins
 from opebench.core.registry import Registry
 from opebench.data.downloads import data_folder
-from opebench.experiments.cells import Cell, expand
+from opebench.experiments.cells import SEED, TRIALS, Cell, expand
 from opebench.experiments.fingerprint import fingerprint
 from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.experiments.learn_log import Logged, OwnLog
 from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.learn_trial import LearningTrial, Lesson, draw_problem
 from opebench.experiments.parallel import Pool
-from opebench.experiments.run import SEED, TRIALS
 from opebench.experiments.store import Key, Stored, check_folder, open_store
 from opebench.policies.devices import DEVICE, choose_device, gpu_workers, require
 from opebench.policies.learners import Learner, parse_learners

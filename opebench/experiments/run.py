@@ -10,11 +10,10 @@ from typing import Any
 
 from opebench.core.blocks import Table
 from opebench.core.plugins import load_plugins
-from opebench.core.settings import Between, Setting
 from opebench.data.downloads import data_folder
 from opebench.estimators.intervals import IntervalMethod
 from opebench.estimators.method import Method, parse_methods
-from opebench.experiments.cells import Cell, expand
+from opebench.experiments.cells import SEED, TRIALS, Cell, expand
 from opebench.experiments.fingerprint import fingerprint
 from opebench.experiments.isolation import isolated
 from opebench.experiments.parallel import Pool
@@ -27,8 +26,6 @@ from opebench.synthetic.targets import target_code
 DEFAULT_ESTIMATORS = "ips,bips,minvar,stablevar,shrinkage,snips,uips,uips-constant,uips-shuffled"
 DEFAULT_SWEEP = {"tau": [0.5, 1, 2]}
 
-TRIALS = Setting("trials", int, 20, bounds=Between(1, 1_000_000))
-SEED = Setting("seed", int, 0, bounds=Between(0, 2**53))
 
 _AFTER_THE_LOG = ("target", "epsilon", "propensities")
 """Cells that differ only in these share each trial's log and models."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
 import pandas as pd
@@ -25,15 +25,17 @@ MAX_DOTS = 300
 """Beyond this many scores, a heat map takes the place of a panel for each cell."""
 
 
-def learn_plots(result: LearnResult) -> Iterator[Plot]:
+def learn_plots(result: LearnResult, first: Sequence[str] = ()) -> Iterator[Plot]:
+    """``first`` names the learners that get the first colours, so that several runs can agree."""
     names, table = panel_rows(result)
     if table["mean"].isna().all():
         return
     titles = {row["learner"]: learner_name(row) for row in table.to_dict("records")}
     table["learner"] = table["learner"].map(titles)
-    looks = looks_of(table["learner"])
-    first = table.groupby("cell")["metric"].transform(lambda each: headline(list(each)))
-    main = table[table["metric"] == first]
+    every = looks_of([*first, *table["learner"]])
+    looks = {name: every[name] for name in table["learner"]}
+    headlines = table.groupby("cell")["metric"].transform(lambda each: headline(list(each)))
+    main = table[table["metric"] == headlines]
     if "lower" in main:
         yield _estimates(main, looks)
     elif len(names) > MAX_PANELS or (len(main) > MAX_DOTS and len(names) > 3):
