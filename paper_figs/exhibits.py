@@ -59,7 +59,8 @@ def suite(result: Any, versus: None) -> Files:
 def choices(result: Any, versus: None) -> Files:
     """What a search chose, and no test score."""
     rows = result.table.drop_duplicates("learner")
-    cells = [[x.learner, f"{x.validation:.4f}", x.chosen] for x in rows.itertuples()]
+    chosen = rows["chosen"].str.replace(r"policy=\S+ ", "", regex=True)
+    cells = list(zip(rows["learner"], rows["validation"].map("{:.4f}".format), chosen, strict=True))
     header = ["learner", "validation", "the median choice"]
     return markdown(Table("Chosen on validation data", header, cells, left=(0, 2)))
 

@@ -15,4 +15,7 @@ TUNED: dict[str, dict[str, float]] = {
     "poem": dict(lr=0.019, decay=63, kappa=1, cap=20),
     "hucb": dict(alpha=0.3, lam=30, eta=1),
     "kgqr": dict(lr=0.19, decay=12, discount=0.05),
+    "mgpolicy-bips": dict(lr=0.12, decay=6.9, share=0.1, discount=0.995, centre=1),
+    "mgpolicy-uips": dict(lr=0.075, decay=21, share=0.03, discount=0.995, centre=0.5)
+    | dict(lam=5, gamma=1, eta1=0.5, eta2=100),
 }

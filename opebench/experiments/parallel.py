@@ -90,6 +90,8 @@ def _on_processes(tasks: Sequence[Callable[[], T]], workers: int) -> Generator[T
     # user's modules that they have imported for themselves.
     files = (Path(str(module.__file__)) for module in user_modules())
     edited = max((file.stat().st_mtime_ns for file in files if file.exists()), default=0)
+    # joblib replaces a worker whose memory has grown, which loses nothing.
+    warnings.filterwarnings("ignore", "A worker stopped while some jobs were given")
     while left:
         results = joblib.Parallel(
             workers,
