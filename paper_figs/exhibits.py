@@ -15,6 +15,7 @@ from opebench.experiments.learn import scenario_kinds
 from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.learn_trial import draw_problem
 from opebench.policies.learners import Learner
+from opebench.policies.ranker import Ranker
 from opebench.policies.zoo import Blueprint
 from opebench.report import figures
 from opebench.report.display import document_of, plots_of
@@ -109,7 +110,7 @@ def frequency(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
 
 
 def statistics(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
-    rows, notes = [], []
+    rows, ceilings, notes = [], [], []
     for cell in _cells(scenarios, settings):
         data = cell.settings.read(data_folder(None))
         users, items, count = len(data.users), len(data.items), len(data.ratings.liked)
@@ -122,10 +123,28 @@ def statistics(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
                 f"{data.ratings.liked.mean():.1%}",
             ]
         )
+        ceilings.append([cell.scenario, *(f"{each:.3f}" for each in _ceilings(cell))])
         patterns = ", ".join(data.graph.patterns)
         notes.append(" ".join([f"{cell.scenario} has the meta graphs {patterns}.", *data.notes]))
     header = ["data", "users", "items", "ratings", "a user", "an item", "density", "liked"]
-    return markdown(Table("The data sets, before the simulator", header, rows), *notes)
+    oracles = ["data", "the same order for all users", "each user's own order"]
+    return markdown(
+        Table("The data sets, before the simulator", header, rows),
+        Table("NDCG@10 of an oracle that knows the test labels", oracles, ceilings),
+        *notes,
+    )
+
+
+def _ceilings(cell: Cell) -> list[float]:
+    """What the labels allow: items in order of how many users like them, and a perfect ranking."""
+    world = cell.settings.world(data_folder(None))
+    labels = np.unpackbits(world.labels, axis=1, count=len(world.schema.actions))
+    liking, exam = labels.mean(axis=0), draw_problem(cell, world, 0, 0)[0].score
+    oracles = [
+        Ranker(lambda inputs: np.tile(liking, (len(inputs), 1))),
+        Ranker(lambda inputs: labels[np.searchsorted(world.scored, inputs.user)].astype(float)),
+    ]
+    return [exam(oracle)["metrics"]["ndcg@10"] for oracle in oracles]
 
 
 def _cells(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Iterator[Cell]:

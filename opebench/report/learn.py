@@ -148,7 +148,9 @@ def _notes(result: LearnResult) -> Iterator[str]:
             yield f"Training stopped by {validation}."
         else:
             yield f"Each learner chose among at most {budget} configurations, by {validation}."
-    yield from dict.fromkeys(note for about in cells for note in about["notes"])
+    for note in dict.fromkeys(note for about in cells for note in about["notes"]):
+        holders = [settings_text(about["shown"]) for about in cells if note in about["notes"]]
+        yield note if len(holders) == len(cells) else f"{'; '.join(holders)}: {note}"
     if sources := grouped(table, "propensity_source", "learner"):
         yield f"Propensities: {sources}."
     for label in table.loc[table["stand_in"], "learner"].unique():
