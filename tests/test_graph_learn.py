@@ -4,11 +4,13 @@ import json
 import os
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from scipy.special import expit, logit
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import opebench as ob
@@ -197,6 +199,37 @@ def test_any_weight_rule_drives_mgpolicy(scratch_registry):
     torch.testing.assert_close(gradient("-clipped"), gradient(":cap=2"))
     assert not torch.allclose(gradient("-clipped"), gradient("-uips:lam=1:gamma=2"))
     assert np.isfinite(scores_after("mgpolicy-minvar", problem)).all()
+
+
+@pytest.mark.parametrize("learner", NETWORKS)
+def test_the_gradient_of_each_loss_follows_its_formula(learner, world):
+    task, torch_rng = pose(world).task, torch.Generator().manual_seed(0)
+    part = cut_rows(task, None)[3]
+    real = part.batch(Blueprint.parse("hgt")(task.space), "logged", 0, "cpu")
+    score, log_prob, later = torch.randn(3, part.log.n, generator=torch_rng).unbind()
+    score, log_prob = score.requires_grad_(), (log_prob - 5).requires_grad_()
+    network = SimpleNamespace(log_prob=lambda *_: log_prob, bootstrap=lambda *_: later)
+    objective = Learner.parse(learner).objective
+    given = {"share": 0.5, "discount": 0.9, "cap": 2, "centre": 0.5}
+    params = {key: given[key] for key in objective.grid}
+    loss = objective.function(replace(real, scores=score, network=network), **params)
+    found = torch.autograd.grad(loss, (score, log_prob), materialize_grads=True)
+
+    every, user, n = task.log.reward.reshape(80, 30), part.rows // 30, part.log.n
+    reward, s, ratio = (
+        part.log.reward,
+        score.detach().numpy(),
+        120 * log_prob.detach().exp().numpy(),
+    )
+    usual = (every.sum(axis=1)[user] - reward + 2 * (every.sum() + 0.5) / (every.size + 1)) / 31
+    weight, gain = 0.9 ** (part.rows % 30), reward
+    if "cap" in params:
+        weight, gain = weight * ratio.clip(max=2), reward - 0.5 * usual
+    by_log_prob = -0.5 * weight * gain / weight.sum() * (learner in FORMS)
+    by_score = (expit(s + logit(usual)) - reward) / n
+    if learner == "kgqr":
+        by_score = 2 * (s - (reward - usual + 0.9 * later.numpy())) / n
+    np.testing.assert_allclose(found, [by_score, by_log_prob], atol=1e-6)
 
 
 def test_any_objective_can_train_a_graph_network(world):

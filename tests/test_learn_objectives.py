@@ -172,7 +172,8 @@ def test_an_objective_follows_its_formula_on_an_uneven_log(request_):
 
 def test_every_objective_is_checked():
     checked = {request.partition(":")[0] for request in [*WEIGHTS, *OBJECTIVES]}
-    assert {name for name in LEARNERS if name not in RULES} <= checked
+    on_graphs = {name for name in LEARNERS if LEARNERS[name].network}  # in test_graph_learn.py
+    assert {name for name in LEARNERS if name not in RULES} - on_graphs <= checked
 
 
 def test_an_in_batch_softmax_runs_over_the_rows_actions_with_their_duplicates():
