@@ -7,6 +7,7 @@ configs with the same scenarios and settings share their trials.
 import argparse
 import tomllib
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -63,6 +64,8 @@ def build(name: str, size: str, runs: Path, jobs: int | None) -> Files:
     result = command(**config, settings=settings, out=folder, jobs=jobs)
     if result.failures:
         raise SystemExit(f"{name}: {result.failures}")
+    # Without its folder, the notes do not point readers to policies that they do not have.
+    result = replace(result, folder=None) if "learners" in config else result
     return DRAWN.get(name, exhibits.tables)(result, versus)
 
 

@@ -12,7 +12,7 @@ from opebench.estimators.registry import Estimator
 from opebench.estimators.tuning import SELECTORS
 from opebench.experiments.learn_log import Logged
 from opebench.policies import LEARNERS, POLICIES
-from opebench.policies.learners import RECIPES
+from opebench.policies.learners import FAMILIES, RECIPES
 from opebench.policies.training import Training
 from opebench.report.document import Document, Table
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
@@ -74,7 +74,8 @@ def _learning() -> dict[str, list[dict[str, str]]]:
     return {
         "learner": [_method(LEARNERS[name]) for name in LEARNERS if name not in RULES]
         + [_recipe(name, f"Short for {request}.") for name, request in RECIPES.items()]
-        + [_recipe("RULE", "Maximise mean[sg(ω) r log π], for any weight rule.")],
+        + [_recipe("RULE", "Maximise mean[sg(ω) r log π], for any weight rule.")]
+        + [_recipe(f"{prefix}RULE", _summary(make)) for prefix, make in FAMILIES.items()],
         "policy": [
             {
                 "name": name,

@@ -29,7 +29,7 @@ def mgpolicy(
     profile: bool = True,
 ) -> Any:
     """Meta-graph attention, a GRU state, and a nominator of candidates for a ranker. With `strict`,
-    only neighbours of the user's likes are nominated. `guided` lets the nominator start from the
+    neighbours of the user's likes are nominated first. `guided` lets the nominator start from the
     ranker's scores, and `profile` adds the user's own node to the state."""
     sizes = dict(locals())
     from opebench.policies.graph.mgpolicy import MGPolicy
