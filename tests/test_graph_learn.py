@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from rich.text import Text
 from scipy.special import expit, logit
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -24,6 +25,8 @@ from opebench.policies.search import Search
 from opebench.policies.trainer import Trainer
 from opebench.policies.tuned import TUNED
 from opebench.policies.zoo import Blueprint
+from opebench.report.formats import show
+from opebench.report.learn import learn_document
 from opebench.synthetic.simulator import Simulator
 
 FORMS = ["mgpolicy", "mgpolicy-no-mg", "mgpolicy-no-att", "mgpolicy-ce"]
@@ -411,3 +414,13 @@ def test_real_yelp_has_a_precise_simulator_and_a_floor_above_chance():
     floor, score = result.table.query("metric == 'ndcg@10'")["mean"]
     assert score > 1.5 * floor
     assert "held-out precision is" in next(iter(result.cells.values()))["notes"][0]
+
+
+def test_a_narrow_terminal_gets_every_score_within_its_width(trained, monkeypatch, capsys):
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    monkeypatch.setenv("TERM", "xterm")
+    monkeypatch.setenv("COLUMNS", "80")
+    show(learn_document(trained), "table")
+    printed = Text.from_ansi(capsys.readouterr().out).plain
+    assert max(map(len, printed.splitlines())) <= 80
+    assert all(f"{mean:.4f}" in printed for mean in trained.table["mean"])

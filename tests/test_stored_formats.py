@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -29,3 +30,13 @@ def test_stored_policies_still_recommend(folder):
     policies = {path.name: ob.load_policy(path) for path in (folder / "learn/policies").iterdir()}
     assert policies.pop("popularity").probs(people).shape == (2, 2)
     assert [p.recommend(people).ravel().tolist() for p in policies.values()] == [["tea", "ski"]] * 2
+
+
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_stored_graph_policies_score_as_they_did(folder):
+    users = pd.DataFrame({"user": ["0", "7", "a stranger"]})
+    expected = json.loads((folder / "graph.json").read_text())
+    assert {path.name for path in (folder / "graph").iterdir()} == set(expected)
+    for name, scores in expected.items():
+        found = ob.load_policy(folder / "graph" / name).scores(users)
+        np.testing.assert_allclose(found, scores, atol=1e-3, err_msg=name)

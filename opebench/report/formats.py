@@ -91,19 +91,28 @@ def _to_terminal(document: Document, console: Console) -> None:
             for k, (first, *rest) in enumerate(part.rows)
         ]
         header = [one_line(name) for name in part.header]
-        table = RichTable(
-            box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False
-        )
         widths = _widths(list(zip(header, *rows, strict=True)), part.left, console.width)
-        for k, (name, width) in enumerate(zip(header, widths, strict=True)):
-            table.add_column(Text(name), justify="left" if k in part.left else "right", width=width)
-        for k, row in enumerate(rows):
-            bold = [part.is_bold(k, j) for j in range(len(row))]
-            table.add_row(
-                *(Text(x, "bold" * is_bold) for x, is_bold in zip(row, bold, strict=True))
-            )
         console.print(Text(one_line(part.title), style="bold"), soft_wrap=True)
-        Console(width=sum(widths) + 2 * len(widths)).print(table, "")
+        for columns in _slices(widths, console.width if console.is_terminal else math.inf):
+            table = RichTable(
+                box=box.SIMPLE_HEAD, show_edge=False, padding=(0, 0, 0, 1), pad_edge=False
+            )
+            for j in columns:
+                justify: Any = "left" if j in part.left else "right"
+                table.add_column(Text(header[j]), justify=justify, width=widths[j])
+            for k, row in enumerate(rows):
+                table.add_row(*(Text(row[j], "bold" * part.is_bold(k, j)) for j in columns))
+            Console(width=sum(widths[j] + 2 for j in columns)).print(table, "")
+
+
+def _slices(widths: Sequence[int], room: float) -> list[list[int]]:
+    """Cut a table that is still too wide into several, each with the first column."""
+    slices = [[0]]
+    for k in range(1, len(widths)):
+        if len(slices[-1]) > 1 and sum(widths[j] + 2 for j in slices[-1]) + widths[k] > room:
+            slices.append([0])
+        slices[-1].append(k)
+    return slices
 
 
 def _widths(columns: Sequence[Sequence[str]], prose: Sequence[int], room: int) -> list[int]:
