@@ -14,7 +14,7 @@ def main() -> None:
     start_up = seconds(100, 1, "--jobs 1")
     short, long = (seconds(rows, 2, "--jobs 1") - start_up for rows in (100_000, 1_000_000))
     one, two, dask = (
-        seconds(100_000, 50, more) for more in ("--jobs 1", "--jobs 2", "--jobs 2 --backend dask")
+        seconds(100_000, 140, more) for more in ("--jobs 1", "--jobs 2", "--jobs 2 --backend dask")
     )
     table(
         ["comparison", "seconds", "ratio"],
