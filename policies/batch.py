@@ -36,9 +36,18 @@ class Part:
     What does not depend on the policy is worked out once, for every step of every learner.
     """
 
-    def __init__(self, task: Task, contexts: np.ndarray, in_batch: bool = False) -> None:
+    def __init__(
+        self,
+        task: Task,
+        contexts: np.ndarray,
+        in_batch: bool = False,
+        rows: np.ndarray | None = None,
+    ) -> None:
+        """With ``rows`` it has only those, and ``contexts`` are all of the task's."""
         self.task, self.contexts, self.seed = task, contexts, task.models.seed
-        self.log, self.rows = task.log.select(contexts)
+        self.log, self.rows = (
+            task.log.select(contexts) if rows is None else (task.log.take(rows), rows)
+        )
         self.shown = (
             np.bincount(self.log.action, minlength=self.log.n_actions) if in_batch else None
         )

@@ -47,9 +47,7 @@ class Exam:
         """(metrics, contexts): `METRICS`, and then the value if it is known."""
         rng, columns = np.random.default_rng(self.seed), []
         for block in blocks(len(self.inputs), self.n_actions):
-            scores, gains = policy.scores(self.inputs[block]), self.gains(block)
-            if not np.isfinite(scores).all():
-                raise ValueError("the policy gave an action a score that is not finite")
+            scores, gains = finite_scores(policy, self.inputs[block]), self.gains(block)
             value = []
             if self.candidates is None:
                 value = [np.einsum("ca,ca->c", policy.probs(self.inputs[block]), gains)]
@@ -80,6 +78,13 @@ class Exam:
         mean = np.bincount(index, self.uncertainty(context, action)) / counts
         high = mean > np.median(mean)
         return {"high": members[high], "low": members[~high]} if high.any() else {}
+
+
+def finite_scores(policy: Policy, inputs: Inputs) -> np.ndarray:
+    scores = policy.scores(inputs)
+    if not np.isfinite(scores).all():
+        raise ValueError("the policy gave an action a score that is not finite")
+    return scores
 
 
 def uncertainty_of(

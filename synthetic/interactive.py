@@ -23,7 +23,9 @@ from opebench.data.rated_graph import RatedGraph
 from opebench.models.fitted import FittedModels
 from opebench.models.softmax import fit_softmax
 from opebench.policies.devices import require
+from opebench.policies.fixed import uniform
 from opebench.policies.schema import HISTORY, Schema
+from opebench.synthetic.exam import finite_scores
 from opebench.synthetic.learning import Learning, Problem
 from opebench.synthetic.ranking import METRICS, metrics_of, ranking
 from opebench.synthetic.simulator import Simulator, fit_simulator
@@ -167,7 +169,7 @@ class Interactive(Learning):
 
         def probs(users: Index) -> np.ndarray:
             if weights is None:
-                return np.broadcast_to(1 / len(items), (count, len(items)))[users]
+                return uniform(count, len(items))(users)
             return softmax(context[users] @ weights.T / tau)
 
         level = rng.random(len(user))
@@ -254,9 +256,7 @@ class Catalogue:
     def _block(self, policy: Policy, block: slice, rng: np.random.Generator) -> np.ndarray:
         """(cutoffs, metrics, users)."""
         users = self.world.scored[block]
-        scores = np.array(policy.scores(self.inputs[users]))
-        if not np.isfinite(scores).all():
-            raise ValueError("the policy gave an action a score that is not finite")
+        scores = np.array(finite_scores(policy, self.inputs[users]))
         gains = np.unpackbits(self.world.labels[block], axis=1, count=scores.shape[1])
         np.put_along_axis(scores, self.shown[users], -1e38, axis=1)
         np.put_along_axis(gains, self.shown[users], 0, axis=1)

@@ -94,7 +94,8 @@ class KGQR(GraphNetwork):
     def __init__(self, space: Space, dim: int, layers: int, neighbours: int, strict: bool) -> None:
         graph = space.graph_needed()
         facts = [step for step in graph.steps if USER not in (step.start, step.end)]
-        facts = [step for step in facts if any(x.start == ITEM for x in facts)]
+        if not any(step.start == ITEM for step in facts):
+            facts = []
         super().__init__(space, (step.start for step in facts), dim)
         self.strict, self.kinds = strict, list[Kind]()
         if facts:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -21,9 +22,15 @@ MAX_ROWS = 2**16
 class RowPart(Part):
     """The rows whose pair has a level within ``span``. Their likes carry no message."""
 
-    def __init__(self, task: Task, span: tuple[float, float], rows: np.ndarray) -> None:
-        super().__init__(task, np.arange(task.log.n_contexts))
-        self.span, self.log, self.rows = span, task.log.take(rows), rows
+    def __init__(
+        self,
+        task: Task,
+        span: tuple[float, float],
+        rows: np.ndarray,
+        columns: Mapping[str, np.ndarray],
+    ) -> None:
+        super().__init__(task, np.arange(task.log.n_contexts), rows=rows)
+        self.span, self.columns = span, columns
 
     def batch(self, network: Any, source: Source, baseline: float, device: str) -> Batch:
         rows = self.keep("rows", lambda: self._rows(device))
@@ -37,13 +44,9 @@ class RowPart(Part):
     def _rows(self, device: str) -> dict[str, Tensor]:
         import torch
 
-        log = self.task.log
-        user, liked = self.task.inputs.user[log.context_index], self.task.fraction > 0.5
-        by_user = pd.Series(liked).groupby(user)
-        step = np.minimum(by_user.cumsum().to_numpy() - liked, self.task.space.history.shape[1])
-        time = by_user.cumcount().to_numpy()
-        columns = {"user": user, "action": log.action, "step": step, "time": time}
-        return {k: torch.tensor(x[self.rows], device=device).long() for k, x in columns.items()}
+        return {
+            k: torch.tensor(x[self.rows], device=device).long() for k, x in self.columns.items()
+        }
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -72,8 +75,18 @@ class RowBatch(Batch):
 
 def cut_rows(task: Task, size: int | None) -> list[Part]:
     """Deal the rows into parts of about ``size``."""
-    level = pair_level(task.inputs.user[task.log.context_index], task.log.action)
+    columns = _trajectories(task)
+    level = pair_level(columns["user"], columns["action"])
     count = max(MIN_PARTS if size is None else 2, -(-task.log.n // (size or MAX_ROWS)))
     spans = pairwise(np.linspace(0, 1, count + 1, dtype=np.float32).tolist())
     found = ((span, np.flatnonzero((span[0] <= level) & (level < span[1]))) for span in spans)
-    return [RowPart(task, span, rows) for span, rows in found if len(rows)]
+    return [RowPart(task, span, rows, columns) for span, rows in found if len(rows)]
+
+
+def _trajectories(task: Task) -> dict[str, np.ndarray]:
+    """`RowBatch`'s columns, for the whole log."""
+    user, liked = task.inputs.user[task.log.context_index], task.fraction > 0.5
+    by_user = pd.Series(liked).groupby(user)
+    step = np.minimum(by_user.cumsum().to_numpy() - liked, task.space.history.shape[1])
+    time = by_user.cumcount().to_numpy()
+    return {"user": user, "action": task.log.action, "step": step, "time": time}
