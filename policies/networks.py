@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from opebench.core.blocks import blocks
 from opebench.core.task import Inputs, Space
+from opebench.policies.graph.network import GraphNetwork
 from opebench.policies.ranker import from_table
 
 SPREAD = 0.03
@@ -41,7 +42,7 @@ class Networks:
 
     def at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
         """A network on a graph scores only the actions that it is asked for."""
-        if not all(hasattr(module, "graph") for module in self.modules):
+        if not all(isinstance(module, GraphNetwork) for module in self.modules):
             return from_table(self, inputs, actions)
         asked = torch.tensor(actions, device=self.device)
         shares = blocks(len(inputs), actions.shape[1] * 8)

@@ -16,6 +16,7 @@ from opebench.core.sample import Source
 from opebench.core.task import Inputs, Task
 from opebench.estimators import RULES
 from opebench.policies.batch import Batch, Part
+from opebench.policies.graph.network import GraphNetwork
 from opebench.policies.graph.rows import RowPart
 from opebench.policies.learners import weighted
 from opebench.policies.networks import Networks
@@ -75,8 +76,12 @@ class Trainer:
             module.eval()  # a graph network then drops what it encoded with later weights
         return network, curve
 
-    def _optimizer(self, module: Any, lr: float, penalty: float) -> torch.optim.Optimizer:
-        groups = module.groups(lr, penalty) if hasattr(module, "groups") else module.parameters()
+    def _optimizer(
+        self, module: torch.nn.Module, lr: float, penalty: float
+    ) -> torch.optim.Optimizer:
+        groups: Any = module.parameters()
+        if isinstance(module, GraphNetwork):
+            groups = module.groups(lr, penalty)
         if self.training.optimizer_on(self.task) == "adam":
             return torch.optim.Adam(groups, lr, weight_decay=penalty, fused=True)
         fused = self.device == "cpu" or None  # few releases of torch can fuse it on a GPU

@@ -241,6 +241,20 @@ def test_any_objective_can_train_a_graph_network(world):
     assert np.ptp(scores, axis=0).max() > 0
 
 
+def test_a_users_network_may_have_attributes_named_as_ours_are(world, scratch_registry):
+    class Own(torch.nn.Linear):
+        def forward(self, features, user):
+            return super().forward(features)
+
+    @ob.policy("own", graph=True)
+    def own(space):
+        module = Own(space.n_features, space.n_actions)
+        module.graph, module.groups = space.graph, 1
+        return module
+
+    assert scores_after("ce:policy=own", pose(world)).shape == (80, 120)
+
+
 def write_edges(folder, **more):
     rng = np.random.default_rng(0)
     user, item = np.nonzero(rng.random((30, 40)) < 0.5)
