@@ -157,7 +157,7 @@ def test_faults_are_found_in_the_file(read, old, new, message):
     [
         ("log.csv", "a,r\né,1\n".encode("latin-1"), "not UTF-8"),
         ("log.csv", "a,r\nx,1\n".encode("utf-16"), "not UTF-8"),
-        ("log.csv.gz", gzip.compress(b"a,r\nx,1\n")[:-9], "cannot read"),
+        ("log.csv.gz", gzip.compress(b"a,r\nx,1\n", mtime=0)[:-9], "cannot read"),
         ("log.parquet", b"a,r\nx,1\n", "cannot read"),
         ("log.jsonl", b'{"a": 1, "r": 1}\n\n{"a": 1, "r"\n', "line 3: not one whole JSON object"),
         ("log.jsonl", b'{"a": 1, "r": 1}\n[1]\n', "line 2: each line must be a JSON object"),
