@@ -28,6 +28,9 @@ WORKER_SECONDS = 30
 SHARED_BYTES = 2**16
 """An array of this size goes to the cluster once, and not with each trial that uses it."""
 
+_LEAVE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
+"""Run in each local worker. The parent stops it, where Ctrl-C would make it print a traceback."""
+
 _ONE_AT_A_TIME = threading.Lock()  # trials set thread counts and seeds for their whole process
 
 
@@ -75,6 +78,7 @@ def _connect(workers: int, scheduler: str | None) -> Iterator[Any]:
                 dashboard_address=None,
                 memory_limit=None,
                 silence_logs=logging.CRITICAL,
+                preload=[_LEAVE_CTRL_C],
             )
         )
         try:
