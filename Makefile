@@ -1,5 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
+SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
 .PHONY: run test lint bench figures docs
 
@@ -9,14 +10,14 @@ run: .venv/.installed  ## Print the default MSE table
 test: .venv/.developing  ## Run the tests
 	$(BIN)/pytest -q -n auto
 
-lint: .venv/.developing  ## Check style, types and the direction of imports
+lint: .venv/.developing .venv/types/.installed  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy
+	.venv/types/bin/mypy
 	$(BIN)/lint-imports
 
 bench: .venv/.developing  ## Measure time and memory; ONLY=name picks one benchmark
-	$(BIN)/pip install -q torch_geometric
+	$(BIN)/pip install -q doubleml torch_geometric
 	$(BIN)/python benchmarks/main.py $(ONLY)
 
 figures: .venv/.developing  ## Rebuild paper_figs; ONLY=name picks one, and SIZE=quick is a trial run
@@ -34,4 +35,11 @@ docs: .venv/.installed  ## Rewrite the page of methods from the registry
 .venv/.developing: .venv/.installed requirements-dev.txt
 	$(BIN)/pip install -q -r requirements-dev.txt -e '.[dask,learn]'
 	$(BIN)/pip install -q --no-deps --ignore-requires-python obp==0.5.7 vw-estimators==0.2.2
+	touch $@
+
+# The stubs come first on this environment's path, and the project's own libraries after them.
+.venv/types/.installed: requirements-types.txt | .venv/.installed
+	$(PYTHON) -m venv --clear .venv/types
+	.venv/types/bin/pip install -q -r requirements-types.txt
+	$(BIN)/python -c '$(SITE)' > "$$(.venv/types/bin/python -c '$(SITE)')/libraries.pth"
 	touch $@

@@ -11,8 +11,8 @@ import psutil
 import torch
 from measure import python, table
 
-from opebench.core.graph import Graph, Relation
-from opebench.core.metagraph import MetaGraph, Step
+from opebench.datasets.graphs.graph import Graph, Relation
+from opebench.datasets.graphs.metagraph import MetaGraph, Step
 from opebench.policies.graph.attention import Attention, wire
 
 SHAPES = [(10_000, 32, 128, 8), (40_000, 32, 32, 2), (3_000, 64, 64, 4)]

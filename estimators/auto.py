@@ -30,7 +30,7 @@ TOLERANCE = 2.0
 
 
 @dataclass(frozen=True)
-class Clue:
+class StackFeature:
     """Something known of every action that may predict its reward."""
 
     known: Prediction
@@ -62,7 +62,8 @@ def auto(sample: Sample) -> Estimate:
     clues, cap = dict(_clues(sample, low, span)), sample.n**CAP_POWER
     stack = _Stack.fit(list(clues.values()), fraction, _shares(sample.ratio, cap))
     expected = sample.under_target(stack.table)
-    value, chosen = expected.mean(), dict(zip(clues, stack.slopes.round(2).tolist(), strict=False))
+    value = float(expected.mean())
+    chosen = dict(zip(clues, stack.slopes.round(2).tolist(), strict=False))
 
     if sample.source == "logged":
         own = replace(clues["logging"], known=sample.models.logging("logged"))
@@ -85,7 +86,7 @@ def auto(sample: Sample) -> Estimate:
 class _Stack:
     """A logistic model of the reward, as a fraction of its range, from the clues."""
 
-    clues: Sequence[Clue]
+    clues: Sequence[StackFeature]
     slopes: np.ndarray
     """One for each clue, and then the intercept."""
 
@@ -93,7 +94,7 @@ class _Stack:
     dispersion: float
 
     @classmethod
-    def fit(cls, clues: Sequence[Clue], fraction: np.ndarray, weight: np.ndarray) -> Self:
+    def fit(cls, clues: Sequence[StackFeature], fraction: np.ndarray, weight: np.ndarray) -> Self:
         """Every row fits the slopes alike. Then the intercept moves to balance the ``weight``ed."""
         ones = np.ones(len(fraction))
         design = np.array([*(clue.scale(clue.known.logged) for clue in clues), ones]).T
@@ -113,7 +114,7 @@ class _Stack:
         )
 
 
-def _clues(sample: Sample, low: float, span: float) -> Iterator[tuple[str, Clue]]:
+def _clues(sample: Sample, low: float, span: float) -> Iterator[tuple[str, StackFeature]]:
     n_actions = sample.log.n_actions
 
     def log_odds(reward: np.ndarray) -> np.ndarray:
@@ -128,10 +129,10 @@ def _clues(sample: Sample, low: float, span: float) -> Iterator[tuple[str, Clue]
 
     models = sample.models.reward_models()
     for name, model in models.items():
-        yield name, Clue(model, log_odds, prior=1 / len(models))
+        yield name, StackFeature(model, log_odds, prior=1 / len(models))
     target = Prediction(sample.target_prob, sample.target_table)
-    yield "target", Clue(target, log_preference, prior=0)
-    yield "logging", Clue(_where_informative(sample), log_preference, prior=0)
+    yield "target", StackFeature(target, log_preference, prior=0)
+    yield "logging", StackFeature(_where_informative(sample), log_preference, prior=0)
 
 
 def _where_informative(sample: Sample) -> Prediction:

@@ -1,7 +1,5 @@
 """An estimate, and the four forms that turn weights into one."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any

@@ -1,7 +1,5 @@
 """Confidence intervals for a target's value, and for its lift over the logging policy."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial

@@ -1,7 +1,5 @@
 """An estimator as it was asked for: ``uips``, ``uips:gamma=2`` or ``uips:tune=oracle``."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import product

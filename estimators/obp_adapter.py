@@ -1,7 +1,5 @@
 """Open Bandit Pipeline's own estimators, as rows of our tables."""
 
-from __future__ import annotations
-
 import logging
 from collections.abc import Callable
 from copy import deepcopy
@@ -12,12 +10,13 @@ from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import numpy as np
+lazy from sklearn import ensemble, linear_model
 
-from opebench.core.feedback import MAX_DENSE_CELLS, dense, to_obp
 from opebench.core.log import Log
 from opebench.core.sample import Sample
 from opebench.core.settings import settings_of
 from opebench.estimators.registry import ESTIMATORS, Estimator
+from opebench.io.obp import MAX_DENSE_CELLS, dense, to_obp
 
 Model = Literal["logistic", "boosting", "ours"]
 """obp's cross-fitted ``RegressionModel`` around one of scikit-learn's, or our own predictions."""
@@ -91,8 +90,6 @@ def _predict(sample: Sample, model: Model) -> np.ndarray:
 
 
 def _regressor(model: Model, log: Log, seed: int) -> Any:
-    from sklearn import ensemble, linear_model
-
     binary = np.isin(log.reward, (0, 1)).all()
     if model == "logistic":
         return linear_model.LogisticRegression(max_iter=1000) if binary else linear_model.Ridge()

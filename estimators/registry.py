@@ -1,7 +1,5 @@
 """The two decorators that add estimators, and the registries that they fill."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial

@@ -8,7 +8,7 @@ import pandas as pd
 from hindsight import auto_against_rivals
 
 from opebench.core.registry import parse_request
-from opebench.data.downloads import data_folder
+from opebench.datasets.downloads import data_folder
 from opebench.experiments.cells import Cell, expand
 from opebench.experiments.isolation import isolated
 from opebench.experiments.learn import scenario_kinds
@@ -16,7 +16,7 @@ from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.learn_trial import draw_problem
 from opebench.policies.learners import Learner
 from opebench.policies.ranker import Ranker
-from opebench.policies.zoo import Blueprint
+from opebench.policies.zoo import PolicySpec
 from opebench.report import figures
 from opebench.report.display import document_of, plots_of
 from opebench.report.document import Document, Table
@@ -71,7 +71,7 @@ def against(size: str, label: str, log: bool = False) -> Exhibit:
 
     def value(request: str) -> int:
         return int(
-            Blueprint.of(*parse_request(Learner.parse(request).shared["policy"])).params[size]
+            PolicySpec.of(*parse_request(Learner.parse(request).shared["policy"])).params[size]
         )
 
     def exhibit(result: Any, versus: None) -> Files:
@@ -139,12 +139,12 @@ def _ceilings(cell: Cell) -> list[float]:
     """What the labels allow: items in order of how many users like them, and a perfect ranking."""
     world = cell.settings.world(data_folder(None))
     labels = np.unpackbits(world.labels, axis=1, count=len(world.schema.actions))
-    liking, exam = labels.mean(axis=0), draw_problem(cell, world, 0, 0)[0].score
+    liking, scorer = labels.mean(axis=0), draw_problem(cell, world, 0, 0)[0].score
     oracles = [
         Ranker(lambda inputs: np.tile(liking, (len(inputs), 1))),
         Ranker(lambda inputs: labels[np.searchsorted(world.scored, inputs.user)].astype(float)),
     ]
-    return [exam(oracle)["metrics"]["ndcg@10"] for oracle in oracles]
+    return [scorer(oracle)["metrics"]["ndcg@10"] for oracle in oracles]
 
 
 def _cells(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Iterator[Cell]:

@@ -1,7 +1,5 @@
 """What an objective sees: some contexts, all their rows, and the policy's scores for them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -12,7 +10,7 @@ import numpy as np
 from opebench.core.blocks import Index, Table, row_sums
 from opebench.core.sample import Prediction, Sample, Source
 from opebench.core.target import Target
-from opebench.core.task import Task
+from opebench.policies.task import Task
 
 if TYPE_CHECKING:
     from torch import Tensor

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import Literal
 
+lazy import torch
+
 from opebench.core.errors import InputError
 from opebench.core.settings import Setting
 
@@ -25,8 +27,6 @@ def choose_device(asked: str) -> str:
     require("torch", "training a policy")
     if DEVICE.read(asked) == "cpu":
         return "cpu"
-    import torch
-
     if torch.cuda.is_available():
         return "cuda"
     if DEVICE.read(asked) == "cuda":
@@ -39,8 +39,6 @@ def choose_device(asked: str) -> str:
 
 def gpu_workers(wanted: int, chosen: bool) -> tuple[int, float]:
     """How many workers share the GPU, and the fraction of its memory that each may take."""
-    import torch
-
     free, total = torch.cuda.mem_get_info()
     workers = wanted if chosen else max(1, min(wanted, int(free // GPU_BYTES)))
     return workers, 0.9 * free / total / workers
@@ -52,8 +50,6 @@ def within_memory(device: str, share: float) -> Iterator[None]:
     if device == "cpu":
         yield
         return
-    import torch
-
     torch.cuda.set_per_process_memory_fraction(share)
     try:
         yield

@@ -1,7 +1,5 @@
 """A task from nothing but logged rows, some of which are held out to validate."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -11,9 +9,9 @@ import numpy as np
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.sample import Source
-from opebench.core.task import Policy, Task
 from opebench.models.fitted import FittedModels
 from opebench.policies.schema import Schema
+from opebench.policies.task import Policy, Task
 
 VALIDATION = 0.2
 """The share of a training log that validates."""

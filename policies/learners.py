@@ -1,7 +1,5 @@
 """The registry of learners, and a learner as it was asked for: ``uips`` or ``uips:lam=10``."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -11,13 +9,13 @@ from opebench.core.errors import InputError, unknown
 from opebench.core.registry import Registry, parse_request
 from opebench.core.sample import Source
 from opebench.core.settings import read_settings, settings_of
-from opebench.core.task import Task
 from opebench.estimators import RULES
 from opebench.estimators.method import Method
 from opebench.estimators.registry import Estimator, Grid, Pin, declaration
 from opebench.policies.batch import Batch, Tensor
-from opebench.policies.training import OWN, Training, network_blueprint
-from opebench.policies.zoo import POLICIES, STAND_IN, Blueprint
+from opebench.policies.task import Task
+from opebench.policies.training import OWN, Training, network_spec
+from opebench.policies.zoo import POLICIES, STAND_IN, PolicySpec
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -71,7 +69,7 @@ def from_rule(rule: Estimator, grid: Grid | None = None) -> Estimator:
 class Learner:
     label: str
     objective: Estimator | None
-    fixed: Blueprint | None = None
+    fixed: PolicySpec | None = None
     """The policy that takes the place of training, if there is no objective."""
 
     params: Mapping[str, Any] = field(default_factory=dict)
@@ -88,13 +86,13 @@ class Learner:
         name, preset = parse_request(RECIPES.get(asked, asked))
         given = preset | given
         if (objective := _objective(name)) is None:
-            fixed = Blueprint.of(name, given)
+            fixed = PolicySpec.of(name, given)
             return cls(label, None, fixed, {key: fixed.params[key] for key in given})
         own = {key: each for key, each in settings_of(Training).items() if key in OWN}
         if objective.network is not None:
             del own["policy"]
         network = objective.network or given.get("policy")
-        shape = settings_of(network_blueprint(network).design.build, skip=1) if network else {}
+        shape = settings_of(network_spec(network).design.build, skip=1) if network else {}
         params = read_settings({**shape, **own, **objective.params}, given, f"parameter of {asked}")
         shared = {key: params.pop(key) for key in list(params) if key not in objective.params}
         for key, setting in objective.params.items():
@@ -103,7 +101,7 @@ class Learner:
         if network:
             kind, preset = parse_request(network)
             sizes = preset | {key: shared.pop(key) for key in list(shared) if key not in own}
-            shared["policy"] = str(Blueprint.of(kind, sizes)) if sizes else kind
+            shared["policy"] = str(PolicySpec.of(kind, sizes)) if sizes else kind
         return cls(label, objective, None, params, shared)
 
     @property
@@ -116,7 +114,7 @@ class Learner:
         """All that decides its results, apart from its label and the settings."""
         if (found := self.objective) is None:
             return (self.fixed and (self.fixed.design.build, self.fixed.design.grid),)
-        network = "policy" in self.shared and network_blueprint(self.shared["policy"]).design.build
+        network = "policy" in self.shared and network_spec(self.shared["policy"]).design.build
         return found.function, found.grid, found.propensities, network
 
     @property
@@ -131,13 +129,13 @@ class Learner:
     def check(self, task: Task, training: Training, where: str) -> None:
         """Refuse a task that lacks what this needs. Nothing is fitted to find out."""
         network = self.shared.get("policy", training.policy)
-        blueprint = self.fixed or (network and network_blueprint(network))
-        if blueprint and blueprint.design.graph and task.space.graph is None:
+        spec = self.fixed or (network and network_spec(network))
+        if spec and spec.design.graph and task.space.graph is None:
             raise InputError(
                 f"{self.label} cannot run on {where}: it needs a graph, "
                 "as in `opebench learn --scenario graph`"
             )
-        sizes = blueprint.params if blueprint else {}
+        sizes = spec.params if spec else {}
         if sizes.get("layers") and sizes.get("dim", 0) % sizes.get("heads", 1):
             raise InputError(f"in {self.label}, dim must be a multiple of heads={sizes['heads']}")
         if self.objective is not None:

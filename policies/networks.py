@@ -1,7 +1,5 @@
 """The zoo's torch modules. Each starts at, or very near, the uniform policy."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
@@ -11,9 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from opebench.core.blocks import blocks
-from opebench.core.task import Inputs, Space
 from opebench.policies.graph.network import GraphNetwork
 from opebench.policies.ranker import from_table
+from opebench.policies.task import Inputs, Space
 
 SPREAD = 0.03
 """Of a new embedding's entries."""
@@ -24,15 +22,13 @@ class Networks:
     """The mean of one or more modules' scores, as a scorer of NumPy inputs."""
 
     modules: nn.ModuleList
-    blueprints: Sequence[str]
+    specs: Sequence[str]
     device: str = "cpu"
 
     @classmethod
     def mean(cls, members: Sequence[Networks]) -> Networks:
         modules = nn.ModuleList(module for each in members for module in each.modules)
-        return cls(
-            modules, [name for each in members for name in each.blueprints], members[0].device
-        )
+        return cls(modules, [name for each in members for name in each.specs], members[0].device)
 
     def __call__(self, inputs: Inputs, *actions: Tensor) -> np.ndarray:
         tensors = (*to_tensors(inputs, self.device), *actions)

@@ -7,8 +7,8 @@ from functools import partial
 import numpy as np
 
 from opebench.core.blocks import blocks
-from opebench.core.task import Inputs
 from opebench.policies import fixed
+from opebench.policies.task import Inputs
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,6 @@
 """A trained policy in a folder: ``policy.json`` describes it, and ``weights.safetensors`` holds its
 arrays. Neither can carry code."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping
@@ -12,18 +10,22 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import torch
+lazy from safetensors import SafetensorError
+lazy from safetensors.numpy import load, save
 
 from opebench.core.blocks import Table, blocks
 from opebench.core.errors import InputError
-from opebench.core.graph import Graph, Relation
 from opebench.core.settings import Between, Setting
-from opebench.core.task import Space
+from opebench.datasets.graphs.graph import Graph, Relation
 from opebench.models.features import Column, Encoder
 from opebench.policies.devices import require
 from opebench.policies.graph.hucb import PathBandit
 from opebench.policies.ranker import Linear, Ranker, top
 from opebench.policies.schema import Schema, listing
-from opebench.policies.training import network_blueprint
+from opebench.policies.task import Space
+from opebench.policies.training import network_spec
+lazy from opebench.policies.networks import Networks
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
@@ -71,8 +73,6 @@ class TrainedPolicy:
 
     def files(self) -> dict[str, bytes]:
         """The content of each file of its folder."""
-        from safetensors.numpy import save
-
         scorer, schema = self.ranker.scorer, self.schema
         arrays = {"action_features": self.space.action_features, "history": self.space.history}
         network = None
@@ -80,8 +80,8 @@ class TrainedPolicy:
             arrays["linear"] = scorer.weights
         elif isinstance(scorer, PathBandit):
             arrays |= {f"bandit.{name}": array for name, array in scorer.arrays.items()}
-        elif hasattr(scorer, "blueprints") and hasattr(scorer, "modules"):
-            network, state = list(scorer.blueprints), scorer.modules.state_dict()
+        elif hasattr(scorer, "specs") and hasattr(scorer, "modules"):
+            network, state = list(scorer.specs), scorer.modules.state_dict()
             arrays |= {f"module.{name}": tensor.cpu().numpy() for name, tensor in state.items()}
         else:
             raise InputError("only a network, or a Ranker of Linear scores, can be saved")
@@ -138,8 +138,6 @@ def policy_folders(folder: str | Path) -> list[Path]:
 def load_policy(folder: str | Path) -> TrainedPolicy:
     """Read a policy that ``learn`` saved. It runs on the CPU."""
     require("safetensors", "a saved policy")
-    from safetensors import SafetensorError
-
     path, *others = policy_folders(folder)
     if others:
         raise InputError(f"{folder} holds several policies. Name one: {listing([path, *others])}")
@@ -156,8 +154,6 @@ def load_policy(folder: str | Path) -> TrainedPolicy:
 
 
 def _read(path: Path) -> TrainedPolicy:
-    from safetensors.numpy import load
-
     try:
         described = json.loads((path / DESCRIPTION).read_bytes())
     except ValueError as error:
@@ -202,11 +198,7 @@ def _scorer(networks: Any, arrays: Mapping[str, np.ndarray], space: Space) -> An
     if networks is None:
         return Linear(arrays["linear"])
     require("torch", "a network")
-    import torch
-
-    from opebench.policies.networks import Networks
-
     with torch.random.fork_rng(devices=[]):
-        modules = torch.nn.ModuleList(network_blueprint(str(each))(space) for each in networks)
+        modules = torch.nn.ModuleList(network_spec(str(each))(space) for each in networks)
     modules.load_state_dict({name: torch.tensor(x) for name, x in under("module.").items()})
     return Networks(modules.eval(), networks)

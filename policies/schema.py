@@ -1,7 +1,5 @@
 """How a log's columns and labels become a policy's inputs and outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +9,9 @@ import pandas as pd
 
 from opebench.core.errors import InputError
 from opebench.core.log import Log
-from opebench.core.task import Inputs, Space
-from opebench.data.columns import find, fold
+from opebench.io.columns import find, fold
 from opebench.models.features import Encoder
+from opebench.policies.task import Inputs, Space
 
 HISTORY = 20
 
@@ -78,7 +76,7 @@ class Schema:
                     f"and here it holds {listing(found)}"
                 )
 
-    def strangers(self, context: Any) -> np.ndarray:
+    def unknown_users(self, context: Any) -> np.ndarray:
         """Whether each context's user is one that was not trained on."""
         if self.user_column is None:
             return np.zeros(len(context), bool)

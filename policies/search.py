@@ -1,28 +1,25 @@
 """Choosing a learner's configuration on validation data, with one budget for all."""
 
-from __future__ import annotations
-
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from opebench.core.errors import FitWarning
-from opebench.core.task import Task
 from opebench.policies.batch import Part, cut
 from opebench.policies.graph.rows import cut_rows
 from opebench.policies.learners import Learner
 from opebench.policies.ranker import Ranker
-from opebench.policies.training import Training, network_blueprint
+from opebench.policies.task import Task
+from opebench.policies.training import Training, network_spec
 from opebench.policies.tuned import TUNED
-from opebench.policies.zoo import Blueprint
-
-if TYPE_CHECKING:
-    from opebench.policies.trainer import Trainer
+from opebench.policies.zoo import PolicySpec
+lazy from opebench.policies.networks import Networks
+lazy from opebench.policies.trainer import Diverged, Trainer
 
 RANGES = {
     "adam": {"lr": (0.015, 0.1), "decay": (3.0, 250.0)},
@@ -55,9 +52,6 @@ class Search:
         if learner.fixed is not None:
             return self._fixed(learner, learner.fixed)
         assert learner.objective is not None
-        from opebench.policies.networks import Networks
-        from opebench.policies.trainer import Diverged
-
         kept: list[tuple[Networks, list[float], dict[str, Any]]] = []
         failures = []
         for number, (shared, own) in enumerate(self.configurations(learner)):
@@ -65,7 +59,7 @@ class Search:
                 network, curve = self._trainer(learner.objective.network is not None).fit(
                     partial(learner.objective.function, **own),
                     learner.source(self.task) or self.task.source,
-                    network_blueprint(shared["policy"]),
+                    network_spec(shared["policy"]),
                     shared["lr"],
                     shared["decay"],
                     seed=self.seed + number,
@@ -116,11 +110,11 @@ class Search:
         copies = learner.shared.get("average", self.training.average) if learner.objective else 1
         return distinct if len(distinct) > 1 else points[:copies]
 
-    def _fixed(self, learner: Learner, blueprint: Blueprint) -> Learned:
+    def _fixed(self, learner: Learner, spec: PolicySpec) -> Learned:
         found = []
         for _, own in self.configurations(learner):
-            policy = replace(blueprint, params={**blueprint.params, **own})(self.task)
-            chosen = own if blueprint.design.grid else {}
+            policy = replace(spec, params={**spec.params, **own})(self.task)
+            chosen = own if spec.design.grid else {}
             found.append(Learned(policy, self.task.validate(policy), chosen))
         return max(found, key=lambda each: each.validation)
 
@@ -136,8 +130,6 @@ class Search:
         return points
 
     def _trainer(self, by_row: bool) -> Trainer:
-        from opebench.policies.trainer import Trainer
-
         if by_row not in self._parts:
             size, in_batch = self.training.batch, self.training.softmax == "batch"
             rng = np.random.default_rng(self.seed)

@@ -16,7 +16,7 @@ from opebench.policies.learners import Learner, learner_names
 from opebench.policies.saved import TrainedPolicy
 from opebench.policies.search import Search
 from opebench.policies.training import Training
-from opebench.policies.zoo import POLICIES, Blueprint
+from opebench.policies.zoo import POLICIES, PolicySpec
 
 
 def parse_target(request: str, others: tuple[str, ...] = ()) -> Learner:
@@ -29,11 +29,11 @@ def parse_target(request: str, others: tuple[str, ...] = ()) -> Learner:
         raise unknown("target", name, known)
     if name not in POLICIES or POLICIES[name].graph:
         learner = Learner.parse(request)
-    elif (blueprint := Blueprint.parse(request)).design.trainable:
+    elif (spec := PolicySpec.parse(request)).design.trainable:
         best = Learner.parse("best")
-        learner = replace(best, shared={**best.shared, "policy": str(blueprint)})
+        learner = replace(best, shared={**best.shared, "policy": str(spec)})
     else:
-        learner = Learner(name, None, blueprint)
+        learner = Learner(name, None, spec)
     if learner.objective is not None:
         require("torch", f"the target {name}")
     return learner

@@ -1,7 +1,5 @@
 """The one training loop."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
@@ -13,15 +11,15 @@ import numpy as np
 import torch
 
 from opebench.core.sample import Source
-from opebench.core.task import Inputs, Task
 from opebench.estimators import RULES
 from opebench.policies.batch import Batch, Part
 from opebench.policies.graph.network import GraphNetwork
 from opebench.policies.graph.rows import RowPart
 from opebench.policies.learners import weighted
 from opebench.policies.networks import Networks
+from opebench.policies.task import Inputs, Task
 from opebench.policies.training import Training
-from opebench.policies.zoo import Blueprint
+from opebench.policies.zoo import PolicySpec
 
 Loss = Callable[[Batch], torch.Tensor]
 
@@ -44,12 +42,12 @@ class Trainer:
     device: str
 
     def fit(
-        self, loss: Loss, source: Source, blueprint: Blueprint, lr: float, decay: float, seed: int
+        self, loss: Loss, source: Source, spec: PolicySpec, lr: float, decay: float, seed: int
     ) -> tuple[Networks, list[float]]:
         """Return the network of the best round, and every round's validation score."""
         with reproducible(seed, self.device):
-            module = blueprint(self.task.space).to(self.device)
-            network = Networks(torch.nn.ModuleList([module]), [str(blueprint)], self.device)
+            module = spec(self.task.space).to(self.device)
+            network = Networks(torch.nn.ModuleList([module]), [str(spec)], self.device)
             watched = self.training.ranker(_Checked(network))
             optimizer = self._optimizer(module, lr, decay / self.task.log.n)
             curve: list[float] = []

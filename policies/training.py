@@ -8,9 +8,9 @@ import numpy as np
 
 from opebench.core.errors import InputError
 from opebench.core.settings import Above, Between
-from opebench.core.task import Inputs, Task
 from opebench.policies.ranker import Ranker
-from opebench.policies.zoo import Blueprint
+from opebench.policies.task import Inputs, Task
+from opebench.policies.zoo import PolicySpec
 
 OWN = ("policy", "lr", "decay", "average")
 """The settings that can also follow one learner's name, as in ``ce:lr=0.01``."""
@@ -71,9 +71,9 @@ class Training:
         return Ranker(scorer, tau=float(self.act == "softmax"))
 
 
-def network_blueprint(request: str) -> Blueprint:
+def network_spec(request: str) -> PolicySpec:
     """Resolve a policy that is to be trained."""
-    blueprint = Blueprint.parse(request)
-    if not blueprint.design.trainable:
-        raise InputError(f"the policy {blueprint.name} is fixed, so no learner can train it")
-    return blueprint
+    spec = PolicySpec.parse(request)
+    if not spec.design.trainable:
+        raise InputError(f"the policy {spec.name} is fixed, so no learner can train it")
+    return spec

@@ -1,7 +1,5 @@
 """The policy zoo: fixed policies, which follow from a log, and networks, which a learner trains."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any, TypeVar
@@ -10,10 +8,11 @@ import numpy as np
 
 from opebench.core.registry import Registry, parse_request
 from opebench.core.settings import Between, read_settings, settings_of
-from opebench.core.task import Space, Task
 from opebench.estimators.weights import Fraction, NonNegative
 from opebench.models.logistic import Cells, fit_logistic
 from opebench.policies.ranker import Linear, Ranker
+from opebench.policies.task import Space, Task
+lazy from opebench.policies.networks import Perceptron, TwoTower
 
 F = TypeVar("F", bound=Callable[..., Any])
 
@@ -70,7 +69,7 @@ def _registration(name: str, **facts: Any) -> Callable[[F], F]:
 
 
 @dataclass(frozen=True)
-class Blueprint:
+class PolicySpec:
     """A policy as it was asked for: ``mlp`` or ``mlp:hidden=32``."""
 
     name: str
@@ -78,11 +77,11 @@ class Blueprint:
     params: Mapping[str, Any]
 
     @classmethod
-    def parse(cls, request: str) -> Blueprint:
+    def parse(cls, request: str) -> PolicySpec:
         return cls.of(*parse_request(request))
 
     @classmethod
-    def of(cls, name: str, given: Mapping[str, Any]) -> Blueprint:
+    def of(cls, name: str, given: Mapping[str, Any]) -> PolicySpec:
         design = POLICIES[name]
         declared = settings_of(design.build, skip=1)
         defaults = {key: each.default for key, each in declared.items() if not each.required}
@@ -132,22 +131,16 @@ def _reward_model(task: Task) -> Linear:
 @policy("linear")
 def linear(space: Space) -> Any:
     """One weight for each feature and action."""
-    from opebench.policies.networks import Perceptron
-
     return Perceptron(space, hidden=0)
 
 
 @policy("mlp")
 def mlp(space: Space, hidden: Width = 64) -> Any:
     """The linear policy, plus a hidden layer of rectifiers."""
-    from opebench.policies.networks import Perceptron
-
     return Perceptron(space, hidden)
 
 
 @policy("two-tower")
 def two_tower(space: Space, dim: Width = 32) -> Any:
     """A user's vector (id, features and history) times an action's (id and features)."""
-    from opebench.policies.networks import TwoTower
-
     return TwoTower(space, dim)

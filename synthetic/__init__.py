@@ -1,6 +1,6 @@
 """Simulated scenarios, whose true values are known. Importing this registers the built-in ones."""
 
-from opebench.synthetic import classification, generated, graphs, unbiased
+from opebench.synthetic import scenarios, unbiased
 from opebench.synthetic.learning import LEARNING, Learning, learning_scenario
 from opebench.synthetic.scenario import SCENARIOS, Simulated, scenario
 from opebench.synthetic.world import World
@@ -11,10 +11,8 @@ __all__ = [
     "Learning",
     "Simulated",
     "World",
-    "classification",
-    "generated",
-    "graphs",
     "learning_scenario",
     "scenario",
+    "scenarios",
     "unbiased",
 ]

@@ -1,7 +1,5 @@
 """MGPolicy's protocol: users of a simulator meet a logging policy, and leave trajectories."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,22 +12,22 @@ import pandas as pd
 
 from opebench.core.blocks import Index, blocks, quantile_actions, softmax
 from opebench.core.errors import InputError
-from opebench.core.graph import Graph
 from opebench.core.log import Log
 from opebench.core.sample import Source
 from opebench.core.settings import Above, Between
-from opebench.core.task import Inputs, Policy, Space, Task
-from opebench.data.rated_graph import RatedGraph
+from opebench.datasets.graphs.graph import Graph
+from opebench.datasets.graphs.rated_graph import RatedGraph
 from opebench.models.fitted import FittedModels
 from opebench.models.softmax import fit_softmax
 from opebench.policies.devices import require
 from opebench.policies.fixed import uniform
 from opebench.policies.schema import HISTORY, Schema
-from opebench.synthetic.exam import finite_scores
+from opebench.policies.task import Inputs, Policy, Space, Task
 from opebench.synthetic.learning import Learning, Problem
 from opebench.synthetic.ranking import METRICS, metrics_of, ranking
+from opebench.synthetic.scoring import finite_scores
 from opebench.synthetic.simulator import Simulator, fit_simulator
-from opebench.synthetic.unbiased import tastes
+from opebench.synthetic.unbiased import user_factors
 
 CUTOFFS = (10, 5, 20, 40)
 GROUPS = 4
@@ -114,7 +112,9 @@ class Interactive(Learning):
         context, exposure = np.ones((count, 1), np.float32), None
         if self.logging == "skewed":
             rated = abs(simulator.known).astype(np.float32)
-            context = np.column_stack([context, tastes(rated) * count**0.5]).astype(np.float32)
+            context = np.column_stack([context, user_factors(rated) * count**0.5]).astype(
+                np.float32
+            )
             exposure = fit_softmax(context, rated).weights
         users = pd.DataFrame({"user": data.users})
         nobody = Log(
@@ -135,7 +135,7 @@ class Interactive(Learning):
             joblib.hash([data.ratings, edges, graph.patterns]),
         )
 
-    def pose(self, world: Environment, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: Environment, rng: np.random.Generator) -> Problem:
         whole, seed = self._log(world, rng), int(rng.integers(2**31))
         count, kept = whole.n_contexts, world.draws * 3 // 4
         log = whole.take(np.flatnonzero(np.arange(whole.n) % world.draws < kept))

@@ -1,7 +1,5 @@
 """What a scenario of ``learn`` is, and how any scenario of ``run`` becomes one."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -13,12 +11,12 @@ import numpy as np
 
 from opebench.core.registry import Registry
 from opebench.core.settings import Between
-from opebench.core.task import Policy, Task
 from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import logged_task
 from opebench.policies.schema import Schema
-from opebench.synthetic.exam import Exam, uncertainty_of
+from opebench.policies.task import Policy, Task
 from opebench.synthetic.scenario import Simulated, registrar
+from opebench.synthetic.scoring import RankingScorer, uncertainty_of
 from opebench.synthetic.world import World
 
 S = TypeVar("S", bound="type[Learning]")
@@ -51,7 +49,7 @@ class Learning(ABC):
         """Load what all trials share. Its ``data`` is a digest of the files that it read."""
 
     @abstractmethod
-    def pose(self, world: Any, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: Any, rng: np.random.Generator) -> Problem:
         """Draw a trial, and leave all fitting until it is needed."""
 
 
@@ -70,22 +68,22 @@ class Drawn(Learning):
 
     k: Cutoff = 5
 
-    def pose(self, world: World, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: World, rng: np.random.Generator) -> Problem:
         assert isinstance(self, Simulated)
-        for_task, for_exam = rng.spawn(2)
+        for_task, for_scorer = rng.spawn(2)
         task, schema = drawn_task(self, world, for_task)
         assert isinstance(task.models, FittedModels)
         contexts = world.context[world.test]
-        exam = Exam(
+        scorer = RankingScorer(
             schema.inputs(contexts),
             lambda block: world.reward(world.test[block]),
             None,
             world.n_actions,
             self.k,
-            int(for_exam.integers(2**31)),
+            int(for_scorer.integers(2**31)),
             uncertainty_of(task.models, contexts),
         )
-        return Problem(task, schema, exam, "SNIPS on a fifth of the log")
+        return Problem(task, schema, scorer, "SNIPS on a fifth of the log")
 
 
 def drawn_task(settings: Simulated, world: World, rng: np.random.Generator) -> tuple[Task, Schema]:

@@ -1,7 +1,5 @@
 """What every simulated scenario has: its settings, and how they make a log and a target."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass

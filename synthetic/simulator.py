@@ -1,18 +1,20 @@
 """MGPolicy's simulator, after Ma et al. 2020: a classifier that fills in the rating matrix."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 from scipy.special import expit
+lazy import torch
+lazy from torch import nn
 
 from opebench.core.blocks import blocks
 from opebench.core.errors import InputError
-from opebench.core.graph import ITEM, LIKES, USER
-from opebench.data.rated_graph import RatedGraph
+from opebench.datasets.graphs.graph import ITEM, LIKES, USER
+from opebench.datasets.graphs.rated_graph import RatedGraph
+lazy from opebench.policies.graph.edges import Edges
+lazy from opebench.policies.trainer import reproducible
 
 DIM, WIDTHS = 10, (100, 50)
 LEAST_SHARE = 0.05
@@ -94,12 +96,6 @@ def fit_simulator(data: RatedGraph, attributes: bool, wanted: float) -> Simulato
 def _train(
     data: RatedGraph, attributes: bool, train: np.ndarray, held: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray, list[tuple[np.ndarray, np.ndarray]]]:
-    import torch
-    from torch import nn
-
-    from opebench.policies.graph.edges import Edges
-    from opebench.policies.trainer import reproducible
-
     user, item, liked = (torch.tensor(each) for each in data.ratings)
     with reproducible(0, "cpu"):
         bags = [Edges(_descriptions(data, kind, attributes)) for kind in (USER, ITEM)]

@@ -1,7 +1,5 @@
 """The UIPS poster's real scenarios: train on what users chose, and test on what they were dealt."""
 
-from __future__ import annotations
-
 from abc import abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,17 +8,18 @@ from typing import Annotated, Literal
 import joblib
 import numpy as np
 from scipy import sparse
+lazy from sklearn.preprocessing import normalize
+lazy from sklearn.utils.extmath import randomized_svd
 
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.settings import Between
-from opebench.core.task import Inputs, Policy, Space, Task
-from opebench.data import ratings
-from opebench.data.ratings import Feedback, Ratings
+from opebench.datasets import ratings
+from opebench.datasets.ratings import Feedback, Ratings
 from opebench.models.fitted import FittedModels
 from opebench.models.softmax import action_counts
 from opebench.policies.schema import Schema
-from opebench.synthetic.exam import Exam, uncertainty_of
+from opebench.policies.task import Inputs, Policy, Space, Task
 from opebench.synthetic.learning import (
     Cutoff,
     Learning,
@@ -29,8 +28,9 @@ from opebench.synthetic.learning import (
 )
 from opebench.synthetic.ranking import METRICS
 from opebench.synthetic.scenario import Uncertainty
+from opebench.synthetic.scoring import RankingScorer, uncertainty_of
 
-TASTES = 8
+USER_FACTORS = 8
 """The singular directions of what each user chose, which the logging model goes by."""
 
 Validation = Annotated[
@@ -39,7 +39,7 @@ Validation = Annotated[
 
 
 @dataclass(frozen=True, eq=False)
-class Panel:
+class RatingsWorld:
     """What the trials of one data set share."""
 
     log: Log
@@ -79,7 +79,7 @@ class Unbiased(Learning):
     def read(self, data_dir: Path | None) -> Ratings:
         """Read the data set's files."""
 
-    def world(self, data_dir: Path | None) -> Panel:
+    def world(self, data_dir: Path | None) -> RatingsWorld:
         data = self.read(data_dir)
         train, test = self._filtered(data)
         users = Log(
@@ -92,11 +92,15 @@ class Unbiased(Learning):
         schema = Schema.fit(users, "user")
         inputs = schema.inputs(data.users)
         space = schema.space(users, inputs, data.items.to_numpy())
-        users.context = np.column_stack([inputs.features[:, 1:], tastes(action_counts(users))])
+        users.context = np.column_stack(
+            [inputs.features[:, 1:], user_factors(action_counts(users))]
+        )
         digest = joblib.hash([data.train, data.test, inputs.features, space.action_features])
-        return Panel(users, schema, inputs, space, *_sheets(test, data.rank_all), digest)
+        return RatingsWorld(
+            users, schema, inputs, space, *_test_candidates(test, data.rank_all), digest
+        )
 
-    def pose(self, world: Panel, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: RatingsWorld, rng: np.random.Generator) -> Problem:
         count = self.validation or max(1, round(0.05 * len(world.tested)))
         if count >= len(world.tested):
             raise InputError(
@@ -105,9 +109,9 @@ class Unbiased(Learning):
         order, seed = rng.permutation(len(world.tested)), int(rng.integers(2**31))
         models = FittedModels(world.log, seed, uncertainty_form=self.uncertainty)
 
-        def exam(rows: np.ndarray) -> Exam:
+        def scorer(rows: np.ndarray) -> RankingScorer:
             users = world.tested[rows]
-            return Exam(
+            return RankingScorer(
                 world.inputs[users],
                 world.gains[rows].__getitem__,
                 world.candidates[rows],
@@ -117,7 +121,7 @@ class Unbiased(Learning):
                 uncertainty_of(models, world.log.contexts(users)),
             )
 
-        held_out = exam(order[:count])
+        held_out = scorer(order[:count])
 
         def validate(policy: Policy) -> float:
             return float(held_out.by_context(policy)[METRICS.index("ndcg")].mean())
@@ -125,7 +129,7 @@ class Unbiased(Learning):
         return Problem(
             Task(world.log, world.inputs, world.space, models, "estimated", validate),
             world.schema,
-            exam(order if self.scored == "all" else order[count:]),
+            scorer(order if self.scored == "all" else order[count:]),
             f"NDCG@{self.k} on {count} test users, who are "
             + ("scored too" if self.scored == "all" else "not scored in that trial"),
         )
@@ -145,17 +149,16 @@ class Unbiased(Learning):
         return train, test
 
 
-def tastes(counts: sparse.csr_array) -> np.ndarray:
+def user_factors(counts: sparse.csr_array) -> np.ndarray:
     """(users, directions), from how often each user chose each item."""
-    from sklearn.preprocessing import normalize
-    from sklearn.utils.extmath import randomized_svd
-
     chosen = normalize(counts)
-    directions: np.ndarray = randomized_svd(chosen, min(TASTES, *chosen.shape), random_state=0)[0]
+    directions: np.ndarray = randomized_svd(
+        chosen, min(USER_FACTORS, *chosen.shape), random_state=0
+    )[0]
     return directions
 
 
-def _sheets(test: Feedback, rank_all: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _test_candidates(test: Feedback, rank_all: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The tested users, their candidates and the candidates' gains. A repeated cell counts once."""
     tested, row = np.unique(test.user, return_inverse=True)
     if rank_all:

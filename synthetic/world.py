@@ -1,7 +1,5 @@
 """A finite population of contexts in which every action's reward is known."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 from typing import Any
 

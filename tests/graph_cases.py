@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from opebench.core.graph import Graph, Relation
-from opebench.core.task import Space
+from opebench.datasets.graphs.graph import Graph, Relation
+from opebench.policies.task import Space
 
 
 def small_graph(seed, items=9):

@@ -4,7 +4,7 @@ from itertools import product
 
 import numpy as np
 
-from opebench.data.movielens import GENRE_FLAGS
+from opebench.datasets.graphs.movielens import GENRE_FLAGS
 
 USERS, RATED_FILMS = range(1, 13), range(1, 11)
 FILMS = [*RATED_FILMS, 14]

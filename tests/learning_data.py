@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from opebench.data.ratings import YAHOO_FILE
+from opebench.datasets.ratings import YAHOO_FILE
 
 QUICK = {"budget": 2, "rounds": 4, "jobs": 1}
 

@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opebench.core.errors import InputError
-from opebench.core.graph import LIKED, Graph, Relation
-from opebench.core.metagraph import MetaGraph, Step
+from opebench.datasets.graphs.graph import LIKED, Graph, Relation
+from opebench.datasets.graphs.metagraph import MetaGraph, Step
 
 JOINS = {
     "likes": ("user", "item"),
@@ -85,7 +85,7 @@ def counted(graph, pattern):
 @settings(max_examples=25)
 @given(graphs(), block_cells)
 def test_instances_are_those_that_enumeration_finds(graph, cells):
-    with patch("opebench.core.graph.BLOCK_CELLS", cells):
+    with patch("opebench.datasets.graphs.graph.BLOCK_CELLS", cells):
         for pattern in graph.metagraphs:
             expected = enumerated(graph, pattern)
             np.testing.assert_array_equal(counted(graph, pattern), expected)
@@ -101,7 +101,7 @@ def test_neighbours_are_real_distinct_and_as_many_as_can_be(graph, which, k, cel
         count = min(k, np.count_nonzero(counts))
         assert len(set(row[:count]) & set(np.flatnonzero(counts))) == count
         assert (row[count:] == -1).all()
-    with patch("opebench.core.graph.BLOCK_CELLS", cells):
+    with patch("opebench.datasets.graphs.graph.BLOCK_CELLS", cells):
         again = Graph(graph.sizes, graph.relations).neighbours(pattern, k)
     np.testing.assert_array_equal(again, table)
 
@@ -143,7 +143,7 @@ def test_no_items_by_items_array_is_built(text):
     }
     graph = Graph(sizes, relations, [text]).with_likes(np.arange(items) % 4, np.arange(items))
     tracemalloc.start()
-    with patch("opebench.core.graph.BLOCK_CELLS", 2**18):
+    with patch("opebench.datasets.graphs.graph.BLOCK_CELLS", 2**18):
         table = graph.neighbours(graph.metagraphs[0], 5)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()

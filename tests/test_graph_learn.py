@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import opebench as ob
-from opebench.core.graph import LIKED
+from opebench.datasets.graphs.graph import LIKED
 from opebench.experiments.learn import scenario_kinds
 from opebench.policies import devices
 from opebench.policies.graph.rows import cut_rows
@@ -25,7 +25,7 @@ from opebench.policies.ranker import Linear, Ranker
 from opebench.policies.search import Search
 from opebench.policies.trainer import Trainer
 from opebench.policies.tuned import TUNED
-from opebench.policies.zoo import Blueprint
+from opebench.policies.zoo import PolicySpec
 from opebench.report.formats import show
 from opebench.report.learn import learn_document
 from opebench.synthetic.simulator import Simulator
@@ -46,8 +46,8 @@ def world():
     return scenario().world(None)
 
 
-def pose(world, **settings):
-    return scenario(**settings).pose(world, np.random.default_rng(0))
+def make_trial(world, **settings):
+    return scenario(**settings).make_trial(world, np.random.default_rng(0))
 
 
 def scores_after(learner, problem, device="cpu"):
@@ -85,7 +85,7 @@ def test_every_learner_was_tuned_within_its_own_grid():
 @pytest.mark.parametrize("learner", [*NETWORKS, "hucb", "poem"])
 def test_a_saved_policy_scores_as_it_did(learner, trained, world):
     rng = np.random.default_rng([0, 0]).spawn(2)[0]
-    problem, policy = scenario().pose(world, rng), trained.policy(learner)
+    problem, policy = scenario().make_trial(world, rng), trained.policy(learner)
     stored = trained.table.query("learner == @learner").set_index("metric")["mean"]
     assert problem.score(policy.ranker)["metrics"] == pytest.approx(stored.to_dict())
     assert problem.task.validate(policy.ranker) == pytest.approx(
@@ -129,7 +129,7 @@ def test_mgpolicy_is_a_target_of_any_estimator(trained, world, opebench, tmp_pat
 
 @pytest.mark.parametrize("learner", [*NETWORKS, "hucb"])
 def test_changing_the_test_labels_changes_no_policy(learner, world):
-    problem = pose(world)
+    problem = make_trial(world)
     logged = np.zeros((80, 120), bool)
     np.put_along_axis(logged, problem.score.shown, True, axis=1)
 
@@ -137,14 +137,16 @@ def test_changing_the_test_labels_changes_no_policy(learner, world):
         def likes(self, user, item):
             return super().likes(user, item) ^ ~logged[user, item]
 
-    other = pose(replace(world, labels=~world.labels, simulator=Contrary(**vars(world.simulator))))
+    other = make_trial(
+        replace(world, labels=~world.labels, simulator=Contrary(**vars(world.simulator)))
+    )
     np.testing.assert_array_equal(scores_after(learner, problem), scores_after(learner, other))
     uniform = Ranker(Linear(np.zeros((120, 1), np.float32)))
     assert problem.score(uniform) != other.score(uniform)
 
 
 def test_the_graphs_likes_are_the_training_positives(world):
-    task = pose(world).task
+    task = make_trial(world).task
     expected = np.zeros((80, 120))
     expected[task.log.context_index[task.log.reward > 0], task.log.action[task.log.reward > 0]] = 1
     np.testing.assert_array_equal(task.space.graph.matrix(LIKED).toarray(), expected)
@@ -153,7 +155,10 @@ def test_the_graphs_likes_are_the_training_positives(world):
 
 
 def test_the_truth_scores_1_even_if_it_puts_logged_items_first(world):
-    problem, labels = pose(world), np.unpackbits(world.labels, axis=1, count=120).astype(float)
+    problem, labels = (
+        make_trial(world),
+        np.unpackbits(world.labels, axis=1, count=120).astype(float),
+    )
     np.put_along_axis(labels, problem.score.shown, 5, axis=1)
     metrics = problem.score(Ranker(lambda inputs: labels[inputs.user]))["metrics"]
     assert metrics["ndcg@40"] == metrics["map@5"] == pytest.approx((labels == 1).any(axis=1).mean())
@@ -170,13 +175,13 @@ def test_the_simulator_keeps_real_ratings_and_is_the_same_everywhere(world):
 
 
 def test_by_default_the_median_user_has_five_training_positives():
-    log = pose(scenario(draws=None).world(None)).task.log
+    log = make_trial(scenario(draws=None).world(None)).task.log
     assert 4 <= np.median(np.bincount(log.context_index, log.reward)) <= 9
 
 
 def test_skewed_logs_follow_their_propensities():
     settings = {"logging": "skewed", "tau": 0.5, "draws": 400}
-    log = pose(scenario(**settings).world(None), **settings).task.log
+    log = make_trial(scenario(**settings).world(None), **settings).task.log
     probs = log.logging_probs(slice(None))
     np.testing.assert_allclose(log.propensity, probs[log.context_index, log.action], rtol=1e-5)
     assert np.corrcoef(np.bincount(log.action, minlength=120), probs.sum(axis=0))[0, 1] > 0.97
@@ -189,13 +194,13 @@ def test_any_weight_rule_drives_mgpolicy(scratch_registry):
         return np.minimum(sample.ratio, most)
 
     settings = {"logging": "skewed", "propensities": "estimated"}
-    problem = pose(scenario(**settings).world(None), **settings)
+    problem = make_trial(scenario(**settings).world(None), **settings)
     part = cut_rows(problem.task, None)[0]
 
     def gradient(form):
         learner = Learner.parse(f"mgpolicy{form}:share=1:centre=1:discount=0.9")
         torch.manual_seed(0)
-        module = Blueprint.parse("mgpolicy")(problem.task.space)
+        module = PolicySpec.parse("mgpolicy")(problem.task.space)
         batch = part.batch(module, "estimated", 0, "cpu")
         loss = learner.objective.function(batch, **learner.params)
         return torch.autograd.grad(loss, module.attention.output)[0]
@@ -207,9 +212,9 @@ def test_any_weight_rule_drives_mgpolicy(scratch_registry):
 
 @pytest.mark.parametrize("learner", NETWORKS)
 def test_the_gradient_of_each_loss_follows_its_formula(learner, world):
-    task, torch_rng = pose(world).task, torch.Generator().manual_seed(0)
+    task, torch_rng = make_trial(world).task, torch.Generator().manual_seed(0)
     part = cut_rows(task, None)[3]
-    real = part.batch(Blueprint.parse("hgt")(task.space), "logged", 0, "cpu")
+    real = part.batch(PolicySpec.parse("hgt")(task.space), "logged", 0, "cpu")
     score, log_prob, later = torch.randn(3, part.log.n, generator=torch_rng).unbind()
     score, log_prob = score.requires_grad_(), (log_prob - 5).requires_grad_()
     network = SimpleNamespace(log_prob=lambda *_: log_prob, bootstrap=lambda *_: later)
@@ -237,7 +242,7 @@ def test_the_gradient_of_each_loss_follows_its_formula(learner, world):
 
 
 def test_any_objective_can_train_a_graph_network(world):
-    scores = scores_after("ce:policy=hgt:dim=8", pose(world))
+    scores = scores_after("ce:policy=hgt:dim=8", make_trial(world))
     assert np.ptp(scores, axis=0).max() > 0
 
 
@@ -252,7 +257,7 @@ def test_a_users_network_may_have_attributes_named_as_ours_are(world, scratch_re
         module.graph, module.groups = space.graph, 1
         return module
 
-    assert scores_after("ce:policy=own", pose(world)).shape == (80, 120)
+    assert scores_after("ce:policy=own", make_trial(world)).shape == (80, 120)
 
 
 def write_edges(folder, **more):
@@ -290,7 +295,7 @@ def test_a_log_with_no_like_at_all_trains(learner, world):
         def likes(self, user, item):
             return np.zeros(len(user), bool)
 
-    problem = pose(replace(world, simulator=Sour(**vars(world.simulator))))
+    problem = make_trial(replace(world, simulator=Sour(**vars(world.simulator))))
     assert np.isfinite(scores_after(learner, problem)).all()
 
 
@@ -346,10 +351,10 @@ class Waits(TorchDispatchMode):
 
 def warm_step(learner, world, device):
     """One step of training, after a first one has put the batch on the device."""
-    learner, search = Learner.parse(learner), Search(pose(world).task, scenario(), 0, device)
+    learner, search = Learner.parse(learner), Search(make_trial(world).task, scenario(), 0, device)
     (shared, own), *_ = search.configurations(learner)
     trainer = search._trainer(learner.objective.network is not None)
-    module = Blueprint.parse(shared["policy"])(search.task.space).to(device)
+    module = PolicySpec.parse(shared["policy"])(search.task.space).to(device)
 
     def step():
         batch = trainer.parts[0].batch(module, "logged", 0, device)

@@ -6,11 +6,11 @@ import pytest
 from scipy.stats import ttest_rel
 from sklearn.metrics import average_precision_score, ndcg_score
 
-from opebench.core.task import Inputs
 from opebench.experiments.learn_result import paired
 from opebench.policies import Ranker
-from opebench.synthetic.exam import Exam
+from opebench.policies.task import Inputs
 from opebench.synthetic.ranking import ranking_metrics
+from opebench.synthetic.scoring import RankingScorer
 
 
 def metrics(scores, gains, k):
@@ -52,8 +52,12 @@ def test_an_exam_ranks_only_the_candidates_and_splits_at_the_median_of_u():
     gains = np.array([[0, 1, 0], [0, 1, 1], [1, 0, 0], [1, 0, 0], [0, 0, 0.0]])
     u = np.array([0.1, 0.9, 0.2, 0.8])  # the positives' means are 0.9, 0.5, 0.1, 0.2 and none
     inputs = Inputs(np.ones((5, 1)), np.zeros(5, int))
-    exam = Exam(inputs, gains.__getitem__, candidates, 4, 1, 0, lambda _, action: u[action])
-    found = exam(Ranker(lambda some: np.tile(np.float32([0, 1, 2, 9]), (len(some), 1))))["metrics"]
+    scorer = RankingScorer(
+        inputs, gains.__getitem__, candidates, 4, 1, 0, lambda _, action: u[action]
+    )
+    found = scorer(Ranker(lambda some: np.tile(np.float32([0, 1, 2, 9]), (len(some), 1))))[
+        "metrics"
+    ]
     assert (found["p@1"], found["p@1:high"], found["p@1:low"]) == (2 / 5, 1, 0)
     assert "value" not in found
 

@@ -11,12 +11,12 @@ from scipy.special import softmax
 
 from opebench.core.log import Log
 from opebench.core.sample import Prediction
-from opebench.core.task import Inputs, Space, Task
 from opebench.estimators import RULES, uips_phi
 from opebench.policies import LEARNERS, Batch
 from opebench.policies.batch import Part, cut
 from opebench.policies.holdout import cautious_snips
 from opebench.policies.learners import Learner
+from opebench.policies.task import Inputs, Space, Task
 
 RNG = np.random.default_rng(0)
 COUNTS = np.array([[1, 2, 3, 4], [5, 2, 2, 1], [3, 1, 4, 2]])

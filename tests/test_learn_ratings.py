@@ -17,7 +17,7 @@ from hypothesis import strategies as st
 from learning_data import QUICK, write_coat, write_kuairec, write_yahoo
 
 import opebench as ob
-from opebench.data import ratings
+from opebench.datasets import ratings
 from opebench.experiments.cells import expand
 from opebench.experiments.learn import scenario_kinds
 from opebench.experiments.learn_trial import draw_problem

@@ -87,7 +87,7 @@ def small(monkeypatch):
     """Shrink each job once its options have been read, and let no method's failure pass."""
     for name, most in {"run": MOST, "learn": MOST | MOST_IN_LEARNING, "evaluate": {}}.items():
         module = import_module(f"opebench.experiments.{name}")
-        monkeypatch.setattr(module, name, brief(getattr(module, name), most.get("trials")))
+        monkeypatch.setattr(f"opebench.{name}", brief(getattr(module, name), most.get("trials")))
         if most:
             monkeypatch.setattr(module, "expand", shrunk(most))
 

@@ -27,7 +27,9 @@ def test_softmax_fit_matches_scikit_learn(monkeypatch):
     case = problem(n=3000, sharpness=2)
     features = FittedModels(case.log()).features
     ours = fit_softmax(features, action_counts(case.log()), penalty=0.01)
-    theirs = LogisticRegression(C=100, tol=1e-9, max_iter=2000).fit(features[:, 1:], case.action)
+    theirs = LogisticRegression(alpha=0.01, tol=1e-9, max_iter=2000).fit(
+        features[:, 1:], case.action
+    )
     assert ours.converged
     assert softmax(features @ ours.weights.T) == pytest.approx(
         theirs.predict_proba(features[:, 1:]), abs=2e-3

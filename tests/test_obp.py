@@ -5,7 +5,7 @@ import pytest
 from problems import problem
 
 import opebench as ob
-from opebench.core.feedback import MAX_DENSE_CELLS
+from opebench.io.obp import MAX_DENSE_CELLS
 
 ope = pytest.importorskip("obp.ope")
 

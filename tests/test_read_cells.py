@@ -7,8 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opebench.core.errors import InputError
-from opebench.data.columns import Columns
-from opebench.data.logs import read_log
+from opebench.io.columns import Columns
+from opebench.io.logs import read_log
 
 NAN = np.nan
 

@@ -17,9 +17,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opebench.core.errors import InputError
-from opebench.data import hin, movielens
-from opebench.data.atomic import read_atomic
-from opebench.data.edge_lists import read_edge_lists
+from opebench.datasets.graphs import hin, movielens
+from opebench.datasets.graphs.atomic import read_atomic
+from opebench.datasets.graphs.edge_lists import read_edge_lists
 
 LIKED = {(str(user), str(film)): stars >= 4 for user, film, stars, _ in made.RATINGS}
 OWN = {

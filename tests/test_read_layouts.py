@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 from opebench.core.errors import InputError
-from opebench.data.columns import Columns
-from opebench.data.logs import read_log
+from opebench.io.columns import Columns
+from opebench.io.logs import read_log
 
 
 def decision(a=(2, 1), p=(0.75, 0.25), cost=-1, tags="xy", **fields):

@@ -14,9 +14,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opebench.core.errors import InputError
-from opebench.data import scan, tables, targets
-from opebench.data.columns import Columns
-from opebench.data.logs import read_log
+from opebench.io import scan, tables, targets
+from opebench.io.columns import Columns
+from opebench.io.logs import read_log
 
 CLEAN = """\
 arm,click,log_p,age,city,user,slot,new
@@ -216,5 +216,5 @@ def test_limits(read, monkeypatch, module, limit, what):
 
 
 def test_importing_the_reader_does_not_import_duckdb():
-    code = "import sys, opebench.data.logs; sys.exit('duckdb' in sys.modules)"
+    code = "import sys, opebench.io.logs; sys.exit('duckdb' in sys.modules)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 from opebench.core.errors import InputError
-from opebench.data.columns import Columns
-from opebench.data.logs import read_log
+from opebench.io.columns import Columns
+from opebench.io.logs import read_log
 
 
 def read(cells, prefixes=("p_",), **options):

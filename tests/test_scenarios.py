@@ -12,11 +12,11 @@ from hypothesis.extra.numpy import arrays
 from problems import needs_data
 
 import opebench as ob
-from opebench.data.downloads import Download, data_folder
-from opebench.data.multilabel import read_multilabel
+from opebench.datasets.classification import read_multilabel
+from opebench.datasets.downloads import Download, data_folder
 from opebench.experiments.trial import draw_sample
 from opebench.synthetic import SCENARIOS
-from opebench.synthetic.classification import Scene
+from opebench.synthetic.scenarios.classification import Scene
 
 
 def documents(n=90, seed=0):
@@ -242,7 +242,9 @@ def test_a_data_folder_without_the_files(opebench, tmp_path):
 
 PLUGIN = """
 import numpy as np
-from opebench.synthetic import Simulated, World, scenario
+from opebench.synthetic import Simulated
+from opebench.synthetic import World
+from opebench.synthetic import scenario
 
 @scenario("coins")
 class Coins(Simulated):

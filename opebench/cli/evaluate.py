@@ -5,9 +5,13 @@ from typing import Annotated
 
 import typer
 
+import opebench
 from opebench.cli import options
 from opebench.cli.options import text
 from opebench.core.errors import InputError
+lazy from opebench.datasets.downloads import data_folder
+lazy from opebench.report.evaluate import evaluate_document
+lazy from opebench.report.formats import show
 
 Several = list[str] | None
 Model = Annotated[str | None, text("A scikit-learn model's import path.", metavar="CLASS")]
@@ -56,16 +60,11 @@ def evaluate(
     arguments, form = options.gather(**locals())
     if "log" not in arguments:
         raise InputError("name the log: opebench evaluate LOG --action COL --reward COL ...")
-    from opebench.data.downloads import data_folder
-    from opebench.experiments.evaluate import evaluate
-    from opebench.report.evaluate import evaluate_document
-    from opebench.report.formats import show
-
     arguments.pop("jobs", None)
     folder, path = data_folder(arguments.pop("data_dir", None)), Path(arguments.pop("log"))
     if folder and not path.exists() and (folder / path).exists():
         path = folder / path
-    result = evaluate(path, **arguments)
+    result = opebench.evaluate(path, **arguments)
     show(evaluate_document(result), form)
     notes = result.plan["notes"] if form == "csv" else []
     options.finish([*notes, *result.warnings], result.failures, form)

@@ -5,9 +5,13 @@ from typing import Annotated
 
 import typer
 
+import opebench
 from opebench.cli import options
 from opebench.cli.options import text
 from opebench.core.errors import InputError, unknown
+lazy from opebench.experiments.learn import COLUMNS, DEFAULT_LEARNERS
+lazy from opebench.report.formats import show
+lazy from opebench.report.learn import learn_document
 
 
 def learn(
@@ -42,10 +46,6 @@ def learn(
 ) -> None:
     """Train policies on logs, and score them on what they never saw."""
     arguments, form = options.gather(**locals(), cells=None)
-    from opebench.experiments.learn import COLUMNS, DEFAULT_LEARNERS, learn
-    from opebench.report.formats import show
-    from opebench.report.learn import learn_document
-
     if "log" not in arguments and (named := [name for name in COLUMNS if name in arguments]):
         raise InputError(f"--{named[0]} names a column, so name the log: opebench learn LOG ...")
     if (versus := arguments.pop("versus", None)) is not None:
@@ -55,6 +55,6 @@ def learn(
         ]
         if str(versus).lower() not in labels:
             raise unknown("learner of this run", versus, labels)
-    result = learn(**arguments)
+    result = opebench.learn(**arguments)
     show(learn_document(result, versus), form)
     options.finish(result.warnings, result.failures, form)

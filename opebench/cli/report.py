@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from opebench.cli.options import text
+lazy from opebench.report.write import report as write_report
 
 
 def report(
@@ -17,6 +18,4 @@ def report(
     ] = None,
 ) -> None:
     """Write a stored run's tables, figures and HTML page in its folder."""
-    from opebench.report.write import report
-
-    print(*report(folder, versus), sep="\n")
+    print(*write_report(folder, versus), sep="\n")

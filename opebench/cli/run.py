@@ -2,8 +2,11 @@
 
 from typing import Annotated
 
+import opebench
 from opebench.cli import options
 from opebench.cli.options import text
+lazy from opebench.report.formats import show
+lazy from opebench.report.run import run_document
 
 
 def run(
@@ -28,11 +31,7 @@ def run(
 ) -> None:
     """Measure the error of estimators where the true value is known."""
     arguments, form = options.gather(**locals(), cells=None)
-    from opebench.experiments.run import run
-    from opebench.report.formats import show
-    from opebench.report.run import run_document
-
-    result = run(**arguments)
+    result = opebench.run(**arguments)
     show(run_document(result), form)
     left_out = ["CSV holds the MSE table alone. For the intervals, use --format json."]
     options.finish(

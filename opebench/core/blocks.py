@@ -1,15 +1,14 @@
 """Contexts × actions arrays, handled a block at a time so that none is ever whole."""
 
 from collections.abc import Callable, Iterator
-from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-Floats: TypeAlias = NDArray[np.float64]
-Index: TypeAlias = slice | np.ndarray
+type Floats = NDArray[np.float64]
+type Index = slice | np.ndarray
 
-Table: TypeAlias = Callable[[Index], np.ndarray]
+type Table = Callable[[Index], np.ndarray]
 """A contexts × actions array that is computed on demand: some contexts in, their rows out."""
 
 BLOCK_CELLS = 2**18  # in float32, a block stays in the processor's cache

@@ -1,7 +1,5 @@
 """Logged bandit feedback."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from copy import copy
 from functools import cached_property

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from opebench.core.errors import InputError, unknown
 
@@ -24,7 +24,7 @@ def each_name_once() -> Iterator[None]:
         _ADDED.reset(token)
 
 
-class Registry(Generic[T]):
+class Registry[T]:
     """Things of one kind, by a name that ignores case."""
 
     def __init__(self, kind: str) -> None:

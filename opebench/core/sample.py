@@ -1,7 +1,5 @@
 """What an estimator sees: a log, a target and the fitted models, as one vector a quantity."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial

@@ -97,7 +97,7 @@ def settings_of(owner: Callable[..., Any], skip: int = 0) -> dict[str, Setting]:
     """The settings that a dataclass or a function declares, after its first ``skip``."""
     try:
         hints = get_type_hints(owner, include_extras=True)
-    except (NameError, TypeError):  # types imported only for the type checker, or a partial
+    except NameError, TypeError:  # types imported only for the type checker, or a partial
         hints = {}
     found = {}
     for name, parameter in list(signature(owner).parameters.items())[skip:]:

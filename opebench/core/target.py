@@ -1,7 +1,5 @@
 """The policy whose value is wanted, as far as it is known on one log."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

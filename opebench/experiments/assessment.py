@@ -1,7 +1,5 @@
 """The work behind ``evaluate``, in parts that are each done when first asked for."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property

@@ -3,8 +3,6 @@
 Names, numbers and paths are kept. Data and models never are: only their type is.
 """
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """From a scenario's name and swept settings to cells: one for each combination."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields

@@ -1,7 +1,5 @@
 """Running trials on Dask. Workers need opebench, and none of our files."""
 
-from __future__ import annotations
-
 import io
 import logging
 import pickle
@@ -34,7 +32,7 @@ _LEAVE_CTRL_C = "import signal\nsignal.signal(signal.SIGINT, signal.SIG_IGN)\n"
 _ONE_AT_A_TIME = threading.Lock()  # trials set thread counts and seeds for their whole process
 
 
-def on_cluster(
+def on_cluster[T](
     tasks: Sequence[Callable[[], T]], workers: int, scheduler: str | None
 ) -> Generator[T]:
     """Yield each task's result. Without a scheduler, start ``workers`` on this machine."""
@@ -104,7 +102,9 @@ def _connect(workers: int, scheduler: str | None) -> Iterator[Any]:
         yield client
 
 
-def _submit(client: Any, task: Callable[[], T], shared: dict[int, tuple[np.ndarray, Any]]) -> Any:
+def _submit[T](
+    client: Any, task: Callable[[], T], shared: dict[int, tuple[np.ndarray, Any]]
+) -> Any:
     arrays: dict[int, Any] = {}
 
     class Pickler(cloudpickle.Pickler):  # type: ignore[misc]

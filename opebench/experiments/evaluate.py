@@ -1,7 +1,5 @@
 """``evaluate``: what a user's own log says about target policies."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -14,7 +12,6 @@ import pandas as pd
 
 from opebench.core import checks
 from opebench.core.errors import FitWarning, InputError, RowError
-from opebench.core.feedback import at_positions
 from opebench.core.log import Log
 from opebench.core.plugins import load_plugins
 from opebench.core.sample import Sample, Source
@@ -29,6 +26,7 @@ from opebench.experiments.isolation import isolated
 from opebench.experiments.policy_targets import load_policies
 from opebench.experiments.sources import by_name, read_with_targets
 from opebench.experiments.store import Key, Outcome, check_folder, open_store
+from opebench.io.obp import at_positions
 from opebench.models.external import resolve_model
 from opebench.models.fitted import FittedModels
 
@@ -133,7 +131,7 @@ def _with_warnings(assessment: Assessment, said: set[str], key: Key) -> Outcome:
 def _read_range(given: str | Sequence[float]) -> Interval:
     try:
         low, high = map(float, given.split(",") if isinstance(given, str) else given)
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         low = high = np.nan
     if not -np.inf < low < high < np.inf:
         raise InputError(f"the reward range must be two rising numbers, as in 1,5, not {given}")

@@ -1,7 +1,5 @@
 """What ``evaluate`` found."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property

@@ -21,10 +21,11 @@ def collected_warnings() -> Iterator[list[str]]:
     """Gather what the models warn of, to be shown with the results. The list fills on exit."""
     messages: list[str] = []
     with warnings.catch_warnings(record=True) as caught:
-        warnings.simplefilter("ignore")
+        warnings.simplefilter("ignore", RuntimeWarning)
         warnings.simplefilter("always", UserWarning)
         yield messages
-    messages += dict.fromkeys(" ".join(str(each.message).split()) for each in caught)
+    meant = (each for each in caught if issubclass(each.category, UserWarning))
+    messages += dict.fromkeys(" ".join(str(each.message).split()) for each in meant)
 
 
 @lru_cache(1)

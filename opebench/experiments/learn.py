@@ -1,7 +1,5 @@
 """``learn``: train policies on logs, and score them on what the learners never saw."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
@@ -14,7 +12,7 @@ from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.plugins import load_plugins
 from opebench.core.registry import Registry
-from opebench.data.downloads import data_folder
+from opebench.datasets.downloads import data_folder
 from opebench.experiments.cells import SEED, TRIALS, Cell, expand
 from opebench.experiments.fingerprint import fingerprint
 from opebench.experiments.isolation import collected_warnings, isolated
@@ -26,7 +24,7 @@ from opebench.experiments.store import Key, Stored, check_folder, open_store
 from opebench.policies.devices import DEVICE, choose_device, gpu_workers, require
 from opebench.policies.learners import Learner, parse_learners
 from opebench.policies.saved import write_policy
-from opebench.policies.training import Training, network_blueprint
+from opebench.policies.training import Training, network_spec
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
 from opebench.synthetic.interactive import Interactive
 from opebench.synthetic.learning import Drawn
@@ -155,7 +153,7 @@ def _check_settings(cell: Cell) -> None:
             "target and epsilon are settings of `opebench run`. Learning has no target"
         )
     if cell.settings.policy is not None:
-        network_blueprint(cell.settings.policy)
+        network_spec(cell.settings.policy)
 
 
 def _build_worlds(grid: Sequence[Cell], data_dir: Path | None) -> dict[Cell, Any]:
@@ -198,7 +196,7 @@ def _describe(cell: Cell, world: Any, learners: Sequence[Learner], seed: int) ->
 
 def _basis(grid: Sequence[Cell]) -> str:
     requests = {cell.settings.policy for cell in grid}
-    networks = [network_blueprint(each).design.build for each in sorted(filter(None, requests))]
+    networks = [network_spec(each).design.build for each in sorted(filter(None, requests))]
     scenarios = {cell.scenario: type(cell.settings).__bases__[0] for cell in grid}
     return fingerprint(*networks, *(scenarios[name] for name in sorted(scenarios)))
 

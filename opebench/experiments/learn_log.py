@@ -1,7 +1,5 @@
 """A user's own log as a scenario of ``learn``."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +12,6 @@ from opebench.core.log import Log
 from opebench.core.sample import Sample
 from opebench.core.settings import Between
 from opebench.core.target import Target
-from opebench.core.task import Policy
 from opebench.estimators.method import parse_methods
 from opebench.experiments.assessment import Assessment
 from opebench.experiments.evaluate import evaluate
@@ -23,6 +20,7 @@ from opebench.experiments.fingerprint import log_digest
 from opebench.experiments.sources import read_source
 from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import logged_task, split
+from opebench.policies.task import Policy
 from opebench.synthetic.learning import Learning, Problem
 
 _REPORTED = ("lower", "upper", "lift", "lift_lower", "lift_upper", "verdict", "ess")
@@ -69,7 +67,7 @@ class Logged(Learning):
     def world(self, data_dir: Path | None) -> OwnLog:
         raise InputError("name the log to learn from")
 
-    def pose(self, world: OwnLog, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: OwnLog, rng: np.random.Generator) -> Problem:
         log = world.log
         source = self.propensities or ("estimated" if log.propensity is None else "logged")
         if source == "logged" and log.propensity is None:

@@ -1,7 +1,5 @@
 """One trial of ``learn``: a fresh task, and what each learner makes of it."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -78,4 +76,4 @@ class LearningTrial:
 def draw_problem(cell: Cell, world: Any, seed: int, trial: int) -> tuple[Problem, int]:
     """A trial's problem, and the seed of its search."""
     for_problem, for_search = np.random.default_rng([seed, trial]).spawn(2)
-    return cell.settings.pose(world, for_problem), int(for_search.integers(2**31))
+    return cell.settings.make_trial(world, for_problem), int(for_search.integers(2**31))

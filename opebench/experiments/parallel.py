@@ -1,7 +1,5 @@
 """Running trials side by side: in this machine's processes, or on a Dask cluster."""
 
-from __future__ import annotations
-
 import os
 import signal
 import sys
@@ -26,6 +24,7 @@ from opebench.core.errors import InputError, RunError
 from opebench.core.plugins import code_by_value, user_modules
 from opebench.core.settings import Between, Setting
 from opebench.experiments.isolation import isolated
+lazy from opebench.experiments.cluster import on_cluster
 
 T = TypeVar("T")
 
@@ -72,8 +71,6 @@ class Pool:
             return
         workers, console = min(self.workers, len(tasks)), Console(stderr=True)
         if self.dask:
-            from opebench.experiments.cluster import on_cluster
-
             results = on_cluster(tasks, workers, self.scheduler)
         else:
             results = _on_processes(tasks, workers)
@@ -84,7 +81,7 @@ class Pool:
                 keep(result)
 
 
-def _on_processes(tasks: Sequence[Callable[[], T]], workers: int) -> Generator[T]:
+def _on_processes[T](tasks: Sequence[Callable[[], T]], workers: int) -> Generator[T]:
     left, deaths = dict(enumerate(tasks)), 0
     # Workers live on between calls while these arguments stay the same. They must not outlive the
     # user's modules that they have imported for themselves.
@@ -122,7 +119,7 @@ def _on_processes(tasks: Sequence[Callable[[], T]], workers: int) -> Generator[T
                 results.close()
 
 
-def _perform(number: int, task: Callable[[], T]) -> tuple[int, T]:
+def _perform[T](number: int, task: Callable[[], T]) -> tuple[int, T]:
     with isolated():
         return number, task()
 

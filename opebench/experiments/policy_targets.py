@@ -11,9 +11,9 @@ from opebench.core.blocks import Index, Table
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.target import Target
-from opebench.data.logs import LoggedData
 from opebench.experiments.fingerprint import log_digest
 from opebench.experiments.isolation import collected_warnings, isolated
+from opebench.io.logs import LoggedData
 from opebench.policies.fixed import uniform
 from opebench.policies.saved import TrainedPolicy, load_policy, policy_folders
 from opebench.policies.schema import as_text, listing
@@ -37,7 +37,7 @@ def add_policies(
                 made[name], log = _trained(policy, log)
             except InputError as error:
                 raise InputError(f"the policy {name} does not match the log: {error}") from None
-            if share := policy.schema.strangers(log.context)[log.context_index].mean():
+            if share := policy.schema.unknown_users(log.context)[log.context_index].mean():
                 notes.append(
                     f"{share:.1%} of the rows are of users that {name} was not trained on. "
                     "It knows no history of theirs."

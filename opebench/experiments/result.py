@@ -1,7 +1,5 @@
 """What the results of every stored run have in common."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -9,14 +7,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from pkgutil import resolve_name
 from statistics import median_low, mode
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 import pandas as pd
+lazy from matplotlib.figure import Figure
 
 from opebench.experiments.store import Key, Outcome, Stored
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 
 class Display(Protocol):

@@ -1,7 +1,5 @@
 """``run``: the error of estimators, on scenarios whose true values are known."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import fields, replace
@@ -10,7 +8,7 @@ from typing import Any
 
 from opebench.core.blocks import Table
 from opebench.core.plugins import load_plugins
-from opebench.data.downloads import data_folder
+from opebench.datasets.downloads import data_folder
 from opebench.estimators.intervals import IntervalMethod
 from opebench.estimators.method import Method, parse_methods
 from opebench.experiments.cells import SEED, TRIALS, Cell, expand

@@ -1,7 +1,5 @@
 """Statistics of estimators' errors. All estimators see the same logs, so differences are paired."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 

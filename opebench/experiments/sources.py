@@ -1,7 +1,5 @@
 """A user's log and targets, from any of the forms that `evaluate` and `learn` take."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -11,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.errors import InputError, unknown
-from opebench.core.feedback import from_obp
 from opebench.core.log import Log
-from opebench.data.columns import Columns
-from opebench.data.inputs import Choices, LoggedProbs, align
-from opebench.data.logs import LoggedData, read_log
 from opebench.experiments.policy_targets import add_policies
+from opebench.io.columns import Columns
+from opebench.io.inputs import Choices, LoggedProbs, align
+from opebench.io.logs import LoggedData, read_log
+from opebench.io.obp import from_obp
 from opebench.policies.saved import TrainedPolicy
 
 

@@ -4,8 +4,6 @@ Every write is one transaction, so a crash loses only unfinished work, and two p
 a folder. A result is filed under the code that made it, and is never mixed with another version's.
 """
 
-from __future__ import annotations
-
 import json
 import platform
 import sqlite3

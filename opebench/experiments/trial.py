@@ -1,7 +1,5 @@
 """One trial of ``run``: a fresh log, and every estimator's answer on it."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

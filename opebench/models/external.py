@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
+lazy from sklearn.base import clone
+lazy from sklearn.utils.validation import has_fit_parameter
 
 from opebench.core.blocks import blocks
 from opebench.core.errors import InputError
@@ -138,9 +140,6 @@ def _takes_sparse(model: Any) -> bool:
 
 
 def _fit(name: str, model: Any, x: Any, y: np.ndarray, weight: np.ndarray | None, seed: int) -> Any:
-    from sklearn.base import clone
-    from sklearn.utils.validation import has_fit_parameter
-
     fresh = clone(model, safe=False)
     if hasattr(fresh, "get_params"):
         unseeded = [

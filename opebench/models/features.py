@@ -1,7 +1,5 @@
 """Contexts of any type and scale, as the numbers that the models work on."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterator
 from dataclasses import dataclass

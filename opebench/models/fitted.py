@@ -1,7 +1,5 @@
 """All the models of one log, each fitted when an estimator first asks for it."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace

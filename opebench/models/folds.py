@@ -1,7 +1,6 @@
 """Cross-fitting: each context is scored by a model that was fitted without it."""
 
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
 
 import numpy as np
 
@@ -10,7 +9,7 @@ from opebench.core.log import Log
 
 FOLDS = 3
 
-Predictor: TypeAlias = Callable[[np.ndarray], np.ndarray]
+type Predictor = Callable[[np.ndarray], np.ndarray]
 """From a block of features to its (contexts, actions) predictions."""
 
 

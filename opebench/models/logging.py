@@ -1,7 +1,5 @@
 """The logging policy, estimated from a log."""
 
-from __future__ import annotations
-
 import warnings
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 from scipy import sparse
+lazy from scipy.optimize import minimize_scalar
 
 from opebench.core.blocks import Table, softmax
 from opebench.core.errors import FitWarning
@@ -63,8 +62,6 @@ class LoggingModel:
 
     def temperature(self) -> float:
         """The T for which softmax(scores / T) best predicts the log, taken to be held out."""
-        from scipy.optimize import minimize_scalar
-
         log = self.log
         rows = np.random.default_rng(self.seed).permutation(log.n)[: 2**22 // log.n_actions + 1]
         scores = _scores(self.table(log.context_index[rows]))

@@ -5,8 +5,6 @@ stray. So the model is additive where the log shows no interaction, and one mode
 it does. Rewards of any kind are fitted as fractions of their range (a quasi-likelihood).
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -4,6 +4,7 @@ from itertools import product
 
 import numpy as np
 from scipy import sparse
+lazy from sklearn.neighbors import NearestNeighbors
 
 from opebench.core.blocks import Index, Table
 
@@ -20,8 +21,6 @@ def neighbour_table(
 
     A context is never its own neighbour. k and α maximise the leave-one-out likelihood.
     """
-    from sklearn.neighbors import NearestNeighbors
-
     count = np.clip(MAX_PAIRS // len(features), *REFERENCES)
     kept = np.random.default_rng(seed).permutation(len(references))[:count]
     search = NearestNeighbors(algorithm="brute").fit(references[kept])

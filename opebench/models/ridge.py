@@ -5,8 +5,6 @@ whole cost. So the fit is L-BFGS started from a close guess at the Hessian, whic
 passes, and the penalty is set by the evidence (MacKay 1992) on the way, which takes none.
 """
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass

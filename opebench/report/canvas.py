@@ -1,7 +1,5 @@
 """Panels, scales and legends. A figure grows to hold its words, so that none is cut or covered."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterable, Iterator, Sequence

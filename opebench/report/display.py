@@ -1,9 +1,5 @@
 """Any result as a document, as figures, and in a notebook. Only figures load matplotlib."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
 from opebench.core.errors import InputError, unknown
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.learn_result import LearnResult
@@ -13,10 +9,11 @@ from opebench.report.evaluate import evaluate_document
 from opebench.report.html import to_html
 from opebench.report.learn import learn_document
 from opebench.report.run import run_document
-
-if TYPE_CHECKING:
-    from opebench.report.plot import Plot
-    from opebench.report.style import Chart
+lazy from opebench.report.evaluate_figures import evaluate_plots
+lazy from opebench.report.learn_figures import learn_plots
+lazy from opebench.report.plot import Plot
+lazy from opebench.report.run_figures import run_plots
+lazy from opebench.report.style import GREY, Chart, theme
 
 AnyResult = RunResult | LearnResult | Evaluation
 
@@ -31,10 +28,6 @@ def document_of(result: AnyResult, versus: str | None = None) -> Document:
 
 def plots_of(result: AnyResult) -> list[Plot]:
     """The figures that fit a result, the main one first."""
-    from opebench.report.evaluate_figures import evaluate_plots
-    from opebench.report.learn_figures import learn_plots
-    from opebench.report.run_figures import run_plots
-
     if isinstance(result, Evaluation):
         return list(evaluate_plots(result.so_far()))
     return list(run_plots(result) if isinstance(result, RunResult) else learn_plots(result))
@@ -42,8 +35,6 @@ def plots_of(result: AnyResult) -> list[Plot]:
 
 def draw(plot: Plot, finished: bool) -> Chart:
     """A figure travels without its page, so that of an unfinished run says so itself."""
-    from opebench.report.style import GREY, theme
-
     figure = plot.draw()
     if not finished:
         figure.set_figheight(figure.get_figheight() + 0.25)

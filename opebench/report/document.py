@@ -1,7 +1,5 @@
 """A result laid out for reading, before it is given a format."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence

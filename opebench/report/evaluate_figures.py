@@ -1,7 +1,5 @@
 """The figures of an ``evaluate``. They are drawn from summaries: no row of the log is in them."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any

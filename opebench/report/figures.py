@@ -5,8 +5,6 @@ with that title. Names and panels come in the order of the rows. ``looks`` gives
 colour, marker and dashes, and is by default `looks_of` the names in the table.
 """
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

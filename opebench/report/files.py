@@ -51,7 +51,7 @@ def _read_record(path: Path) -> dict[str, list[str]]:
     """A record that is lost or damaged vouches for no file."""
     try:
         return {name: list(hashes) for name, hashes in json.loads(path.read_bytes()).items()}
-    except (FileNotFoundError, ValueError, TypeError, AttributeError):
+    except FileNotFoundError, ValueError, TypeError, AttributeError:
         return {}
 
 

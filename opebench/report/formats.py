@@ -1,7 +1,5 @@
 """The five output formats. In each, users' names and labels stay text."""
 
-from __future__ import annotations
-
 import csv
 import io
 import json

@@ -1,7 +1,5 @@
 """The figures of a ``learn``."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from functools import partial
 

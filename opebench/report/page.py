@@ -1,7 +1,5 @@
 """The report's page: one file, with no script, that asks nothing of the network."""
 
-from __future__ import annotations
-
 from base64 import b64encode
 from collections.abc import Mapping, Sequence
 from html import escape

@@ -1,7 +1,5 @@
 """A figure of a report, before it is drawn."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any

@@ -1,7 +1,5 @@
 """The shell commands that repeat a stored run, in a new folder."""
 
-from __future__ import annotations
-
 import json
 import shlex
 from collections.abc import Iterator, Mapping, Sequence

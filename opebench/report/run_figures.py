@@ -1,7 +1,5 @@
 """The figures of a ``run``."""
 
-from __future__ import annotations
-
 import math
 import re
 from collections.abc import Iterator, Mapping

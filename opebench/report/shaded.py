@@ -1,7 +1,5 @@
 """Figures of filled areas: histograms and heat maps. They are called as those of `figures` are."""
 
-from __future__ import annotations
-
 import numpy as np
 import pandas as pd
 import seaborn as sns

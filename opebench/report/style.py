@@ -1,7 +1,5 @@
 """What all figures share: the theme, and one look for each method."""
 
-from __future__ import annotations
-
 import io
 import warnings
 from collections.abc import Iterable, Iterator, Mapping

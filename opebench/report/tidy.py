@@ -1,7 +1,5 @@
 """How figures read a tidy table."""
 
-from __future__ import annotations
-
 from collections.abc import Sized
 from typing import Any
 

@@ -1,7 +1,5 @@
 """``report``: a stored run as tables, figures and one page."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Typed attention: the layer of HGT (Hu et al. 2020), which MGPolicy runs on meta graphs."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
@@ -10,8 +8,8 @@ import torch
 from scipy import sparse
 from torch import Tensor, nn
 
-from opebench.core.graph import ITEM, LIKED, Graph, pair_level
-from opebench.core.metagraph import MetaGraph
+from opebench.datasets.graphs.graph import ITEM, LIKED, Graph, pair_level
+from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph.edges import HIDDEN, Edges
 
 Nodes = dict[str, Tensor]

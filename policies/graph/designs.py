@@ -3,11 +3,14 @@
 from typing import Annotated, Any
 
 from opebench.core.settings import Between
-from opebench.core.task import Space, Task
 from opebench.estimators.weights import NonNegative, Positive
 from opebench.policies.graph.hucb import replay
 from opebench.policies.ranker import Ranker
+from opebench.policies.task import Space, Task
 from opebench.policies.zoo import STAND_IN, Width, fixed_policy, policy
+lazy from opebench.policies.graph.mcrec import MCRec
+lazy from opebench.policies.graph.mgpolicy import MGPolicy
+lazy from opebench.policies.graph.rivals import HAN, HGT, KGQR
 
 Depth = Annotated[int, Between(1, 8)]
 Heads = Annotated[int, Between(1, 64)]
@@ -32,8 +35,6 @@ def mgpolicy(
     neighbours of the user's likes are nominated first. `guided` lets the nominator start from the
     ranker's scores, and `profile` adds the user's own node to the state."""
     sizes = dict(locals())
-    from opebench.policies.graph.mgpolicy import MGPolicy
-
     return MGPolicy(**sizes)
 
 
@@ -46,8 +47,6 @@ def hgt(
     neighbours: Neighbours = NEIGHBOURS,
 ) -> Any:
     """Typed attention along every relation."""
-    from opebench.policies.graph.rivals import HGT
-
     return HGT(space, dim, layers, heads, neighbours)
 
 
@@ -60,16 +59,12 @@ def han(
     neighbours: Neighbours = NEIGHBOURS,
 ) -> Any:
     """Attention over each meta-path's neighbours, and then over the meta-paths."""
-    from opebench.policies.graph.rivals import HAN
-
     return HAN(space, dim, layers, heads, neighbours)
 
 
 @policy("mcrec", graph=True)
 def mcrec(space: Space, dim: Width = DIM, neighbours: Neighbours = NEIGHBOURS) -> Any:
     """Convolved path instances between a user and an item, with co-attention."""
-    from opebench.policies.graph.mcrec import MCRec
-
     return MCRec(space, dim, neighbours)
 
 
@@ -83,8 +78,6 @@ def kgqr(
 ) -> Any:
     """A GCN on items, a GRU state and a dueling Q-network. With `strict`, two-hop neighbours of
     the user's likes come first."""
-    from opebench.policies.graph.rivals import KGQR
-
     return KGQR(space, dim, layers, neighbours, strict)
 
 

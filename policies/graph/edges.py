@@ -4,8 +4,6 @@ Two sparse products do all the work: one takes a dot product for each edge, and 
 weighted sum for each node. Each is the other's gradient.
 """
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 
@@ -63,17 +61,17 @@ class Edges(Tables):
 
     def dots(self, targets: Tensor, sources: Tensor) -> Tensor:
         """For each edge and head, the dot product of its two ends."""
-        dots: Tensor = _Dots.apply(self, self._split(targets), self._split(sources))  # type: ignore[no-untyped-call]
+        dots: Tensor = _Dots.apply(self, self._split(targets), self._split(sources))
         return dots
 
     def softmax(self, logits: Tensor) -> Tensor:
         """Over each target's edges. One whose edges are all `HIDDEN` gives no weight to any."""
-        weights: Tensor = _Softmax.apply(self, logits)  # type: ignore[no-untyped-call]
+        weights: Tensor = _Softmax.apply(self, logits)
         return weights
 
     def sums(self, weights: Tensor, sources: Tensor) -> Tensor:
         """For each target and head, the weighted sum of its sources."""
-        sums: Tensor = _Sums.apply(self, weights, self._split(sources))  # type: ignore[no-untyped-call]
+        sums: Tensor = _Sums.apply(self, weights, self._split(sources))
         return sums.view(-1, sources.shape[1])
 
     def _split(self, nodes: Tensor) -> Tensor:

@@ -1,8 +1,6 @@
 """A stand-in for HUCB, whose updates are not available: LinUCB on each meta-path, under a master
 that learns which of them suit each user."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
@@ -12,9 +10,9 @@ import numpy as np
 from scipy import sparse
 from scipy.special import softmax
 
-from opebench.core.graph import LIKED, USER, Graph, pair_level
-from opebench.core.task import Inputs, Task
+from opebench.datasets.graphs.graph import LIKED, USER, Graph, pair_level
 from opebench.policies.graph.paths import user_to_item
+from opebench.policies.task import Inputs, Task
 
 FOLDS = 5
 

@@ -1,20 +1,18 @@
 """MCRec (Hu et al. 2018): the paths between a user and an item, attended to from both ends."""
 
-from __future__ import annotations
-
 from itertools import pairwise
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from opebench.core.graph import ITEM, USER, Graph
-from opebench.core.metagraph import MetaGraph, Path
-from opebench.core.task import Space
+from opebench.datasets.graphs.graph import ITEM, USER, Graph
+from opebench.datasets.graphs.metagraph import MetaGraph, Path
 from opebench.policies.graph.attention import Span
 from opebench.policies.graph.edges import Tables
 from opebench.policies.graph.network import Codes, GraphNetwork, pick, with_nobody
 from opebench.policies.graph.paths import user_to_item
+from opebench.policies.task import Space
 
 CHUNK_PAIRS = 2**13
 

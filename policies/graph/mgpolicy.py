@@ -1,15 +1,12 @@
 """MGPolicy's network (Wang et al. 2022): a nominator and a ranker on one encoder."""
 
-from __future__ import annotations
-
 import math
 
 import torch
 from torch import Tensor, nn
 
-from opebench.core.graph import ITEM, USER, Graph
-from opebench.core.metagraph import MetaGraph
-from opebench.core.task import Space
+from opebench.datasets.graphs.graph import ITEM, USER, Graph
+from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph.attention import AttentionStack, Span
 from opebench.policies.graph.network import (
     Additive,
@@ -20,6 +17,7 @@ from opebench.policies.graph.network import (
     pick,
     with_nobody,
 )
+from opebench.policies.task import Space
 
 HIDDEN = 8
 """The width of the nominator's attention."""

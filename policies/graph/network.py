@@ -1,7 +1,5 @@
 """What every network on a graph has, and the parts that several share."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
@@ -9,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from opebench.core.graph import ITEM, USER, Graph
-from opebench.core.metagraph import MetaGraph
-from opebench.core.task import Space
+from opebench.datasets.graphs.graph import ITEM, USER, Graph
+from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph.attention import Nodes, Span
 from opebench.policies.graph.edges import Tables
+from opebench.policies.task import Space
 
 SPREAD = 0.05
 """Of a new embedding's entries."""

@@ -1,7 +1,7 @@
 """The meta-paths that a graph's relations offer, for methods that take no meta graphs."""
 
-from opebench.core.graph import ITEM, LIKED, USER, Graph
-from opebench.core.metagraph import MetaGraph, Path
+from opebench.datasets.graphs.graph import ITEM, LIKED, USER, Graph
+from opebench.datasets.graphs.metagraph import MetaGraph, Path
 
 
 def round_trips(graph: Graph, kind: str) -> list[MetaGraph]:

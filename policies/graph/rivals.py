@@ -1,7 +1,5 @@
 """The networks that MGPolicy is measured against: HGT, HAN and KGQR."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from copy import deepcopy
 from typing import Self
@@ -9,9 +7,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
-from opebench.core.graph import ITEM, USER, Graph
-from opebench.core.metagraph import MetaGraph
-from opebench.core.task import Space
+from opebench.datasets.graphs.graph import ITEM, USER, Graph
+from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph.attention import AttentionStack, Kind, Span, wire
 from opebench.policies.graph.edges import Edges
 from opebench.policies.graph.mgpolicy import GAP, HIDDEN
@@ -26,6 +23,7 @@ from opebench.policies.graph.network import (
     with_nobody,
 )
 from opebench.policies.graph.paths import round_trips
+from opebench.policies.task import Space
 
 
 class HGT(GraphNetwork):

@@ -1,7 +1,5 @@
 """Batches for a network on a graph: a share of every user's rows, scored at their own actions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import pairwise
@@ -9,11 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+lazy import torch
 
-from opebench.core.graph import pair_level
 from opebench.core.sample import Source
-from opebench.core.task import Task
+from opebench.datasets.graphs.graph import pair_level
 from opebench.policies.batch import Batch, Part, Tensor
+from opebench.policies.task import Task
 
 MIN_PARTS = 10
 MAX_ROWS = 2**16
@@ -42,8 +41,6 @@ class RowPart(Part):
         )
 
     def _rows(self, device: str) -> dict[str, Tensor]:
-        import torch
-
         return {
             k: torch.tensor(x[self.rows], device=device).long() for k, x in self.columns.items()
         }

@@ -1,1 +1,0 @@
-"""Readers of users' logs and of public data sets."""

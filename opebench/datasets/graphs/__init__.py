@@ -1,0 +1,1 @@
+"""Graphs of users, items and their attributes, and the data sets that come with one."""

@@ -1,0 +1,1 @@
+"""Readers of users' logs and targets: tables, Open Bandit, Vowpal Wabbit and obp."""

@@ -1,0 +1,95 @@
+"""Which columns of a table play which part in a log."""
+
+import re
+import unicodedata
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field, replace
+
+import pandas as pd
+
+from opebench.core.blocks import Table
+from opebench.core.errors import InputError, unknown
+
+
+@dataclass(frozen=True)
+class Columns:
+    """The column options of ``opebench evaluate``."""
+
+    action: str | None = None
+    reward: str | None = None
+    propensity: str | None = None
+    context: Sequence[str] = ()
+    group: str | None = None
+    position: str | None = None
+
+    target_action: Sequence[str] = ()
+    """Columns with the action that a deterministic target takes."""
+
+    target_prob: Sequence[str] = ()
+    """Columns with a target's probability of the logged action."""
+
+    target_probs: Sequence[str] = ()
+    """Prefixes, each of the columns named PREFIX + action label."""
+
+    @property
+    def names(self) -> list[str]:
+        """Every column that is asked for by its whole name."""
+        single = (self.action, self.reward, self.propensity, self.group, self.position)
+        return [*filter(None, single), *self.context, *self.target_action, *self.target_prob]
+
+    def over(self, defaults: Columns) -> Columns:
+        """These options, with ``defaults`` for those that were left out."""
+        return replace(defaults, **{part: given for part, given in vars(self).items() if given})
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a well-known kind of log says about itself."""
+
+    columns: Columns = field(default_factory=Columns)
+    notes: Sequence[str] = ()
+
+    categories: Collection[str] = ()
+    """Context columns that are categories, whatever their cells look like."""
+
+    costs: Collection[str] = ()
+    """Columns in which less is better."""
+
+    actions: Sequence[str] = ()
+    """The actions that were on offer, logged or not."""
+
+    logging_probs: Callable[[pd.Index], Table] | None = None
+    """Lays the logging policy's probabilities out over a list of actions."""
+
+
+def tidy(text: str) -> str:
+    """Drop what cannot be seen: padding, and the way in which accents are encoded."""
+    return unicodedata.normalize("NFC", text.strip("\0").strip())
+
+
+def fold(name: str) -> str:
+    """Drop what differs between spellings of one name: letter case, and how words are joined."""
+    return re.sub(r"(?<=\S)[\s_-]+(?=\S)", "_", tidy(name).casefold())
+
+
+def find(names: Sequence[str], name: str) -> int:
+    """Return the place of the one column that ``name`` means. An exact match comes first."""
+    places = [place for place, known in enumerate(names) if known == name] or [
+        place for place, known in enumerate(names) if fold(known) == fold(name)
+    ]
+    if not places:
+        raise unknown("column", name, filter(None, names))
+    if len(places) > 1:
+        numbers = " and ".join(str(place + 1) for place in places)
+        raise InputError(f"columns {numbers} are all named {name!r}. Rename all but one")
+    return places[0]
+
+
+def with_prefix(names: Sequence[str], prefix: str) -> dict[int, str]:
+    """Return the place of each column that starts with ``prefix``, and the rest of its name."""
+    loose = re.compile("[ _-]".join(map(re.escape, re.split("[ _-]", prefix))), re.IGNORECASE)
+    matches = {place: loose.match(name) for place, name in enumerate(names)}
+    rests = {
+        place: names[place][match.end() :].strip() for place, match in matches.items() if match
+    }
+    return {place: rest for place, rest in rests.items() if rest}

@@ -1,0 +1,53 @@
+"""Labels as text: their spellings, their order, and how a message lists them."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+
+import pandas as pd
+
+from opebench.io.columns import fold
+
+_WHOLE_FLOAT = re.compile(r"(-?(?:0|[1-9][0-9]*))\.0+")
+
+
+def plain(label: str) -> str:
+    """Drop what a column's type adds to a label: 3.0 is 3, and True is true."""
+    if whole := _WHOLE_FLOAT.fullmatch(label):
+        return whole[1]
+    return label.lower() if label.lower() in ("true", "false") else label
+
+
+def untyped(labels: pd.Categorical) -> pd.Categorical:
+    """Give a column of whole floats, or of truth values, the labels that any format would."""
+    written = labels.categories.tolist()
+    if not all(plain(label) != label or label in ("true", "false") for label in written):
+        return labels
+    return (
+        labels.rename_categories(plain) if len(set(map(plain, written))) == len(written) else labels
+    )
+
+
+def lookalikes(field: str, labels: Collection[str]) -> list[str]:
+    """Point out labels that may be one label written in two ways. They stay apart."""
+    spellings = defaultdict(list)
+    # Among very many labels, such as generated ids, some differ in letter case by chance.
+    for label in labels if len(labels) <= 10_000 else ():
+        spellings[plain(fold(unicodedata.normalize("NFKC", label))).rstrip(".")].append(label)
+    alike = min((sorted(same) for same in spellings.values() if len(same) > 1), default=None)
+    return [f"In {field}, {listed(alike)} look alike but count as different."] if alike else []
+
+
+def natural_order(labels: Iterable[str]) -> list[str]:
+    """Sort with runs of digits as numbers, so that a2 comes before a10."""
+
+    def key(label: str) -> tuple[str, str]:
+        return re.sub("[0-9]+", lambda digits: digits[0].zfill(32), label.casefold()), label
+
+    return sorted(labels, key=key)
+
+
+def listed(labels: Sequence[str]) -> str:
+    more = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
+    return ", ".join(map(repr, labels[:5])) + more

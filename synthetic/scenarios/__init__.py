@@ -1,0 +1,5 @@
+"""The built-in scenarios. Importing this package registers them."""
+
+from opebench.synthetic.scenarios import classification, generated, graphs
+
+__all__ = ["classification", "generated", "graphs"]
