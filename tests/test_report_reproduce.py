@@ -117,7 +117,7 @@ def uniform(contexts):
     [
         ({"log": user_log()}, "log (DataFrame)"),
         ({"target": None, "target_prob": [0.5] * 400}, "target_prob (list)"),
-        ({"reward_model": LogisticRegression(C=2)}, "reward_model (LogisticRegression)"),
+        ({"reward_model": LogisticRegression(alpha=0.5)}, "reward_model (LogisticRegression)"),
         ({"log": ob.Log(action=[0, 1], reward=[0, 1]), "target": uniform}, "target (function)"),
     ],
 )
