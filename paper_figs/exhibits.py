@@ -20,8 +20,8 @@ from opebench.policies.zoo import PolicySpec
 from opebench.report import figures
 from opebench.report.display import document_of, plots_of
 from opebench.report.document import Document, Table
+from opebench.report.figures.learn import learn_plots
 from opebench.report.formats import to_markdown
-from opebench.report.learn_figures import learn_plots
 
 Files = dict[str, bytes]
 Exhibit = Callable[[Any, str | None], Files]

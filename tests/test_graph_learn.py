@@ -27,7 +27,7 @@ from opebench.policies.trainer import Trainer
 from opebench.policies.tuned import TUNED
 from opebench.policies.zoo import PolicySpec
 from opebench.report.formats import show
-from opebench.report.learn import learn_document
+from opebench.report.tables.learn import learn_document
 from opebench.synthetic.simulator import Simulator
 
 FORMS = ["mgpolicy", "mgpolicy-no-mg", "mgpolicy-no-att", "mgpolicy-ce"]

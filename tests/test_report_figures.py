@@ -13,8 +13,8 @@ from report_cases import CASES, CROWD, NASTY, made_up_run
 
 import opebench as ob
 from opebench.report import figures
-from opebench.report.canvas import width_of, wrap
 from opebench.report.display import draw, plots_of
+from opebench.report.figures.panels import width_of, wrap
 from opebench.report.style import PALETTE, looks_of, theme
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")

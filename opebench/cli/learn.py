@@ -11,7 +11,7 @@ from opebench.cli.options import text
 from opebench.core.errors import InputError, unknown
 lazy from opebench.experiments.learn import COLUMNS, DEFAULT_LEARNERS
 lazy from opebench.report.formats import show
-lazy from opebench.report.learn import learn_document
+lazy from opebench.report.tables.learn import learn_document
 
 
 def learn(

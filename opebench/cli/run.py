@@ -6,7 +6,7 @@ import opebench
 from opebench.cli import options
 from opebench.cli.options import text
 lazy from opebench.report.formats import show
-lazy from opebench.report.run import run_document
+lazy from opebench.report.tables.run import run_document
 
 
 def run(

@@ -6,13 +6,13 @@ from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.run_result import RunResult
 from opebench.report.document import Document
 from opebench.report.evaluate import evaluate_document
-from opebench.report.html import to_html
-from opebench.report.learn import learn_document
-from opebench.report.run import run_document
-lazy from opebench.report.evaluate_figures import evaluate_plots
-lazy from opebench.report.learn_figures import learn_plots
-lazy from opebench.report.plot import Plot
-lazy from opebench.report.run_figures import run_plots
+from opebench.report.formats.html import to_html
+from opebench.report.tables.learn import learn_document
+from opebench.report.tables.run import run_document
+lazy from opebench.report.figures.evaluate import evaluate_plots
+lazy from opebench.report.figures.learn import learn_plots
+lazy from opebench.report.figures.plot import Plot
+lazy from opebench.report.figures.run import run_plots
 lazy from opebench.report.style import GREY, Chart, theme
 
 AnyResult = RunResult | LearnResult | Evaluation

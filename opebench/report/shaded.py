@@ -6,10 +6,10 @@ import seaborn as sns
 from matplotlib.colors import LogNorm, Normalize
 from matplotlib.ticker import MaxNLocator
 
-from opebench.report import canvas
-from opebench.report.canvas import height_of, panels, scale, width_of, wrap
+from opebench.report.figures import panels as canvas
+from opebench.report.figures.panels import height_of, panels, scale, width_of, wrap
+from opebench.report.figures.tidy import by_panel, looks_in, panel_size
 from opebench.report.style import FONT_SIZE, GREY, Chart, Looks, theme
-from opebench.report.tidy import by_panel, looks_in, panel_size
 
 
 @theme()

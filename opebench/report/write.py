@@ -8,7 +8,7 @@ from opebench.report.display import document_of, draw, plots_of
 from opebench.report.document import Document
 from opebench.report.files import replace_files
 from opebench.report.formats import to_csv, to_latex, to_markdown
-from opebench.report.page import Picture, to_page
+from opebench.report.formats.page import Picture, to_page
 from opebench.report.reproduce import recipe
 
 _PREAMBLE = r"% Needs \usepackage{booktabs}. With graphicx too, a wide table shrinks to fit."

@@ -6,7 +6,7 @@ from html import escape
 from typing import Any, NamedTuple
 
 from opebench.report.document import Document, Table
-from opebench.report.html import TABLE_STYLE, parts_html, text
+from opebench.report.formats.html import TABLE_STYLE, parts_html, text
 from opebench.report.reproduce import Recipe
 
 PIXELS = 104

@@ -15,8 +15,8 @@ from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
-from opebench.report import latex
 from opebench.report.document import Document, Table, one_line
+from opebench.report.formats import latex
 
 PIPED_WIDTH = 180
 

@@ -10,7 +10,7 @@ from opebench.estimators.method import ORACLE
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.scores import WITHIN
 from opebench.report.document import OPEN_ROWS, OPEN_TABLES, Document, Table, number, plus_minus
-from opebench.report.phrases import alerts_of, grouped, settings_text, trials_text
+from opebench.report.tables.phrases import alerts_of, grouped, settings_text, trials_text
 
 LEADERBOARD_CELLS = 4
 """With fewer cells, their own tables say it all."""

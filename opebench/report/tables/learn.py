@@ -6,8 +6,8 @@ from typing import Any
 
 from opebench.experiments.learn_result import LearnResult
 from opebench.report.document import OPEN_TABLES, Document, Table, number, plus_minus
-from opebench.report.learn_metrics import SPLITS, Split, headline, learner_name, metric_name
-from opebench.report.phrases import alerts_of, grouped, settings_text, trials_text
+from opebench.report.tables.metrics import SPLITS, Split, headline, learner_name, metric_name
+from opebench.report.tables.phrases import alerts_of, grouped, settings_text, trials_text
 
 Row = Mapping[str, Any]
 

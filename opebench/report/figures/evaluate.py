@@ -9,7 +9,7 @@ import pandas as pd
 from opebench.experiments.evaluation import Evaluation
 from opebench.report import figures, shaded
 from opebench.report.figures import Reference
-from opebench.report.plot import Plot, absences, first_of, left_out
+from opebench.report.figures.plot import Plot, absences, first_of, left_out
 from opebench.report.style import GREY, Look, Looks, looks_of
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.errors import InputError
-from opebench.report.canvas import floored
+from opebench.report.figures.panels import floored
 from opebench.report.style import INK, PALETTE, Look, Looks, looks_of
 
 

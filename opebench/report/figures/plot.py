@@ -9,9 +9,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from opebench.experiments.result import Result
-from opebench.report.canvas import floored
-from opebench.report.phrases import settings_text
+from opebench.report.figures.panels import floored
 from opebench.report.style import Chart
+from opebench.report.tables.phrases import settings_text
 
 MAX_PANELS = 16
 """Of one figure. With `MAX_ROWS`, it bounds a figure's size and the time to draw it."""

@@ -7,8 +7,7 @@ import pandas as pd
 
 from opebench.experiments.learn_result import LearnResult
 from opebench.report import figures, shaded
-from opebench.report.learn_metrics import SPLITS, Split, headline, learner_name, metric_name
-from opebench.report.plot import (
+from opebench.report.figures.plot import (
     MAX_PANELS,
     MAX_ROWS,
     Plot,
@@ -18,6 +17,7 @@ from opebench.report.plot import (
     panel_rows,
 )
 from opebench.report.style import Looks, looks_of
+from opebench.report.tables.metrics import SPLITS, Split, headline, learner_name, metric_name
 
 MAX_DOTS = 300
 """Beyond this many scores, a heat map takes the place of a panel for each cell."""

@@ -13,7 +13,7 @@ from opebench.estimators.method import ORACLE
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.scores import EXACT
 from opebench.report import figures, shaded
-from opebench.report.plot import (
+from opebench.report.figures.plot import (
     MAX_PANELS,
     MAX_ROWS,
     Plot,

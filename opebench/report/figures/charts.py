@@ -11,10 +11,10 @@ import numpy as np
 import pandas as pd
 from matplotlib.collections import PolyCollection
 
-from opebench.report import canvas
-from opebench.report.canvas import floored, height_of, panels, scale, width_of, wrap
+from opebench.report.figures import panels as canvas
+from opebench.report.figures.panels import floored, height_of, panels, scale, width_of, wrap
+from opebench.report.figures.tidy import by_panel, in_view, looks_in, marks, panel_size, ranges
 from opebench.report.style import GREY, Chart, Looks, theme
-from opebench.report.tidy import by_panel, in_view, looks_in, marks, panel_size, ranges
 
 MARKED_POINTS = 12
 """A longer line has a marker at only some of its points."""
