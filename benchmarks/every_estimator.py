@@ -20,7 +20,7 @@ def rows() -> Iterator[list[str]]:
             n=n, contexts=n, actions=actions, features=16, target="model-softmax"
         )
         samples.append(draw_sample(settings.world(None), settings))
-    targets = [sample.target_table(slice(None)) for sample in samples]
+    targets = [sample.policy.prob(slice(None)) for sample in samples]
     forms = {prefix + name for name in RULES for prefix in ("sn-", "dr-", "sndr-")}
     for name in ESTIMATORS:
         if name not in forms and not name.startswith("obp-"):

@@ -10,10 +10,11 @@ from typing import Self
 
 import numpy as np
 
+from opebench.core.actions import Actions, from_table
 from opebench.core.blocks import Floats, Index, sigmoid
 from opebench.core.sample import Prediction, Sample
+from opebench.estimators.apply import estimate, parse_estimator
 from opebench.estimators.estimate import Estimate
-from opebench.estimators.method import Method
 from opebench.estimators.registry import estimator
 
 CAP_POWER = 0.25
@@ -52,22 +53,22 @@ def auto(sample: Sample) -> Estimate:
 
     Given only the target's probabilities of the logged actions, it is sn-shrinkage.
     """
-    if sample.target.table is None:
-        fallback = Method.parse("sn-shrinkage")(sample)
+    if sample.target.policy is None:
+        fallback = estimate(parse_estimator("sn-shrinkage"), sample)
         return replace(fallback, chosen={"estimator": "sn-shrinkage", **fallback.chosen})
     low, span = float(sample.reward.min()), float(np.ptp(sample.reward))
     if span == 0:
         return Estimate.of_terms(sample.reward)
     fraction = (sample.reward - low) / span
-    clues, cap = dict(_clues(sample, low, span)), sample.n**CAP_POWER
-    stack = _Stack.fit(list(clues.values()), fraction, _shares(sample.ratio, cap))
+    features, cap = dict(_features(sample, low, span)), sample.n**CAP_POWER
+    stack = _Stack.fit(list(features.values()), fraction, _shares(sample.ratio, cap))
     expected = sample.under_target(stack.table)
     value = float(expected.mean())
-    chosen = dict(zip(clues, stack.slopes.round(2).tolist(), strict=False))
+    chosen = dict(zip(features, stack.slopes.round(2).tolist(), strict=False))
 
     if sample.source == "logged":
-        own = replace(clues["logging"], known=sample.models.logging("logged"))
-        wider = _Stack.fit([*stack.clues, own], fraction, _shares(sample.ratio, cap))
+        own = replace(features["logging"], known=sample.models.logging("logged"))
+        wider = _Stack.fit([*stack.features, own], fraction, _shares(sample.ratio, cap))
         value += _shares(sample.ratio, cap**2) @ (wider.logged - stack.logged)
         stack, chosen["propensity"] = wider, round(wider.slopes.item(-2), 2)
 
@@ -84,37 +85,42 @@ def auto(sample: Sample) -> Estimate:
 
 @dataclass(frozen=True)
 class _Stack:
-    """A logistic model of the reward, as a fraction of its range, from the clues."""
+    """A logistic model of the reward, as a fraction of its range, from the features."""
 
-    clues: Sequence[StackFeature]
+    features: Sequence[StackFeature]
     slopes: np.ndarray
-    """One for each clue, and then the intercept."""
+    """One for each feature, and then the intercept."""
 
     logged: np.ndarray
     dispersion: float
 
     @classmethod
-    def fit(cls, clues: Sequence[StackFeature], fraction: np.ndarray, weight: np.ndarray) -> Self:
+    def fit(
+        cls, features: Sequence[StackFeature], fraction: np.ndarray, weight: np.ndarray
+    ) -> Self:
         """Every row fits the slopes alike. Then the intercept moves to balance the ``weight``ed."""
         ones = np.ones(len(fraction))
-        design = np.array([*(clue.scale(clue.known.logged) for clue in clues), ones]).T
-        prior = np.array([*(clue.prior for clue in clues), 0])
-        precision = np.append(np.full(len(clues), PRECISION), 0.1)
+        design = np.array([*(feature.scale(feature.known.logged) for feature in features), ones]).T
+        prior = np.array([*(feature.prior for feature in features), 0])
+        precision = np.append(np.full(len(features), PRECISION), 0.1)
         dispersion = _dispersion(fraction, sigmoid(design @ prior))
         slopes = prior + _logistic(design, design @ prior, fraction, ones / dispersion, precision)
         trust = weight / (weight @ weight) / dispersion  # by their effective number of rows
         slopes[-1] += _logistic(design[:, -1:], design @ slopes, fraction, trust, precision[-1:])[0]
-        return cls(clues, slopes, sigmoid(design @ slopes), dispersion)
+        return cls(features, slopes, sigmoid(design @ slopes), dispersion)
 
-    def table(self, contexts: Index) -> np.ndarray:
+    def table(self, contexts: Index, actions: Actions | None = None) -> np.ndarray:
         *slopes, intercept = self.slopes.tolist()
-        pairs = zip(slopes, self.clues, strict=True)
+        pairs = zip(slopes, self.features, strict=True)
         return sigmoid(
-            sum((s * clue.scale(clue.known.table(contexts)) for s, clue in pairs), intercept)
+            sum(
+                (s * feature.scale(feature.known.table(contexts, actions)) for s, feature in pairs),
+                intercept,
+            )
         )
 
 
-def _clues(sample: Sample, low: float, span: float) -> Iterator[tuple[str, StackFeature]]:
+def _features(sample: Sample, low: float, span: float) -> Iterator[tuple[str, StackFeature]]:
     n_actions = sample.log.n_actions
 
     def log_odds(reward: np.ndarray) -> np.ndarray:
@@ -130,7 +136,7 @@ def _clues(sample: Sample, low: float, span: float) -> Iterator[tuple[str, Stack
     models = sample.models.reward_models()
     for name, model in models.items():
         yield name, StackFeature(model, log_odds, prior=1 / len(models))
-    target = Prediction(sample.target_prob, sample.target_table)
+    target = Prediction(sample.target_prob, sample.policy.prob)
     yield "target", StackFeature(target, log_preference, prior=0)
     yield "logging", StackFeature(_where_informative(sample), log_preference, prior=0)
 
@@ -144,7 +150,9 @@ def _where_informative(sample: Sample) -> Prediction:
     counts = np.bincount(sample.action, minlength=n_actions)
     if counts.all() or counts[counts > 0].min() < RARE:
         return model
-    return replace(model, table=lambda ids: np.where(counts > 0, model.table(ids), 1 / n_actions))
+    return replace(
+        model, table=from_table(lambda ids: np.where(counts > 0, model.table(ids), 1 / n_actions))
+    )
 
 
 def _dispersion(fraction: np.ndarray, predicted: np.ndarray) -> float:

@@ -3,13 +3,13 @@
 from typing import Annotated
 
 import numpy as np
+from annotated_types import Ge
 
 from opebench.core.sample import Sample
-from opebench.core.settings import Between
+from opebench.core.settings import Fraction
 from opebench.estimators.estimate import Estimate, self_normalised
 from opebench.estimators.likelihood import Likelihood
 from opebench.estimators.registry import estimator
-from opebench.estimators.weights import Fraction
 
 
 @estimator("beta-ips", source="Gupta et al. 2024")
@@ -27,7 +27,7 @@ def beta_ips(sample: Sample) -> Estimate:
 
 @estimator("el", source="Karampatziakis, Langford and Mineiro 2020")
 def empirical_likelihood(
-    sample: Sample, w_min: Fraction = 0, w_max: Annotated[float, Between(1)] = np.inf
+    sample: Sample, w_min: Fraction = 0, w_max: Annotated[float, Ge(1)] = np.inf
 ) -> Estimate:
     """Empirical likelihood: mean[ω r] + (1 − mean ω) mean[r], with ω = ρ / (1 + t (ρ − 1)).
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from opebench.core.actions import from_table
 from opebench.core.blocks import softmax
 from opebench.core.log import Log
 from opebench.core.sample import Prediction, Sample
@@ -60,14 +61,20 @@ def unsupported_mass(sample: Sample) -> float:
     Those are the ones with no propensity where all are logged, and else those that no row has.
     """
     log = sample.log
-    if sample.target.table is None:
+    if sample.target.policy is None:
         return np.nan
     if (logging := log.logging_probs) is not None:
-        return float(sample.under_target(lambda contexts: logging(contexts) == 0).mean())
+        return float(
+            sample.under_target(from_table(lambda contexts: logging(contexts) == 0)).mean()
+        )
     unseen = np.bincount(log.action, minlength=log.n_actions) == 0
     if not unseen.any():
         return 0.0
-    return float(sample.sum_over_actions(lambda target, *_: target[:, unseen]).mean())
+    return float(
+        sample.under_target(
+            from_table(np.broadcast_to(unseen, (log.n_contexts, len(unseen))).__getitem__)
+        ).mean()
+    )
 
 
 def calibration(log: Log, model: Prediction) -> dict[str, Any]:

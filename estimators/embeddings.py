@@ -54,7 +54,7 @@ def offcem(sample: Sample) -> Estimate:
 
 def _marginal_ratio(sample: Sample, likelihood: Callable[[slice], np.ndarray]) -> np.ndarray:
     """Σ_a π L / Σ_a β L, where L is each action's likelihood of what a row shows."""
-    tables = sample.target_table, sample.models.logging(sample.source).table
+    tables = sample.policy.prob, sample.models.logging(sample.source).table
     ratio = np.empty(sample.n)
     for rows in blocks(sample.n, sample.log.n_actions):
         contexts, place = np.unique(sample.log.context_index[rows], return_inverse=True)

@@ -1,7 +1,7 @@
 """An estimate, and the four forms that turn weights into one."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -29,6 +29,18 @@ class Estimate:
     @classmethod
     def of_terms(cls, terms: np.ndarray, imbalance: float | None = None) -> Estimate:
         return cls(float(terms.mean()), terms, imbalance)
+
+    def by_decision(self, decision: np.ndarray | None) -> Estimate:
+        """Turn the mean reward of a row into that of a decision, which is the sum of its rows'."""
+        if decision is None:
+            return self
+        sizes = np.bincount(decision)
+        value, scale = self.value * sizes.mean(), sizes.mean()
+        # Over a decision's rows, the centred terms then add up to its own total less the value.
+        terms = (
+            None if self.terms is None else value + scale * (self.terms - value / sizes[decision])
+        )
+        return replace(self, value=float(value), terms=terms)
 
     def standard_error(self, group: np.ndarray | None = None) -> float:
         """NaN where there are no terms, or too few."""

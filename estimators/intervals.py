@@ -1,24 +1,24 @@
 """Confidence intervals for a target's value, and for its lift over the logging policy."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import product
 from typing import Annotated
 
 import numpy as np
 import pandas as pd
+from annotated_types import Interval
 from scipy import special
 
 from opebench.core.blocks import blocks
-from opebench.core.registry import Registry, parse_request
+from opebench.core.method import Method, Request
+from opebench.core.registry import Registry
 from opebench.core.sample import Sample
-from opebench.core.settings import Between, read_settings, settings_of
 from opebench.estimators.estimate import self_normalised
 from opebench.estimators.likelihood import Likelihood
 
-Interval = tuple[float, float]
-Level = Annotated[float, Between(0.5, 0.9999)]
+Bounds = tuple[float, float]
+Level = Annotated[float, Interval(ge=0.5, le=0.9999)]
 
 MERGE_ABOVE = 20_000
 RESAMPLES = 1000
@@ -34,7 +34,7 @@ class EmpiricalLikelihood:
 
     ratio: np.ndarray
     reward: np.ndarray
-    reward_range: Interval
+    reward_range: Bounds
     level: float = 0.95
     group: np.ndarray | None = None
     max_weight: float = np.inf
@@ -48,7 +48,7 @@ class EmpiricalLikelihood:
     def of(
         cls,
         sample: Sample,
-        reward_range: Interval,
+        reward_range: Bounds,
         level: float,
         min_propensity: float = 0,
         model: bool = False,
@@ -57,19 +57,22 @@ class EmpiricalLikelihood:
         ratio, log = sample.ratio, sample.log
         if not min_propensity:
             return cls(ratio, sample.reward, reward_range, level, sample.group)
-        table, top = sample.target.table, 1.0
+        table, top = sample.target.policy, 1.0
         if table is not None:
-            top = max(float(table(each).max()) for each in blocks(log.n_contexts, log.n_actions))
+            top = max(
+                float(table.support(each)[1].max())
+                for each in blocks(log.n_contexts, log.n_actions)
+            )
         bound = max(top / min_propensity, float(ratio.max()), 1.01)
         predictions = (sample.q_logged, sample.q_target) if model and table else None
         return cls(ratio, sample.reward, reward_range, level, sample.group, bound, predictions)
 
-    def value(self) -> Interval:
+    def value(self) -> Bounds:
         low, high = self.reward_range
         lower, upper = self._lowest(0, flip=False), 1 - self._lowest(0, flip=True)
         return low + (high - low) * lower, low + (high - low) * upper
 
-    def lift(self) -> Interval:
+    def lift(self) -> Bounds:
         """For the target's value less the logging policy's, which share their rows."""
         low, high = self.reward_range
         return (high - low) * self._lowest(1, flip=False), -(high - low) * self._lowest(
@@ -145,7 +148,7 @@ def _design_effect(terms: np.ndarray, group: np.ndarray) -> float:
     return max(1.0, float(sums @ sums / (centred @ centred)) * len(sums) / (len(sums) - 1))
 
 
-def assumed_range(reward: np.ndarray) -> Interval:
+def assumed_range(reward: np.ndarray) -> Bounds:
     """0 to 1 for 0/1 rewards. Otherwise what was seen, and from 0 if that is one value."""
     low, high = float(reward.min()), float(reward.max())
     if {low, high} <= {0, 1}:
@@ -156,15 +159,15 @@ def assumed_range(reward: np.ndarray) -> Interval:
 def el(
     sample: Sample,
     level: Level = 0.95,
-    min_propensity: Annotated[float, Between(0, 1)] = 0,
+    min_propensity: Annotated[float, Interval(ge=0, le=1)] = 0,
     model: bool = True,
-) -> Interval:
+) -> Bounds:
     """Empirical likelihood, as `evaluate` uses it. With min_propensity, the reward model helps."""
     limits = assumed_range(sample.reward)
     return EmpiricalLikelihood.of(sample, limits, level, min_propensity, model).value()
 
 
-def bootstrap(sample: Sample, level: Level = 0.95, normalise: bool = True) -> Interval:
+def bootstrap(sample: Sample, level: Level = 0.95, normalise: bool = True) -> Bounds:
     """Percentiles of SNIPS over resampled logs. Without normalise, of IPS, as in obp."""
     unit = np.arange(sample.n) if sample.group is None else sample.group
     mass = sample.ratio if normalise else np.ones(sample.n)
@@ -176,35 +179,20 @@ def bootstrap(sample: Sample, level: Level = 0.95, normalise: bool = True) -> In
     return float(lower), float(upper)
 
 
-def normal(sample: Sample, level: Level = 0.95) -> Interval:
+def normal(sample: Sample, level: Level = 0.95) -> Bounds:
     """SNIPS, plus and minus a multiple of its standard error."""
     estimate = self_normalised(sample, sample.ratio)
     half = float(special.ndtri((1 + level) / 2)) * estimate.standard_error(sample.group)
     return estimate.value - half, estimate.value + half
 
 
-INTERVALS: Registry[Callable[..., Interval]] = Registry("interval")
-INTERVALS.add({"el": el, "bootstrap": bootstrap, "normal": normal}, __name__)
+INTERVALS: Registry[Method] = Registry("interval")
+INTERVALS.add(
+    {each.__name__: Method.of("interval", each.__name__, each) for each in (el, bootstrap, normal)},
+    __name__,
+)
 
 
-@dataclass(frozen=True)
-class IntervalMethod:
-    """An interval as it was asked for: ``el`` or ``bootstrap:level=0.9``."""
-
-    label: str
-    """The request after a colon, which sets it apart from estimators' labels."""
-
-    compute: Callable[[Sample], Interval]
-
-    @classmethod
-    def parse(cls, request: str) -> IntervalMethod:
-        name, given = parse_request(request)
-        params = read_settings(settings_of(INTERVALS[name], skip=1), given, f"parameter of {name}")
-        return cls(f":{request.strip().lower()}", partial(INTERVALS[name], **params))
-
-    @property
-    def code(self) -> tuple[object, ...]:
-        return (self.compute,)
-
-    def propensities(self, default: str) -> str:
-        return default
+def parse_interval(text: str) -> Request:
+    """Resolve a request such as ``el`` or ``bootstrap:level=0.9``."""
+    return Request.parse(text, INTERVALS.__getitem__)

@@ -3,6 +3,7 @@
 import numpy as np
 
 from opebench.core.sample import Sample
+from opebench.core.settings import NonNegative
 from opebench.estimators.estimate import (
     Estimate,
     doubly_robust,
@@ -10,7 +11,7 @@ from opebench.estimators.estimate import (
     self_normalised_doubly_robust,
 )
 from opebench.estimators.registry import alias, estimator
-from opebench.estimators.weights import THRESHOLDS, NonNegative, capped
+from opebench.estimators.weights import THRESHOLDS, capped
 
 
 @estimator(

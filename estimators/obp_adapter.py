@@ -13,9 +13,10 @@ import numpy as np
 lazy from sklearn import ensemble, linear_model
 
 from opebench.core.log import Log
+from opebench.core.method import Method
 from opebench.core.sample import Sample
 from opebench.core.settings import settings_of
-from opebench.estimators.registry import ESTIMATORS, Estimator
+from opebench.estimators.registry import ESTIMATORS
 from opebench.io.obp import MAX_DENSE_CELLS, dense, to_obp
 
 Model = Literal["logistic", "boosting", "ours"]
@@ -43,7 +44,7 @@ _CLASSES: dict[str, tuple[str, list[float] | None]] = {
 _predictions: WeakKeyDictionary[Log, dict[tuple[str, int], np.ndarray]] = WeakKeyDictionary()
 
 
-def adapt(instance: Any) -> Estimator:
+def adapt(instance: Any) -> Method:
     """Wrap an estimator object of obp's. It is given our reward model's predictions."""
     return _declare(instance.estimator_name, partial(_given, instance), type(instance).__name__)
 
@@ -66,7 +67,7 @@ def _estimate(instance: Any, sample: Sample, model: Model) -> float:
     inputs = {
         "reward": log.reward.copy(),
         "action": log.action.copy(),
-        "action_dist": sample.cached("obp's action_dist", lambda: dense(log, sample.target_table)),
+        "action_dist": sample.cached("obp's action_dist", lambda: dense(log, sample.policy.prob)),
     }
     if kind != "DirectMethod":
         inputs["pscore"] = inputs["estimated_pscore"] = sample.propensity.copy()
@@ -112,8 +113,9 @@ def _ope() -> Any:
     return ope
 
 
-def _declare(name: str, function: Callable[..., float], kind: str) -> Estimator:
-    return Estimator(
+def _declare(name: str, function: Callable[..., float], kind: str) -> Method:
+    return Method(
+        kind="estimator",
         name=f"obp-{name}".lower(),
         function=function,
         params=settings_of(function, skip=1),

@@ -1,72 +1,23 @@
-"""The two decorators that add estimators, and the registries that they fill."""
+"""The decorators that add estimators, and the registries that they fill."""
 
-from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 from inspect import getdoc
-from typing import Any, Literal, TypeVar, get_args
+from typing import Any
 
-import numpy as np
-
-from opebench.core.errors import InputError, unknown
-from opebench.core.registry import Registry
-from opebench.core.sample import Sample, Source
-from opebench.core.settings import Setting, settings_of
-from opebench.estimators.estimate import FORMS, Estimate, Form
-from opebench.estimators.needs import NEEDS
+from opebench.core.errors import unknown
+from opebench.core.method import Grid, Method, Pin
+from opebench.core.registry import Registry, module_of
+from opebench.core.sample import Source
+from opebench.estimators.estimate import FORMS
 from opebench.estimators.tuning import SELECTORS
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-Grid = Mapping[str, Iterable[Any] | Callable[[Sample], Iterable[Any]]]
-"""The values to try for each parameter, or a function of the sample that gives them."""
-
-Pin = Source | Literal["none"]
+ESTIMATORS: Registry[Method] = Registry("estimator")
+RULES: Registry[Method] = Registry("weight rule")
 
 
-@dataclass(frozen=True)
-class Estimator:
-    """A registered function, with all that was declared about it."""
-
-    name: str
-    function: Callable[..., Any]
-    params: Mapping[str, Setting]
-    doc: str
-    source: str
-    grid: Grid = field(default_factory=dict)
-    tune: str | None = None
-    """The selector to use unless another is asked for."""
-
-    propensities: Pin | None = None
-    needs: tuple[str, ...] = ()
-    max_cells: float = np.inf
-    """The most rows × actions that it can take."""
-
-    form: Form | None = None
-    """For a weight rule, what turns its weights into an estimate."""
-
-    network: str | None = None
-    """For a learner, the only policy that it trains."""
-
-    def __call__(self, sample: Sample, **params: Any) -> Estimate:
-        if self.form is not None:
-            return self.form(sample, self.weights(sample, **params))
-        result = self.function(sample, **params)
-        if isinstance(result, Estimate):
-            return result
-        if result is not None and np.shape(result) == ():
-            return Estimate(float(result))
-        return Estimate.of_terms(_per_row(result, sample, "a number, or one term a row"))
-
-    def weights(self, sample: Sample, **params: Any) -> np.ndarray:
-        return _per_row(self.function(sample, **params), sample, "one weight a row")
-
-
-ESTIMATORS: Registry[Estimator] = Registry("estimator")
-RULES: Registry[Estimator] = Registry("weight rule")
-
-
-def estimator(
+def estimator[F: Callable[..., Any]](
     name: str,
     *,
     grid: Grid | None = None,
@@ -75,28 +26,29 @@ def estimator(
     needs: Iterable[str] = (),
     source: str = "",
 ) -> Callable[[F], F]:
-    """Register a function from a `Sample` to the value, or to one term a row whose mean it is.
+    """Register an estimator of a policy's value.
 
-    Terms give the estimate a standard error, and a ``grid`` needs them.
+    The decorated function takes a `Sample` and its own parameters. It returns the value, or one
+    term a row whose mean is the value. Terms give it a standard error, and a ``grid`` needs them.
 
     Args:
         name: What to call it. Case is ignored.
-        grid: The values to choose each parameter from, on each log, when it is not given.
+        grid: For each parameter, the values to choose from on each log when it is not given, or a
+            function of the sample that returns them.
         tune: The selector that chooses, unless the user names another.
         propensities: Pins where ``sample.propensity`` comes from, or says that "none" are used.
-        needs: Keys of `NEEDS`. A log that does not meet them is refused before any fit.
+        needs: Any of "context", "embedding", "clusters", "all-propensities", "all-target-probs"
+            and "reward-model". A log that lacks them is refused before anything is fitted.
         source: The paper that the method comes from.
+
+    Returns:
+        A decorator, which leaves the function as it is.
     """
-    declare = declaration(name, grid, tune, propensities, needs, source)
-
-    def register(function: F) -> F:
-        ESTIMATORS.add({name: declare(function)}, _owner(function))
-        return function
-
-    return register
+    record = _recorder(name, tune, grid=grid, propensities=propensities, needs=needs, source=source)
+    return ESTIMATORS.register(name, record, '@estimator("mine")')
 
 
-def weight_rule(
+def weight_rule[F: Callable[..., Any]](
     name: str,
     *,
     grid: Grid | None = None,
@@ -105,14 +57,15 @@ def weight_rule(
     needs: Iterable[str] = (),
     source: str = "",
 ) -> Callable[[F], F]:
-    """Register a function from a `Sample` to one weight a row.
+    """Register a weight rule: a function from a `Sample` and its parameters to one weight a row.
 
-    It gives the estimators NAME, sn-NAME, dr-NAME and sndr-NAME. The arguments are `estimator`'s.
+    It gives the estimators NAME, sn-NAME, dr-NAME and sndr-NAME, and the learner NAME. The
+    arguments and the result are those of `estimator`.
     """
-    declare = declaration(name, grid, tune, propensities, needs, source)
+    record = _recorder(name, tune, grid=grid, propensities=propensities, needs=needs, source=source)
 
-    def register(function: F) -> F:
-        rule = declare(function)
+    def with_forms(function: F) -> Method:
+        rule = record(function)
         forms = {
             prefix + rule.name: replace(
                 rule,
@@ -122,11 +75,10 @@ def weight_rule(
             )
             for prefix, form in FORMS.items()
         }
-        ESTIMATORS.add(forms, _owner(function))
-        RULES.add({name: forms[rule.name]}, _owner(function))
-        return function
+        ESTIMATORS.add(forms, module_of(function))
+        return forms[rule.name]
 
-    return register
+    return RULES.register(name, with_forms, '@weight_rule("soft_cap")')
 
 
 def alias(name: str, of: str, source: str) -> None:
@@ -136,52 +88,7 @@ def alias(name: str, of: str, source: str) -> None:
     ESTIMATORS.add({name: replace(known, name=name, source=source, doc=doc)}, __name__)
 
 
-def declaration(
-    name: str,
-    grid: Grid | None,
-    tune: str | None,
-    propensities: Pin | None,
-    needs: Iterable[str],
-    source: str,
-) -> Callable[[Callable[..., Any]], Estimator]:
-    """Check what a decorator was told, and return what attaches it to a function."""
-    if not isinstance(name, str):
-        raise InputError('give the method a name, as in @weight_rule("soft_cap")')
-    needs = (needs,) if isinstance(needs, str) else tuple(needs)
-    declared: list[tuple[str, str | None, Collection[str]]] = [
-        *(("need", need, NEEDS) for need in needs),
-        ("selector", tune, SELECTORS),
-        ("source of propensities", propensities, ["none", *get_args(Source)]),
-    ]
-    for kind, given, known in declared:
-        if given is not None and given not in known:
-            raise unknown(kind, given, known)
-    for key, each in (grid or {}).items():
-        if isinstance(each, str) or not (callable(each) or isinstance(each, Iterable)):
-            raise InputError(f"the grid of {name} needs a list of values for {key}")
-    axes = {key: each if callable(each) else tuple(each) for key, each in (grid or {}).items()}
-
-    def declare(function: Callable[..., Any]) -> Estimator:
-        params = settings_of(function, skip=1)
-        for key, values in axes.items():
-            if key not in params:
-                raise unknown(f"parameter of {name}", key, params)
-            if not values:
-                raise InputError(f"the grid of {name} has no values for {key}")
-        doc = getdoc(function) or ""
-        return Estimator(
-            name.lower(), function, params, doc, source, axes, tune, propensities, needs
-        )
-
-    return declare
-
-
-def _owner(function: Callable[..., Any]) -> str:
-    return _owner(function.func) if isinstance(function, partial) else function.__module__
-
-
-def _per_row(result: Any, sample: Sample, expected: str) -> np.ndarray:
-    if np.shape(result) != (sample.n,):
-        found = "None" if result is None else f"shape {np.shape(result)}"
-        raise ValueError(f"it returned {found} for {sample.n} rows, but must return {expected}")
-    return np.asarray(result, dtype=np.float64)
+def _recorder(name: str, tune: str | None, **declared: Any) -> Callable[..., Method]:
+    if tune is not None and tune not in SELECTORS:
+        raise unknown("selector", tune, SELECTORS)
+    return partial(Method.of, "estimator", name, tune=tune, **declared)

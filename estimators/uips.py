@@ -5,9 +5,11 @@ from numpy.typing import ArrayLike
 
 from opebench.core.blocks import Floats
 from opebench.core.errors import InputError
+from opebench.core.method import Grid
 from opebench.core.sample import Sample
-from opebench.estimators.registry import Grid, weight_rule
-from opebench.estimators.weights import GRID_SIZE, UIPS_POSTER, NonNegative, Positive
+from opebench.core.settings import NonNegative, Positive
+from opebench.estimators.registry import weight_rule
+from opebench.estimators.weights import GRID_SIZE, UIPS_POSTER
 
 GRID: Grid = {"lam": np.logspace(0, 9, 10), "gamma": (0, 0.5, 1, 2, 4)}
 GAMMAS = {"gamma": np.linspace(0, 9.8, GRID_SIZE)}

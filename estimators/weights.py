@@ -3,23 +3,17 @@
 ρ = π/β is the importance weight and ω the rule's weight. Every grid has as many points as UIPS's.
 """
 
-from typing import Annotated
-
 import numpy as np
 
 from opebench.core.blocks import Floats
 from opebench.core.sample import Sample
-from opebench.core.settings import Above, Between
+from opebench.core.settings import Fraction, NonNegative
 from opebench.estimators.estimate import Estimate, self_normalised
 from opebench.estimators.registry import estimator, weight_rule
 
 GRID_SIZE = 50
 THRESHOLDS = np.geomspace(0.5, 5e4, GRID_SIZE)
 UIPS_POSTER = "Zhang et al. 2023"
-
-NonNegative = Annotated[float, Between(0)]
-Positive = Annotated[float, Above(0)]
-Fraction = Annotated[float, Between(0, 1)]
 
 
 @weight_rule("ips", propensities="logged", source="Horvitz and Thompson 1952")

@@ -7,16 +7,15 @@ import numpy as np
 import pandas as pd
 from hindsight import auto_against_rivals
 
-from opebench.core.registry import parse_request
 from opebench.datasets.downloads import data_folder
 from opebench.experiments.cells import Cell, expand
 from opebench.experiments.isolation import isolated
 from opebench.experiments.learn import scenario_kinds
 from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.learn_trial import draw_problem
-from opebench.policies.learners import Learner
+from opebench.policies.learners import parse_learner
 from opebench.policies.ranker import Ranker
-from opebench.policies.zoo import PolicySpec
+from opebench.policies.zoo import parse_network
 from opebench.report import figures
 from opebench.report.display import document_of, plots_of
 from opebench.report.document import Document, Table
@@ -70,9 +69,7 @@ def against(size: str, label: str, log: bool = False) -> Exhibit:
     """Scores against a size of the network, in which the run's learners differ."""
 
     def value(request: str) -> int:
-        return int(
-            PolicySpec.of(*parse_request(Learner.parse(request).shared["policy"])).params[size]
-        )
+        return int(parse_network(parse_learner(request).options["policy"]).arguments[size])
 
     def exhibit(result: Any, versus: None) -> Files:
         rows = result.table.query("metric in ('ndcg@10', 'map@10')")

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
+from opebench.core.actions import from_table
 from opebench.core.blocks import Index, Table, row_sums
+from opebench.core.policy import Target
 from opebench.core.sample import Prediction, Sample, Source
-from opebench.core.target import Target
 from opebench.policies.task import Task
 
 if TYPE_CHECKING:
@@ -80,7 +81,7 @@ class Part:
                 probs: np.ndarray = mass / row_sums(mass)[:, None]
                 return probs
 
-            return Prediction(self.log.at_logged(table), table)
+            return Prediction(self.log.at_logged(from_table(table)), from_table(table))
 
         return self.keep(("logging", source), compute)
 
@@ -104,7 +105,7 @@ class Part:
                 return whole.table(self.contexts[contexts])
             return self.keep(("table", name), lambda: whole.table(self.contexts))[contexts]
 
-        return Prediction(whole.logged[self.rows], table)
+        return Prediction(whole.logged[self.rows], from_table(table))
 
 
 def cut(task: Task, size: int | None, in_batch: bool, rng: np.random.Generator) -> list[Part]:
@@ -190,7 +191,9 @@ class Batch:
             return log_probs.detach().cpu().double().exp().numpy()
 
         every = self.log_probs  # not self, which would tie the step's memory up in a cycle
-        target = Target(lambda contexts: probs(every[contexts]), probs(self.log_prob))
+        target = Target.of(
+            lambda contexts: probs(every[contexts]), self.part.log.space, probs(self.log_prob)
+        )
         return Sample(self.part.log, target, self.part, self.source)
 
     def at_logged(self, table: Tensor) -> Tensor:

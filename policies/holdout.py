@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from opebench.core.actions import from_table
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.sample import Source
@@ -51,7 +52,7 @@ def logged_task(
     held_models = replace(models, log=log, logging_fit="same")
 
     def validate(policy: Policy) -> float:
-        chosen = held_out.at_logged(lambda contexts: policy.probs(held_inputs[contexts]))
+        chosen = held_out.at_logged(from_table(lambda some: policy.probs(held_inputs[some])))
         return cautious_snips(chosen / held_models.logging(source).logged[rows], held_out.reward)
 
     return Task(train, inputs, schema.space(train, inputs), models, source, validate), schema

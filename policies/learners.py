@@ -1,35 +1,32 @@
-"""The registry of learners, and a learner as it was asked for: ``uips`` or ``uips:lam=10``."""
+"""The registry of learners, and requests for one, such as ``uips`` or ``uips:lam=10``."""
 
-from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
-from typing import Any, TypeVar
+from typing import Any
 
 from opebench.core.errors import InputError, unknown
-from opebench.core.registry import Registry, parse_request
+from opebench.core.method import Grid, Method, Pin, Request, parse_requests, split_request
+from opebench.core.registry import Registry
 from opebench.core.sample import Source
-from opebench.core.settings import read_settings, settings_of
+from opebench.core.settings import settings_of
 from opebench.estimators import RULES
-from opebench.estimators.method import Method
-from opebench.estimators.registry import Estimator, Grid, Pin, declaration
+from opebench.estimators.apply import rule_weights
 from opebench.policies.batch import Batch, Tensor
 from opebench.policies.task import Task
-from opebench.policies.training import OWN, Training, network_spec
-from opebench.policies.zoo import POLICIES, STAND_IN, PolicySpec
+from opebench.policies.training import OWN, Training
+from opebench.policies.zoo import POLICIES, parse_network
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-LEARNERS: Registry[Estimator] = Registry("learner")
-"""Objectives. They are declared as estimators are, but their functions take a `Batch`."""
+LEARNERS: Registry[Method] = Registry("learner")
 
 RECIPES = {"best": "blend:average=6", "random": "uniform", "popularity": "popularity:tau=0"}
 """Names for requests: the learner that we recommend, and the floors that any should beat."""
 
-FAMILIES: dict[str, Callable[[Estimator], Estimator]] = {}
-"""By prefix, further ways to make a learner of any weight rule."""
+FAMILIES: dict[str, Callable[[Method], Method]] = {}
+"""Further ways to make a learner of any weight rule, by the prefix of its name."""
 
 
-def learner(
+def learner[F: Callable[..., Any]](
     name: str,
     *,
     grid: Grid | None = None,
@@ -38,136 +35,108 @@ def learner(
     source: str = "",
     network: str | None = None,
 ) -> Callable[[F], F]:
-    """Register a function from a `Batch` to the loss. The other arguments are `estimator`'s.
+    """Register a training objective. A weight rule is a learner already, and needs none.
 
-    A weight rule is a learner as it is. Use this for any other objective. One that names a graph
-    ``network`` trains only that, and gets a `RowBatch`.
+    The decorated function takes a `Batch` and its own parameters, and returns the loss as a scalar
+    tensor. The arguments are those of `estimator`, and:
+
+    Args:
+        network: A graph network, which is then the only one that it trains. Its function gets a
+            `RowBatch`.
     """
-    declare = declaration(name, grid, None, propensities, needs, source)
-    if name.lower() in RECIPES:
+    if str(name).lower() in RECIPES:
         raise InputError(f"the learner {name!r} is built in. Choose another name")
+    declared: dict[str, Any] = {
+        "grid": grid,
+        "propensities": propensities,
+        "needs": needs,
+        "source": source,
+    }
+    record = partial(Method.of, "learner", name, network=network, **declared)
+    return LEARNERS.register(name, record, '@learner("tempered")')
 
-    def register(loss: F) -> F:
-        LEARNERS.add({name: replace(declare(loss), network=network)}, loss.__module__)
-        return loss
 
-    return register
-
-
-def weighted(rule: Estimator, batch: Batch, **params: Any) -> Tensor:
+def weighted(rule: Method, batch: Batch, **params: Any) -> Tensor:
     """−mean[sg(ω) r log π]: weigh the rows under the policy as it stands, then improve it."""
-    weight = batch.tensor(rule.weights(batch.sample, **params))
+    weight = batch.tensor(rule_weights(rule, batch.sample, **params))
     return -(weight * batch.reward * batch.log_prob).mean()
 
 
-def from_rule(rule: Estimator, grid: Grid | None = None) -> Estimator:
-    """A weight rule's objective, with ``grid`` in place of the one that it has for evaluation."""
-    return replace(rule, function=partial(weighted, rule), grid=grid or rule.grid, form=None)
+def from_rule(rule: Method, grid: Grid | None = None) -> Method:
+    """Make a weight rule's learner, with ``grid`` in place of the one for evaluation."""
+    function = partial(weighted, rule)
+    return replace(rule, kind="learner", function=function, grid=grid or rule.grid, form=None)
 
 
-@dataclass(frozen=True)
-class Learner:
-    label: str
-    objective: Estimator | None
-    fixed: PolicySpec | None = None
-    """The policy that takes the place of training, if there is no objective."""
+def parse_learner(text: str) -> Request:
+    """Resolve a request. Its options are the settings of training that it gives for itself."""
+    asked, given = split_request(text)
+    if asked not in learner_names():
+        raise unknown("learner", asked, learner_names())
+    name, preset = split_request(RECIPES.get(asked, asked))
+    given = preset | given
+    if (method := _objective(name)) is None:
+        return Request.of(text, POLICIES[name], given)
 
-    params: Mapping[str, Any] = field(default_factory=dict)
-    """The objective's parameters that were given."""
+    allowed = {key: each for key, each in settings_of(Training).items() if key in OWN}
+    if method.network is not None:
+        del allowed["policy"]
+    if not (named := method.network or given.get("policy")):
+        return Request.of(text, method, given, allowed)
 
-    shared: Mapping[str, Any] = field(default_factory=dict)
-    """The settings of training that were given for this learner alone."""
-
-    @classmethod
-    def parse(cls, request: str) -> Learner:
-        label, (asked, given) = request.strip().lower(), parse_request(request)
-        if asked not in learner_names():
-            raise unknown("learner", asked, learner_names())
-        name, preset = parse_request(RECIPES.get(asked, asked))
-        given = preset | given
-        if (objective := _objective(name)) is None:
-            fixed = PolicySpec.of(name, given)
-            return cls(label, None, fixed, {key: fixed.params[key] for key in given})
-        own = {key: each for key, each in settings_of(Training).items() if key in OWN}
-        if objective.network is not None:
-            del own["policy"]
-        network = objective.network or given.get("policy")
-        shape = settings_of(network_spec(network).design.build, skip=1) if network else {}
-        params = read_settings({**shape, **own, **objective.params}, given, f"parameter of {asked}")
-        shared = {key: params.pop(key) for key in list(params) if key not in objective.params}
-        for key, setting in objective.params.items():
-            if setting.required and key not in params and key not in objective.grid:
-                raise InputError(f"{name} needs a value for {key}, as in {name}:{key}=1")
-        if network:
-            kind, preset = parse_request(network)
-            sizes = preset | {key: shared.pop(key) for key in list(shared) if key not in own}
-            shared["policy"] = str(PolicySpec.of(kind, sizes)) if sizes else kind
-        return cls(label, objective, None, params, shared)
-
-    @property
-    def name(self) -> str:
-        """That of its objective or its fixed policy."""
-        return (self.objective or self.fixed).name  # type: ignore[union-attr]
-
-    @property
-    def code(self) -> tuple[Any, ...]:
-        """All that decides its results, apart from its label and the settings."""
-        if (found := self.objective) is None:
-            return (self.fixed and (self.fixed.design.build, self.fixed.design.grid),)
-        network = "policy" in self.shared and network_spec(self.shared["policy"]).design.build
-        return found.function, found.grid, found.propensities, network
-
-    @property
-    def stand_in(self) -> bool:
-        return (self.objective or self.fixed.design).source == STAND_IN  # type: ignore[union-attr]
-
-    def source(self, task: Task) -> Source | None:
-        """Where its propensities come from, if it uses any."""
-        pin = "none" if self.objective is None else self.objective.propensities
-        return None if pin == "none" else pin or task.source
-
-    def check(self, task: Task, training: Training, where: str) -> None:
-        """Refuse a task that lacks what this needs. Nothing is fitted to find out."""
-        network = self.shared.get("policy", training.policy)
-        spec = self.fixed or (network and network_spec(network))
-        if spec and spec.design.graph and task.space.graph is None:
-            raise InputError(
-                f"{self.label} cannot run on {where}: it needs a graph, "
-                "as in `opebench learn --scenario graph`"
-            )
-        sizes = spec.params if spec else {}
-        if sizes.get("layers") and sizes.get("dim", 0) % sizes.get("heads", 1):
-            raise InputError(f"in {self.label}, dim must be a multiple of heads={sizes['heads']}")
-        if self.objective is not None:
-            in_batch = ("all-propensities",) * (
-                training.softmax == "batch" and self.source(task) is not None
-            )
-            needy = replace(self.objective, needs=(*self.objective.needs, *in_batch))
-            Method(self.label, needy, {}, None).check(task.sample(), where)
+    # A network's own parameters follow the learner's name too, as in ce:policy=mlp:hidden=32.
+    network = parse_network(named)
+    request = Request.of(text, method, given, {**network.method.params, **allowed})
+    options = {key: value for key, value in request.options.items() if key in allowed}
+    sizes = {**network.params, **{k: v for k, v in request.options.items() if k not in allowed}}
+    spelled = replace(network, params=sizes).spelled_out if sizes else network.method.name
+    return replace(request, options=options | {"policy": spelled})
 
 
-def _objective(name: str) -> Estimator | None:
+def parse_learners(given: str | Iterable[str]) -> list[Request]:
+    """Resolve a list of requests, or one text with commas between them."""
+    return parse_requests(given, parse_learner, "learner")
+
+
+def trains(request: Request) -> bool:
+    """Say whether a learner trains a network, and so needs torch."""
+    return request.method.kind == "learner"
+
+
+def source_of(request: Request, task: Task) -> Source | None:
+    """Say where a learner's propensities come from, if it uses any."""
+    pin = request.propensities(task.source) if trains(request) else "none"
+    return None if pin == "none" else pin
+
+
+def check_learner(request: Request, task: Task, training: Training, where: str) -> None:
+    """Refuse a task that lacks what a learner needs. Nothing is fitted to find out."""
+    named = request.options.get("policy", training.policy)
+    policy = request if not trains(request) else parse_network(named) if named else None
+    if policy and policy.method.graph and task.space.graph is None:
+        raise InputError(
+            f"{request.label} cannot run on {where}: it needs a graph, "
+            "as in `opebench learn --scenario graph`"
+        )
+    sizes = policy.arguments if policy else {}
+    if sizes.get("layers") and sizes.get("dim", 0) % sizes.get("heads", 1):
+        raise InputError(f"in {request.label}, dim must be a multiple of heads={sizes['heads']}")
+    if trains(request):
+        if training.softmax == "batch" and source_of(request, task) is not None:
+            request = request.needing("all-propensities")
+        request.check(task.sample(), where)
+
+
+def learner_names() -> list[str]:
+    fixed = [name for name in POLICIES if POLICIES[name].kind == "fixed policy"]
+    ruled = [prefix + rule for prefix in ("", *FAMILIES) for rule in RULES]
+    return list(dict.fromkeys([*RECIPES, *LEARNERS, *ruled, *fixed]))
+
+
+def _objective(name: str) -> Method | None:
     if name in LEARNERS:
         return LEARNERS[name]
     for prefix, make in {"": from_rule, **FAMILIES}.items():
         if name.startswith(prefix) and name.removeprefix(prefix) in RULES:
             return make(RULES[name.removeprefix(prefix)])
     return None
-
-
-def learner_names() -> list[str]:
-    fixed = [name for name in POLICIES if not POLICIES[name].trainable]
-    ruled = [prefix + rule for prefix in ("", *FAMILIES) for rule in RULES]
-    return list(dict.fromkeys([*RECIPES, *LEARNERS, *ruled, *fixed]))
-
-
-def parse_learners(requests: str | Iterable[str]) -> list[Learner]:
-    """Resolve a list of requests, or one text with commas between them."""
-    listed = requests.split(",") if isinstance(requests, str) else requests
-    learners: dict[str, Learner] = {}
-    for each in map(Learner.parse, filter(str.strip, listed)):
-        if learners.setdefault(each.label, each) is not each:
-            raise InputError(f"{each.label} is asked for twice")
-    if not learners:
-        raise InputError("name at least one learner. `opebench list` shows them")
-    return list(learners.values())

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from opebench.core.blocks import blocks
 from opebench.policies.graph.network import GraphNetwork
-from opebench.policies.ranker import from_table
+from opebench.policies.ranker import from_catalogue
 from opebench.policies.task import Inputs, Space
 
 SPREAD = 0.03
@@ -39,7 +39,7 @@ class Networks:
     def at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
         """A network on a graph scores only the actions that it is asked for."""
         if not all(isinstance(module, GraphNetwork) for module in self.modules):
-            return from_table(self, inputs, actions)
+            return from_catalogue(self, inputs, actions)
         asked = torch.tensor(actions, device=self.device)
         shares = blocks(len(inputs), actions.shape[1] * 8)
         return np.concatenate([self(inputs[some], asked[some]) for some in shares])

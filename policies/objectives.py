@@ -6,12 +6,13 @@
 from typing import Annotated
 
 import numpy as np
+from annotated_types import Ge
 
+from opebench.core.method import Grid
 from opebench.core.sample import Sample
-from opebench.core.settings import Between
+from opebench.core.settings import Fraction, NonNegative
 from opebench.estimators import RULES
-from opebench.estimators.registry import Grid
-from opebench.estimators.weights import UIPS_POSTER, Fraction, NonNegative
+from opebench.estimators.weights import UIPS_POSTER
 from opebench.policies.batch import Batch, Part, Tensor
 from opebench.policies.learners import LEARNERS, from_rule, learner
 from opebench.policies.zoo import STAND_IN
@@ -91,7 +92,7 @@ def poem(batch: Batch, kappa: NonNegative, cap: NonNegative) -> Tensor:
     needs=["all-propensities"],
     source="Lopez, Dhillon and Jordan 2021",
 )
-def poxm(batch: Batch, top: Annotated[int, Between(1)], b: float) -> Tensor:
+def poxm(batch: Batch, top: Annotated[int, Ge(1)], b: float) -> Tensor:
     """BanditNet, with π renormalised on the logging policy's `top` likeliest actions."""
 
     def barrier() -> np.ndarray:

@@ -28,7 +28,7 @@ class Ranker:
         return self.scorer(inputs)
 
     def scores_at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
-        at = getattr(self.scorer, "at", partial(from_table, self.scorer))
+        at = getattr(self.scorer, "at", partial(from_catalogue, self.scorer))
         scores: np.ndarray = at(inputs, actions)
         return scores
 
@@ -51,7 +51,7 @@ class Linear:
         return scores
 
 
-def from_table(
+def from_catalogue(
     scorer: Callable[[Inputs], np.ndarray], inputs: Inputs, actions: np.ndarray
 ) -> np.ndarray:
     """Score all actions, a block at a time, and keep each context's own."""

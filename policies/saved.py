@@ -6,17 +6,18 @@ import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import pandas as pd
+from annotated_types import Interval
 lazy import torch
 lazy from safetensors import SafetensorError
 lazy from safetensors.numpy import load, save
 
 from opebench.core.blocks import Table, blocks
 from opebench.core.errors import InputError
-from opebench.core.settings import Between, Setting
+from opebench.core.settings import Setting
 from opebench.datasets.graphs.graph import Graph, Relation
 from opebench.models.features import Column, Encoder
 from opebench.policies.devices import require
@@ -24,7 +25,7 @@ from opebench.policies.graph.hucb import PathBandit
 from opebench.policies.ranker import Linear, Ranker, top
 from opebench.policies.schema import Schema, listing
 from opebench.policies.task import Space
-from opebench.policies.training import network_spec
+from opebench.policies.zoo import parse_network
 lazy from opebench.policies.networks import Networks
 
 FORMAT = 1
@@ -59,7 +60,7 @@ class TrainedPolicy:
 
     def recommend(self, context: Any, k: int = 1) -> np.ndarray:
         """(contexts, k): the labels of the best actions, best first."""
-        k = Setting("k", int, 1, bounds=Between(1, len(self.actions))).read(k)
+        k = Setting("k", Annotated[int, Interval(ge=1, le=len(self.actions))], 1).read(k)
         inputs = self.schema.inputs(context)
         best = np.empty((len(inputs), k), np.intp)
         for block in blocks(len(inputs), len(self.actions)):
@@ -199,6 +200,6 @@ def _scorer(networks: Any, arrays: Mapping[str, np.ndarray], space: Space) -> An
         return Linear(arrays["linear"])
     require("torch", "a network")
     with torch.random.fork_rng(devices=[]):
-        modules = torch.nn.ModuleList(network_spec(str(each))(space) for each in networks)
+        modules = torch.nn.ModuleList(parse_network(str(each))(space) for each in networks)
     modules.load_state_dict({name: torch.tensor(x) for name, x in under("module.").items()})
     return Networks(modules.eval(), networks)

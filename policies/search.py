@@ -3,21 +3,22 @@
 import warnings
 import zlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
 import numpy as np
 
 from opebench.core.errors import FitWarning
+from opebench.core.method import Request
 from opebench.policies.batch import Part, cut
 from opebench.policies.graph.rows import cut_rows
-from opebench.policies.learners import Learner
+from opebench.policies.learners import source_of, trains
 from opebench.policies.ranker import Ranker
 from opebench.policies.task import Task
-from opebench.policies.training import Training, network_spec
+from opebench.policies.training import Training
 from opebench.policies.tuned import TUNED
-from opebench.policies.zoo import PolicySpec
+from opebench.policies.zoo import parse_network
 lazy from opebench.policies.networks import Networks
 lazy from opebench.policies.trainer import Diverged, Trainer
 
@@ -48,18 +49,17 @@ class Search:
     device: str = "cpu"
     _parts: dict[bool, list[Part]] = field(default_factory=dict, init=False, repr=False)
 
-    def __call__(self, learner: Learner) -> Learned:
-        if learner.fixed is not None:
-            return self._fixed(learner, learner.fixed)
-        assert learner.objective is not None
+    def __call__(self, learner: Request) -> Learned:
+        if not trains(learner):
+            return self._fixed(learner)
         kept: list[tuple[Networks, list[float], dict[str, Any]]] = []
         failures = []
         for number, (shared, own) in enumerate(self.configurations(learner)):
             try:
-                network, curve = self._trainer(learner.objective.network is not None).fit(
-                    partial(learner.objective.function, **own),
-                    learner.source(self.task) or self.task.source,
-                    network_spec(shared["policy"]),
+                network, curve = self._trainer(learner.method.network is not None).fit(
+                    partial(learner.method.function, **own),
+                    source_of(learner, self.task) or self.task.source,
+                    parse_network(shared["policy"]),
                     shared["lr"],
                     shared["decay"],
                     seed=self.seed + number,
@@ -69,7 +69,7 @@ class Search:
                 continue
             kept.append((network, curve, {**shared, **own, "round": int(np.argmax(curve)) + 1}))
             kept.sort(key=lambda each: -max(each[1]))
-            del kept[learner.shared.get("average", self.training.average) :]
+            del kept[learner.options.get("average", self.training.average) :]
         if not kept:
             raise Diverged(f"training diverged in every configuration: {failures[0]}")
         if failures:
@@ -79,27 +79,18 @@ class Search:
         _, curve, chosen = kept[0]
         return Learned(policy, self.task.validate(policy), chosen, curve)
 
-    def configurations(self, learner: Learner) -> list[tuple[dict[str, Any], dict[str, Any]]]:
+    def configurations(self, learner: Request) -> list[tuple[dict[str, Any], dict[str, Any]]]:
         """The shared settings and the objective's parameters of each: a Latin hypercube."""
         budget, shared = self.training.budget, dict[str, Any]()
         tuned = _tuned(learner) if self.training.is_tuned(self.task) else {}
-        if learner.fixed is not None:
-            own: dict[str, Any] = dict(learner.fixed.design.grid)
-        else:
-            assert learner.objective is not None
+        if trains(learner):
             for key, ends in RANGES[self.training.optimizer_on(self.task)].items():
                 spaced = np.geomspace(*ends, 2 * budget + 1)[1::2]
                 shared[key] = [tuned[key]] if key in tuned else [float(f"{x:.2g}") for x in spaced]
             shared["policy"] = ["two-tower"] if self.task.space.n_users else ["linear", "mlp"]
-            given = {key: learner.shared.get(key, getattr(self.training, key)) for key in shared}
+            given = {key: learner.options.get(key, getattr(self.training, key)) for key in shared}
             shared |= {key: [value] for key, value in given.items() if value is not None}
-            sample = self.task.sample(learner.source(self.task))
-            own = {
-                key: values(sample) if callable(values) else values
-                for key, values in learner.objective.grid.items()
-                if key not in learner.params
-            }
-        grid = learner.objective.grid if learner.objective else {}
+        own, grid = learner.axes(self.task.sample()), learner.method.grid
         for key in own.keys() & tuned.keys():
             # A grid that follows from the log is tuned by place, so that it suits any rewards.
             own[key] = [own[key][int(tuned[key])] if callable(grid.get(key)) else tuned[key]]
@@ -107,14 +98,14 @@ class Search:
         points = list(zip(self._spread(shared), self._spread(own), strict=True))
         distinct = [point for k, point in enumerate(points) if point not in points[:k]]
         # With nothing left to choose, those that are averaged differ in their seeds.
-        copies = learner.shared.get("average", self.training.average) if learner.objective else 1
+        copies = learner.options.get("average", self.training.average) if trains(learner) else 1
         return distinct if len(distinct) > 1 else points[:copies]
 
-    def _fixed(self, learner: Learner, spec: PolicySpec) -> Learned:
+    def _fixed(self, learner: Request) -> Learned:
         found = []
         for _, own in self.configurations(learner):
-            policy = replace(spec, params={**spec.params, **own})(self.task)
-            chosen = own if spec.design.grid else {}
+            policy = learner(self.task, **own)
+            chosen = own if learner.method.grid else {}
             found.append(Learned(policy, self.task.validate(policy), chosen))
         return max(found, key=lambda each: each.validation)
 
@@ -138,7 +129,7 @@ class Search:
         return Trainer(self.task, self.training, self._parts[by_row], self.device)
 
 
-def _tuned(learner: Learner) -> Mapping[str, float]:
+def _tuned(learner: Request) -> Mapping[str, float]:
     """What a learner need not search for. A form of mgpolicy that has none takes mgpolicy's."""
-    network = learner.objective and learner.objective.network
-    return TUNED.get(learner.name) or TUNED.get(str(network), {})
+    network = learner.method.network
+    return TUNED.get(learner.method.name) or TUNED.get(str(network), {})

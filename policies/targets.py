@@ -4,46 +4,47 @@ from dataclasses import replace
 
 import numpy as np
 
+from opebench.core.actions import from_table
 from opebench.core.blocks import Table
 from opebench.core.errors import InputError, unknown
 from opebench.core.log import Log
-from opebench.core.registry import parse_request
+from opebench.core.method import Request, split_request
 from opebench.core.sample import Source
 from opebench.models.folds import assign_folds, by_fold
 from opebench.policies.devices import require
 from opebench.policies.holdout import logged_task
-from opebench.policies.learners import Learner, learner_names
+from opebench.policies.learners import check_learner, learner_names, parse_learner, trains
 from opebench.policies.saved import TrainedPolicy
 from opebench.policies.search import Search
 from opebench.policies.training import Training
-from opebench.policies.zoo import POLICIES, PolicySpec
+from opebench.policies.zoo import POLICIES
 
 
-def parse_target(request: str, others: tuple[str, ...] = ()) -> Learner:
+def parse_target(request: str, others: tuple[str, ...] = ()) -> Request:
     """What makes the target: a fixed policy, `best` for a network, or the learner that is named.
 
     ``others`` are further names to suggest for a mistyped one.
     """
-    name, _ = parse_request(request)
+    name, _ = split_request(request)
     if name not in (known := dict.fromkeys([*others, *POLICIES, *learner_names()])):
         raise unknown("target", name, known)
     if name not in POLICIES or POLICIES[name].graph:
-        learner = Learner.parse(request)
-    elif (spec := PolicySpec.parse(request)).design.trainable:
-        best = Learner.parse("best")
-        learner = replace(best, shared={**best.shared, "policy": str(spec)})
+        learner = parse_learner(request)
+    elif (policy := Request.parse(request, POLICIES.__getitem__)).method.kind == "network":
+        best = parse_learner("best")
+        learner = replace(best, options={**best.options, "policy": policy.spelled_out})
     else:
-        learner = Learner(name, None, spec)
-    if learner.objective is not None:
+        learner = policy
+    if trains(learner):
         require("torch", f"the target {name}")
     return learner
 
 
-def fit_target(learner: Learner, log: Log, seed: int) -> TrainedPolicy:
+def fit_target(learner: Request, log: Log, seed: int) -> TrainedPolicy:
     """Make a target from a log, with the default settings of training."""
     source: Source = "estimated" if log.propensity is None else "logged"
     task, schema = logged_task(log, source, np.random.default_rng(seed))
-    learner.check(task, Training(), "this log")
+    check_learner(learner, task, Training(), "this log")
     try:
         ranker = Search(task, Training(), seed)(learner).policy
     except ArithmeticError as error:
@@ -51,9 +52,9 @@ def fit_target(learner: Learner, log: Log, seed: int) -> TrainedPolicy:
     return TrainedPolicy(ranker, schema, task.space, {"learner": learner.label})
 
 
-def cross_fitted(learner: Learner, log: Log, seed: int) -> Table:
+def cross_fitted(learner: Request, log: Log, seed: int) -> Table:
     """A target made from the very log that evaluates it: no row meets a policy that saw it."""
     fold = assign_folds(log, seed)
     others = (log.select(np.flatnonzero(fold != k))[0] for k in range(fold.max() + 1))
     tables = [fit_target(learner, rest, seed).on(log.context) for rest in others]
-    return by_fold(np.arange(log.n_contexts), fold, tables)
+    return by_fold(np.arange(log.n_contexts), fold, [from_table(each) for each in tables])

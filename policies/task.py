@@ -10,8 +10,8 @@ import numpy as np
 from opebench.core.blocks import Index
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.policy import Target
 from opebench.core.sample import Models, Sample, Source
-from opebench.core.target import Target
 from opebench.datasets.graphs.graph import Graph
 
 
@@ -98,5 +98,5 @@ class Task:
     def sample(self, source: Source | None = None) -> Sample:
         """The log under the uniform policy, from which training starts."""
         shape = (self.log.n_contexts, self.log.n_actions)
-        target = Target(np.broadcast_to(1 / shape[1], shape).__getitem__)
+        target = Target.of(np.broadcast_to(1 / shape[1], shape).__getitem__, self.log.space)
         return Sample(self.log, target, self.models, source or self.source)

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opebench.core.method import Request
 from opebench.core.sample import Source
 from opebench.estimators import RULES
 from opebench.policies.batch import Batch, Part
@@ -19,7 +20,6 @@ from opebench.policies.learners import weighted
 from opebench.policies.networks import Networks
 from opebench.policies.task import Inputs, Task
 from opebench.policies.training import Training
-from opebench.policies.zoo import PolicySpec
 
 Loss = Callable[[Batch], torch.Tensor]
 
@@ -42,12 +42,12 @@ class Trainer:
     device: str
 
     def fit(
-        self, loss: Loss, source: Source, spec: PolicySpec, lr: float, decay: float, seed: int
+        self, loss: Loss, source: Source, spec: Request, lr: float, decay: float, seed: int
     ) -> tuple[Networks, list[float]]:
         """Return the network of the best round, and every round's validation score."""
         with reproducible(seed, self.device):
             module = spec(self.task.space).to(self.device)
-            network = Networks(torch.nn.ModuleList([module]), [str(spec)], self.device)
+            network = Networks(torch.nn.ModuleList([module]), [spec.spelled_out], self.device)
             watched = self.training.ranker(_Checked(network))
             optimizer = self._optimizer(module, lr, decay / self.task.log.n)
             curve: list[float] = []

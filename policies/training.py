@@ -5,12 +5,11 @@ from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import numpy as np
+from annotated_types import Ge, Interval
 
-from opebench.core.errors import InputError
-from opebench.core.settings import Above, Between
+from opebench.core.settings import Positive
 from opebench.policies.ranker import Ranker
 from opebench.policies.task import Inputs, Task
-from opebench.policies.zoo import PolicySpec
 
 OWN = ("policy", "lr", "decay", "average")
 """The settings that can also follow one learner's name, as in ``ce:lr=0.01``."""
@@ -21,7 +20,7 @@ class Training:
     policy: Annotated[
         str | None, "The network. By default two-tower for known users, else linear or mlp."
     ] = None
-    lr: Annotated[float | None, Above(0), "The learning rate. Searched by default."] = None
+    lr: Annotated[Positive | None, "The learning rate. Searched by default."] = None
     optimizer: Annotated[
         Literal["auto", "adam", "adagrad"], "auto is AdaGrad on a graph, as in MGPolicy, else Adam."
     ] = "auto"
@@ -29,29 +28,37 @@ class Training:
         bool, "On a graph, take the settings that were tuned on ML-100K, and search only the rest."
     ] = True
     decay: Annotated[
-        float | None, Between(0, 1e12), "The L2 penalty, in rows' worth. Searched by default."
+        float | None,
+        Interval(ge=0, le=1e12),
+        "The L2 penalty, in rows' worth. Searched by default.",
     ] = None
-    budget: Annotated[int, Between(1, 10_000), "The configurations that each learner may try."] = 8
+    budget: Annotated[
+        int, Interval(ge=1, le=10_000), "The configurations that each learner may try."
+    ] = 8
     average: Annotated[
-        int, Between(1), "Average the scores of this many of the best configurations."
+        int, Ge(1), "Average the scores of this many of the best configurations."
     ] = 1
     rounds: Annotated[
-        int, Between(1, 10**6), "The most rounds: a pass over the log, or as many as fit 10 steps."
+        int,
+        Interval(ge=1, le=10**6),
+        "The most rounds: a pass over the log, or as many as fit 10 steps.",
     ] = 30
-    patience: Annotated[int, Between(1), "Stop after this many rounds without a gain."] = 5
+    patience: Annotated[int, Ge(1), "Stop after this many rounds without a gain."] = 5
     batch: Annotated[
         int | None,
-        Between(1),
+        Ge(1),
         "Contexts in a step, or rows for a graph network. Chosen by the log's size.",
     ] = None
     act: Annotated[
         Literal["greedy", "softmax"], "Whether a trained policy takes its best action, or samples."
     ] = "greedy"
     baseline: Annotated[
-        float, Between(-1e12, 1e12), "Taken off each reward. UIPS's code has 0.65 on KuaiRec."
+        float,
+        Interval(ge=-1e12, le=1e12),
+        "Taken off each reward. UIPS's code has 0.65 on KuaiRec.",
     ] = 0
     warmup: Annotated[
-        float | None, Above(0), "Train the first round by BIPS with this cap, as UIPS's code does."
+        Positive | None, "Train the first round by BIPS with this cap, as UIPS's code does."
     ] = None
     softmax: Annotated[
         Literal["full", "batch"],
@@ -69,11 +76,3 @@ class Training:
     def ranker(self, scorer: Callable[[Inputs], np.ndarray]) -> Ranker:
         """The policy that acts on trained scores."""
         return Ranker(scorer, tau=float(self.act == "softmax"))
-
-
-def network_spec(request: str) -> PolicySpec:
-    """Resolve a policy that is to be trained."""
-    spec = PolicySpec.parse(request)
-    if not spec.design.trainable:
-        raise InputError(f"the policy {spec.name} is fixed, so no learner can train it")
-    return spec

@@ -1,98 +1,69 @@
 """The policy zoo: fixed policies, which follow from a log, and networks, which a learner trains."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Annotated, Any, TypeVar
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Interval
 
-from opebench.core.registry import Registry, parse_request
-from opebench.core.settings import Between, read_settings, settings_of
-from opebench.estimators.weights import Fraction, NonNegative
+from opebench.core.errors import InputError
+from opebench.core.method import Grid, Method, Request
+from opebench.core.registry import Registry
+from opebench.core.settings import Fraction, NonNegative
 from opebench.models.logistic import Cells, fit_logistic
 from opebench.policies.ranker import Linear, Ranker
 from opebench.policies.task import Space, Task
 lazy from opebench.policies.networks import Perceptron, TwoTower
 
-F = TypeVar("F", bound=Callable[..., Any])
-
-Width = Annotated[int, Between(1, 4096)]
+Width = Annotated[int, Interval(ge=1, le=4096)]
 
 
 STAND_IN = "a stand-in of ours"
 """The source of a method whose published formula is not available."""
 
 
-@dataclass(frozen=True)
-class Design:
-    """A registered policy."""
-
-    build: Callable[..., Any]
-    trainable: bool
-    graph: bool = False
-    grid: Mapping[str, Sequence[Any]] = field(default_factory=dict)
-    source: str = ""
+POLICIES: Registry[Method] = Registry("policy")
 
 
-POLICIES: Registry[Design] = Registry("policy")
+def policy[F: Callable[..., Any]](name: str, *, graph: bool = False) -> Callable[[F], F]:
+    """Register a network, which any learner can then train.
 
+    The decorated function takes a `Space` and its own parameters, and returns a torch module. The
+    module takes (contexts, features) floats and (contexts,) user indices, and returns
+    (contexts, actions) scores.
 
-def policy(name: str, *, graph: bool = False) -> Callable[[F], F]:
-    """Register a function from a `Space` to a torch module, which any learner can train.
-
-    The module takes (contexts, features) floats and (contexts,) user indices, and returns
-    (contexts, actions) scores. With ``graph``, a task that has none is refused.
+    Args:
+        name: What to call it. Case is ignored.
+        graph: Whether it reads ``space.graph``. A task that has none is then refused.
     """
-    return _registration(name, trainable=True, graph=graph)
+    record = partial(Method.of, "network", name, graph=graph)
+    return POLICIES.register(name, record, '@policy("wide")')
 
 
-def fixed_policy(
-    name: str,
-    *,
-    graph: bool = False,
-    grid: Mapping[str, Sequence[Any]] | None = None,
-    source: str = "",
+def fixed_policy[F: Callable[..., Any]](
+    name: str, *, graph: bool = False, grid: Grid | None = None, source: str = ""
 ) -> Callable[[F], F]:
-    """Register a function from a `Task` to a `Ranker`. It is a target, and a learner too.
+    """Register a policy that needs no gradient steps. It serves as a target and as a learner.
 
-    As a learner, it has its parameters chosen from ``grid`` on validation data.
+    The decorated function takes a `Task` and its own parameters, and returns a `Ranker`.
+
+    Args:
+        name: What to call it. Case is ignored.
+        graph: Whether it reads ``task.space.graph``. A task that has none is then refused.
+        grid: For each parameter, the values that a learner chooses from on validation data.
+        source: The paper that the method comes from.
     """
-    return _registration(name, trainable=False, graph=graph, grid=grid or {}, source=source)
+    record = partial(Method.of, "fixed policy", name, graph=graph, grid=grid, source=source)
+    return POLICIES.register(name, record, '@fixed_policy("mine")')
 
 
-def _registration(name: str, **facts: Any) -> Callable[[F], F]:
-    def register(build: F) -> F:
-        POLICIES.add({name: Design(build, **facts)}, build.__module__)
-        return build
-
-    return register
-
-
-@dataclass(frozen=True)
-class PolicySpec:
-    """A policy as it was asked for: ``mlp`` or ``mlp:hidden=32``."""
-
-    name: str
-    design: Design
-    params: Mapping[str, Any]
-
-    @classmethod
-    def parse(cls, request: str) -> PolicySpec:
-        return cls.of(*parse_request(request))
-
-    @classmethod
-    def of(cls, name: str, given: Mapping[str, Any]) -> PolicySpec:
-        design = POLICIES[name]
-        declared = settings_of(design.build, skip=1)
-        defaults = {key: each.default for key, each in declared.items() if not each.required}
-        return cls(name, design, defaults | read_settings(declared, given, f"parameter of {name}"))
-
-    def __str__(self) -> str:
-        given = (f"{key}={value}" for key, value in self.params.items() if value is not None)
-        return ":".join([self.name, *given])
-
-    def __call__(self, basis: Task | Space) -> Any:
-        return self.design.build(basis, **self.params)
+def parse_network(text: str) -> Request:
+    """Resolve a network that is to be trained, such as ``mlp`` or ``mlp:hidden=32``."""
+    request = Request.parse(text, POLICIES.__getitem__)
+    if request.method.kind != "network":
+        raise InputError(f"the policy {request.method.name} is fixed, so no learner can train it")
+    return request
 
 
 @fixed_policy("uniform")

@@ -9,12 +9,13 @@ from typing import Annotated, Any, Literal
 import joblib
 import numpy as np
 import pandas as pd
+from annotated_types import Interval
 
 from opebench.core.blocks import Index, blocks, quantile_actions, softmax
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.sample import Source
-from opebench.core.settings import Above, Between
+from opebench.core.settings import Positive
 from opebench.datasets.graphs.graph import Graph
 from opebench.datasets.graphs.rated_graph import RatedGraph
 from opebench.models.fitted import FittedModels
@@ -67,14 +68,14 @@ class Interactive(Learning):
 
     draws: Annotated[
         int | None,
-        Between(8, 10_000),
+        Interval(ge=8, le=10_000),
         "Logged rows a user, of which a quarter validate. By default, enough for the median user "
         "to have five training positives under uniform logging.",
     ] = None
     logging: Annotated[
         Literal["uniform", "skewed"], "Skewed is a softmax fitted to what users chose to rate."
     ] = "uniform"
-    tau: Annotated[float, Above(0), "The skewed logging policy's temperature."] = 1.0
+    tau: Annotated[Positive, "The skewed logging policy's temperature."] = 1.0
     propensities: Annotated[
         Literal["logged", "estimated"], "What learners use, unless they pin a source."
     ] = "logged"
@@ -82,7 +83,7 @@ class Interactive(Learning):
         Literal["ids", "attributes"], "What it sees. The paper's has attributes, which suit graphs."
     ] = "ids"
     precision: Annotated[
-        float, Between(0, 1), "Sets the simulator's threshold. The paper reports 0.9."
+        float, Interval(ge=0, le=1), "Sets the simulator's threshold. The paper reports 0.9."
     ] = 0.9
     metagraphs: Annotated[
         str | None, "In place of the data set's own: item-{genre & year}-item; item-user-item."

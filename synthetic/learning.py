@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import numpy as np
+from annotated_types import Interval
 
 from opebench.core.registry import Registry
-from opebench.core.settings import Between
 from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import logged_task
 from opebench.policies.schema import Schema
@@ -21,7 +21,7 @@ from opebench.synthetic.world import World
 
 S = TypeVar("S", bound="type[Learning]")
 
-Cutoff = Annotated[int, Between(1, 10**6), "The K of P@K, R@K, NDCG@K and MAP@K."]
+Cutoff = Annotated[int, Interval(ge=1, le=10**6), "The K of P@K, R@K, NDCG@K and MAP@K."]
 
 
 @dataclass(frozen=True)

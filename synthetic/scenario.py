@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import numpy as np
+from annotated_types import Interval
 
 from opebench.core.blocks import Index, Table
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.registry import Registry
-from opebench.core.settings import Above, Between
+from opebench.core.settings import Positive
 from opebench.models.fitted import FittedModels, LoggingFit
 from opebench.models.logging import UncertaintyForm
 from opebench.policies import fixed
@@ -29,19 +30,19 @@ class Simulated(ABC):
     """A scenario's settings. These decide what is drawn from its world; a subclass adds those that
     decide the world itself."""
 
-    n: Annotated[int | None, Between(10, 10**12), "Rows in a log. Each scenario has a default."] = (
-        None
-    )
-    tau: Annotated[float, Above(0), "The logging policy's temperature. Lower is sharper."] = 1.0
+    n: Annotated[
+        int | None, Interval(ge=10, le=10**12), "Rows in a log. Each scenario has a default."
+    ] = None
+    tau: Annotated[Positive, "The logging policy's temperature. Lower is sharper."] = 1.0
     logging: Annotated[
         Literal["softmax", "eps-greedy"],
         "The logging policy. eps-greedy has ε = τ/5, and the logging model is then misspecified.",
     ] = "softmax"
     unsupported: Annotated[
-        float, Between(0, 0.9), "The share of actions that are never logged."
+        float, Interval(ge=0, le=0.9), "The share of actions that are never logged."
     ] = 0
     target: Annotated[str, "The policy to evaluate."] = "eps-greedy"
-    epsilon: Annotated[float, Between(0, 1), "How often a greedy target explores."] = 0.05
+    epsilon: Annotated[float, Interval(ge=0, le=1), "How often a greedy target explores."] = 0.05
     propensities: Annotated[
         Literal["estimated", "logged"], "What estimators use, unless they pin a source."
     ] = "estimated"

@@ -10,6 +10,7 @@ import numpy as np
 from opebench.core.blocks import Index, Table
 from opebench.core.registry import Registry
 from opebench.policies import fixed
+from opebench.policies.learners import trains
 from opebench.policies.targets import fit_target, parse_target
 from opebench.synthetic.world import World
 
@@ -64,7 +65,7 @@ def find_target(request: str) -> Callable[[World, float], Table]:
 
 def target_code(request: str) -> tuple[Any, ...]:
     """What a plug-in can change about a target."""
-    return () if request in TARGETS else parse_target(request).code
+    return () if request in TARGETS else (parse_target(request).method.function,)
 
 
 def _trained(request: str, world: World, epsilon: float) -> Table:
@@ -76,5 +77,5 @@ def _trained(request: str, world: World, epsilon: float) -> Table:
         policy = fit_target(learner, log, seed=0)
         world.trained[request] = policy.ranker, policy.schema.inputs(world.context)
     ranker, inputs = world.trained[request]
-    ranker = ranker if learner.objective is None else replace(ranker, epsilon=epsilon)
+    ranker = ranker if not trains(learner) else replace(ranker, epsilon=epsilon)
     return lambda contexts: ranker.probs(inputs[contexts])

@@ -7,13 +7,13 @@ from typing import Annotated, Literal
 
 import joblib
 import numpy as np
+from annotated_types import Ge
 from scipy import sparse
 lazy from sklearn.preprocessing import normalize
 lazy from sklearn.utils.extmath import randomized_svd
 
 from opebench.core.errors import InputError
 from opebench.core.log import Log
-from opebench.core.settings import Between
 from opebench.datasets import ratings
 from opebench.datasets.ratings import Feedback, Ratings
 from opebench.models.fitted import FittedModels
@@ -34,7 +34,7 @@ USER_FACTORS = 8
 """The singular directions of what each user chose, which the logging model goes by."""
 
 Validation = Annotated[
-    int | None, Between(1), "Test users who validate in a trial. With none given, 5% of them."
+    int | None, Ge(1), "Test users who validate in a trial. With none given, 5% of them."
 ]
 
 
@@ -92,8 +92,8 @@ class Unbiased(Learning):
         schema = Schema.fit(users, "user")
         inputs = schema.inputs(data.users)
         space = schema.space(users, inputs, data.items.to_numpy())
-        users.context = np.column_stack(
-            [inputs.features[:, 1:], user_factors(action_counts(users))]
+        users = users.with_context(
+            np.column_stack([inputs.features[:, 1:], user_factors(action_counts(users))])
         )
         digest = joblib.hash([data.train, data.test, inputs.features, space.action_features])
         return RatingsWorld(

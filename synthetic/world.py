@@ -1,13 +1,15 @@
 """A finite population of contexts in which every action's reward is known."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Ge
 
 from opebench.core.blocks import Table, blocks, quantile_actions
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.settings import NonNegative, Setting
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +54,10 @@ class World:
 
     def __post_init__(self) -> None:
         """A plug-in's slip here would otherwise give a wrong true value, and no error."""
+        for name in ("n_actions", "rows"):  # NumPy's integers serve as well as Python's
+            size = Setting(f"a World's {name}", Annotated[int, Ge(1)]).read(getattr(self, name))
+            object.__setattr__(self, name, size)
+        object.__setattr__(self, "noise", Setting("a World's noise", NonNegative).read(self.noise))
         for name in ("train", "test"):
             ids = getattr(self, name)
             is_indices = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu"

@@ -4,10 +4,9 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import settings
 
+import opebench.synthetic
 from opebench.cli import main
-from opebench.estimators import ESTIMATORS, RULES
-from opebench.policies import LEARNERS, POLICIES
-from opebench.synthetic import LEARNING, SCENARIOS
+from opebench.core.registry import REGISTRIES
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
@@ -30,7 +29,7 @@ def opebench(monkeypatch, capsys):
 @pytest.fixture
 def scratch_registry(monkeypatch):
     """Forget whatever the test registers."""
-    for registry in (ESTIMATORS, RULES, SCENARIOS, LEARNING, LEARNERS, POLICIES):
+    for registry in REGISTRIES:
         for name, entries in list(vars(registry).items()):
             if isinstance(entries, dict):
                 monkeypatch.setattr(registry, name, dict(entries))

@@ -11,8 +11,11 @@ import pytest
 
 import opebench as ob
 from opebench.core.blocks import quantile_actions, sigmoid, softmax
-from opebench.core.target import Target
-from opebench.estimators.method import Method
+from opebench.core.policy import Target
+from opebench.estimators.apply import (
+    estimate,
+    parse_estimator,
+)
 from opebench.models.fitted import FittedModels
 
 needs_data = pytest.mark.skipif(
@@ -48,7 +51,9 @@ class Problem:
 
     def sample(self, source="logged", **changes):
         log = self.log(**{"logging_probs": self.logging} | changes)
-        return ob.Sample(log, Target(self.target.__getitem__), FittedModels(log), source)
+        return ob.Sample(
+            log, Target.of(self.target.__getitem__, log.space), FittedModels(log), source
+        )
 
 
 def problem(seed=0, n=600, actions=4, sharpness=1.0, features=3):
@@ -74,7 +79,7 @@ def weighted_sample(ratio, reward):
 
 
 def value(request, sample):
-    return Method.parse(request)(sample).value
+    return estimate(parse_estimator(request), sample).value
 
 
 def command(*arguments):

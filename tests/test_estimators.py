@@ -8,12 +8,16 @@ from problems import problem, value, weighted_sample
 
 import opebench as ob
 from opebench.core.blocks import quantile_actions, softmax
+from opebench.core.policy import Target
 from opebench.core.sample import Prediction
-from opebench.core.target import Target
 from opebench.estimators import ESTIMATORS, RULES
+from opebench.estimators.apply import (
+    estimate,
+    parse_estimator,
+    rule_weights,
+)
 from opebench.estimators.diagnostics import effective_size
 from opebench.estimators.estimate import Estimate
-from opebench.estimators.method import Method
 from opebench.estimators.tuning import SELECTORS, ocv, slope
 from opebench.models.fitted import FittedModels
 
@@ -85,17 +89,19 @@ def test_every_estimator_is_finite_and_scales_with_the_reward(seed, sharpness):
 @pytest.mark.parametrize("selector", SELECTORS)
 @pytest.mark.parametrize("name", ["dros", "switch-dr", "cab", "sn-uips", "cap"])
 def test_choice_ignores_the_reward_units(name, selector):
-    case, method = problem(sharpness=2), Method.parse(f"{name}:tune={selector}")
-    choices = [method(case.sample(reward=case.reward * unit)).chosen for unit in (1, 1000, 0.001)]
+    case, method = problem(sharpness=2), parse_estimator(f"{name}:tune={selector}")
+    choices = [
+        estimate(method, case.sample(reward=case.reward * unit)).chosen for unit in (1, 1000, 0.001)
+    ]
     assert choices[0] == choices[1] == choices[2]
 
 
 def test_tuning_starts_afresh_for_each_target():
-    case, method = problem(sharpness=2), Method.parse("shrinkage")
-    first = method(case.sample())
+    case, method = problem(sharpness=2), parse_estimator("shrinkage")
+    first = estimate(method, case.sample())
     case.target = case.logging
-    assert method(case.sample()).chosen != first.chosen
-    assert method(case.sample()).value == value("shrinkage", case.sample())
+    assert estimate(method, case.sample()).chosen != first.chosen
+    assert estimate(method, case.sample()).value == value("shrinkage", case.sample())
 
 
 @pytest.mark.parametrize("name", ["dros", "switch-dr"])
@@ -134,7 +140,9 @@ def enumerated(name, logging, target, mean, predicted, **described):
         **described,
     )
     models = FittedModels(log, reward_model=predicted[None])
-    return value(name, ob.Sample(log, Target(target[None].__getitem__), models, "logged"))
+    return value(
+        name, ob.Sample(log, Target.of(target[None].__getitem__, log.space), models, "logged")
+    )
 
 
 LOGGING, TARGET = np.array([0.6, 0.3, 0.1, 0]), np.array([0.1, 0.2, 0.3, 0.4])
@@ -181,12 +189,12 @@ def test_mrdr_weights_minimise_the_variance_for_a_deterministic_target():
         def reward(self, weight):
             seen["best"] = best = np.average(case.reward, weights=weight)
             return Prediction(
-                np.full(sample.n, best), lambda rows: np.full((sample.n, 4), best)[rows]
+                np.full(sample.n, best), lambda rows, _: np.full((sample.n, 4), best)[rows]
             )
 
         logging = sample.models.logging
 
-    ESTIMATORS["mrdr"](ob.Sample(sample.log, sample.target, Constant(), "logged"))
+    ESTIMATORS["mrdr"].function(ob.Sample(sample.log, sample.target, Constant(), "logged"))
     # With a constant q, DR's terms are ρr − q(ρ − 1), whose variance is least at this slope.
     slope = np.polyfit(sample.ratio, sample.ratio * case.reward, 1)[0]
     assert seen["best"] == pytest.approx(slope, abs=0.01)
@@ -200,12 +208,17 @@ def test_variance_weights_equal_their_definition(name, power):
     h = np.zeros_like(case.target)
     h[:, 1:] = (case.logging[:, 1:] / case.target[:, 1:] ** 2) ** power
     weight = case.target / case.logging * h / h.sum(axis=1, keepdims=True)
-    assert RULES[name].weights(case.sample()) == pytest.approx(weight[np.arange(50), case.action])
+    assert rule_weights(RULES[name], case.sample()) == pytest.approx(
+        weight[np.arange(50), case.action]
+    )
 
 
 def test_standard_errors_match_the_spread_over_logs():
     for name in ("ips", "snips", "sndr", "beta-ips", "el"):
-        estimates = [Method.parse(name)(problem(seed, 400, 3, 0.5).sample()) for seed in range(60)]
+        estimates = [
+            estimate(parse_estimator(name), problem(seed, 400, 3, 0.5).sample())
+            for seed in range(60)
+        ]
         spread = np.std([each.value for each in estimates])
         assert np.mean([each.standard_error() for each in estimates]) == pytest.approx(
             spread, rel=0.3

@@ -15,7 +15,7 @@ from opebench.policies.graph import mgpolicy
 from opebench.policies.graph.attention import AttentionStack
 from opebench.policies.graph.network import Memory, Reach
 from opebench.policies.graph.paths import round_trips, user_to_item
-from opebench.policies.zoo import PolicySpec
+from opebench.policies.zoo import parse_network
 
 
 def shaken(module):
@@ -84,7 +84,7 @@ def test_attention_equals_a_dense_reference_in_value_and_gradient(seed, heads, h
 
 def test_han_equals_a_dense_reference():
     graph = small_graph(1)
-    network = shaken(PolicySpec.parse("han:dim=8:heads=2:neighbours=3")(space_of(graph)))
+    network = shaken(parse_network("han:dim=8:heads=2:neighbours=3")(space_of(graph)))
     tower, nodes = network.towers[1], network.nodes()[ITEM]
     mapped = tower.project[0](nodes).unflatten(1, (2, -1)).transpose(0, 1)
     heard = []
@@ -101,7 +101,7 @@ def test_han_equals_a_dense_reference():
 @pytest.mark.parametrize("seed", range(3))
 def test_mcrec_pools_real_instances_and_none_through_the_item_itself(seed):
     graph = small_graph(seed)
-    network = shaken(PolicySpec.parse("mcrec:dim=4:neighbours=64")(space_of(graph)))
+    network = shaken(parse_network("mcrec:dim=4:neighbours=64")(space_of(graph)))
     pairs = torch.tensor(list(product(range(graph.sizes[USER]), range(graph.sizes[ITEM]))))
     some = 0
     for path, found, windows in zip(
@@ -142,7 +142,7 @@ def test_the_sampled_policy_approaches_the_one_that_is_served(monkeypatch):
     monkeypatch.setattr(mgpolicy, "NEIGHBOUR_DRAWS", 4000)
     graph = small_graph(2)
     space, items = space_of(graph), torch.arange(graph.sizes[ITEM])
-    network = shaken(PolicySpec.parse("mgpolicy:dim=4:candidates=1")(space)).float()
+    network = shaken(parse_network("mgpolicy:dim=4:candidates=1")(space)).float()
     user = torch.full_like(items, int((space.history < len(items)).sum(1).argmax()))
     step, codes = torch.full_like(items, space.history.shape[1]), network.encode(None)
     state = network.state(codes, user)
@@ -158,7 +158,7 @@ def test_the_sampled_policy_approaches_the_one_that_is_served(monkeypatch):
 def test_candidates_come_first_and_none_is_already_liked(request_):
     graph = small_graph(3, items=60)
     space, user = space_of(graph), torch.arange(graph.sizes[USER])
-    network = shaken(PolicySpec.parse(f"mgpolicy:dim=4:candidates=3:{request_}")(space)).float()
+    network = shaken(parse_network(f"mgpolicy:dim=4:candidates=3:{request_}")(space)).float()
     scores, best = network.eval()(None, user).sort(descending=True)
     assert (scores[:, 2] - scores[:, 3] >= mgpolicy.GAP - 1e-3).all()
     liked, ways = network.reach.liked(user), network.reach.count(user, None)

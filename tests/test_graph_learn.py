@@ -20,12 +20,12 @@ from opebench.datasets.graphs.graph import LIKED
 from opebench.experiments.learn import scenario_kinds
 from opebench.policies import devices
 from opebench.policies.graph.rows import cut_rows
-from opebench.policies.learners import Learner
+from opebench.policies.learners import parse_learner
 from opebench.policies.ranker import Linear, Ranker
 from opebench.policies.search import Search
 from opebench.policies.trainer import Trainer
 from opebench.policies.tuned import TUNED
-from opebench.policies.zoo import PolicySpec
+from opebench.policies.zoo import parse_network
 from opebench.report.formats import show
 from opebench.report.tables.learn import learn_document
 from opebench.synthetic.simulator import Simulator
@@ -51,7 +51,7 @@ def make_trial(world, **settings):
 
 
 def scores_after(learner, problem, device="cpu"):
-    policy = Search(problem.task, scenario(), 0, device)(Learner.parse(learner)).policy
+    policy = Search(problem.task, scenario(), 0, device)(parse_learner(learner)).policy
     return policy.scores(problem.task.inputs)
 
 
@@ -76,9 +76,11 @@ def test_every_learner_beats_chance_and_has_every_metric(trained):
 def test_every_learner_was_tuned_within_its_own_grid():
     assert set(ALL) <= set(TUNED)
     for name, tuned in TUNED.items():
-        learner = Learner.parse(name)
-        grid = (learner.objective or learner.fixed.design).grid
-        assert set(tuned) == set(grid) | ({"lr", "decay"} if learner.objective else set())
+        learner = parse_learner(name)
+        grid = learner.method.grid
+        assert set(tuned) == set(grid) | (
+            {"lr", "decay"} if learner.method.kind == "learner" else set()
+        )
         assert all(callable(axis) or tuned[key] in axis for key, axis in grid.items())
 
 
@@ -198,11 +200,11 @@ def test_any_weight_rule_drives_mgpolicy(scratch_registry):
     part = cut_rows(problem.task, None)[0]
 
     def gradient(form):
-        learner = Learner.parse(f"mgpolicy{form}:share=1:centre=1:discount=0.9")
+        learner = parse_learner(f"mgpolicy{form}:share=1:centre=1:discount=0.9")
         torch.manual_seed(0)
-        module = PolicySpec.parse("mgpolicy")(problem.task.space)
+        module = parse_network("mgpolicy")(problem.task.space)
         batch = part.batch(module, "estimated", 0, "cpu")
-        loss = learner.objective.function(batch, **learner.params)
+        loss = learner.method.function(batch, **learner.params)
         return torch.autograd.grad(loss, module.attention.output)[0]
 
     torch.testing.assert_close(gradient("-clipped"), gradient(":cap=2"))
@@ -214,11 +216,11 @@ def test_any_weight_rule_drives_mgpolicy(scratch_registry):
 def test_the_gradient_of_each_loss_follows_its_formula(learner, world):
     task, torch_rng = make_trial(world).task, torch.Generator().manual_seed(0)
     part = cut_rows(task, None)[3]
-    real = part.batch(PolicySpec.parse("hgt")(task.space), "logged", 0, "cpu")
+    real = part.batch(parse_network("hgt")(task.space), "logged", 0, "cpu")
     score, log_prob, later = torch.randn(3, part.log.n, generator=torch_rng).unbind()
     score, log_prob = score.requires_grad_(), (log_prob - 5).requires_grad_()
     network = SimpleNamespace(log_prob=lambda *_: log_prob, bootstrap=lambda *_: later)
-    objective = Learner.parse(learner).objective
+    objective = parse_learner(learner).method
     given = {"share": 0.5, "discount": 0.9, "cap": 2, "centre": 0.5}
     params = {key: given[key] for key in objective.grid}
     loss = objective.function(replace(real, scores=score, network=network), **params)
@@ -351,14 +353,14 @@ class Waits(TorchDispatchMode):
 
 def warm_step(learner, world, device):
     """One step of training, after a first one has put the batch on the device."""
-    learner, search = Learner.parse(learner), Search(make_trial(world).task, scenario(), 0, device)
+    learner, search = parse_learner(learner), Search(make_trial(world).task, scenario(), 0, device)
     (shared, own), *_ = search.configurations(learner)
-    trainer = search._trainer(learner.objective.network is not None)
-    module = PolicySpec.parse(shared["policy"])(search.task.space).to(device)
+    trainer = search._trainer(learner.method.network is not None)
+    module = parse_network(shared["policy"])(search.task.space).to(device)
 
     def step():
         batch = trainer.parts[0].batch(module, "logged", 0, device)
-        learner.objective.function(batch, **own).backward()
+        learner.method.function(batch, **own).backward()
 
     step()
     return step

@@ -16,7 +16,7 @@ from opebench.cli import app
 from opebench.experiments.cells import expand
 from opebench.experiments.learn import scenario_kinds
 from opebench.experiments.learn_trial import draw_problem
-from opebench.policies.learners import Learner
+from opebench.policies.learners import parse_learner
 from opebench.policies.search import Search
 
 pytestmark = pytest.mark.usefixtures("scratch_registry")
@@ -56,24 +56,24 @@ def test_results_depend_on_neither_the_workers_nor_the_other_learners():
 
 def test_training_leaves_torchs_random_state_alone():
     before = torch.random.get_rng_state()
-    small_search()(Learner.parse("ce:policy=mlp"))
+    small_search()(parse_learner("ce:policy=mlp"))
     assert torch.equal(before, torch.random.get_rng_state())
 
 
 def test_learners_get_the_same_budget_and_the_same_shared_settings():
     search = small_search(budget=8)
-    tried = [search.configurations(Learner.parse(name)) for name in POSTER.split(",")]
+    tried = [search.configurations(parse_learner(name)) for name in POSTER.split(",")]
     assert len(tried[0]) == 8
     assert all(
         [shared for shared, _ in each] == [shared for shared, _ in tried[0]] for each in tried
     )
-    pinned = search.configurations(Learner.parse("uips:lam=3:lr=0.5"))
+    pinned = search.configurations(parse_learner("uips:lam=3:lr=0.5"))
     assert {(shared["lr"], own["lam"]) for shared, own in pinned} == {(0.5, 3)}
     assert len({own["gamma"] for _, own in pinned}) > 1
 
 
 def test_training_stops_early_and_returns_its_best_round():
-    learned = small_search(budget=1, rounds=200, patience=3)(Learner.parse("bips"))
+    learned = small_search(budget=1, rounds=200, patience=3)(parse_learner("bips"))
     assert len(learned.curve) == learned.chosen["round"] + 3
     assert learned.validation == max(learned.curve)
 
@@ -84,13 +84,13 @@ def test_the_unit_of_reward_does_not_matter():
         return -(128 * batch.reward * batch.log_prob).mean()
 
     search = small_search()
-    assert search(Learner.parse("test-cents")).curve == search(Learner.parse("ce")).curve
+    assert search(parse_learner("test-cents")).curve == search(parse_learner("ce")).curve
 
 
 def test_the_authors_undocumented_choices_reach_every_learner():
     def scores(name, **settings):
         search = small_search(budget=1, **settings)
-        return search(Learner.parse(name)).policy.scores(search.task.inputs)
+        return search(parse_learner(name)).policy.scores(search.task.inputs)
 
     for name in ("ce", "uips"):
         plain = scores(name)

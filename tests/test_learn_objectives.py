@@ -9,13 +9,14 @@ import pytest
 import torch
 from scipy.special import softmax
 
+from opebench.core.actions import from_table
 from opebench.core.log import Log
 from opebench.core.sample import Prediction
 from opebench.estimators import RULES, uips_phi
 from opebench.policies import LEARNERS, Batch
 from opebench.policies.batch import Part, cut
 from opebench.policies.holdout import cautious_snips
-from opebench.policies.learners import Learner
+from opebench.policies.learners import parse_learner, source_of
 from opebench.policies.task import Inputs, Space, Task
 
 RNG = np.random.default_rng(0)
@@ -47,7 +48,7 @@ class KnownModels:
         return self._predict(Q)
 
     def _predict(self, table):
-        return Prediction(table[X, A][self.rows], table.__getitem__)
+        return Prediction(table[X, A][self.rows], from_table(table.__getitem__))
 
 
 def tiny_task(rows=slice(None)) -> Task:
@@ -60,11 +61,11 @@ def tiny_task(rows=slice(None)) -> Task:
 
 def gradient(request: str, rows=slice(None), in_batch=False, baseline=0.0) -> np.ndarray:
     """Of what a learner maximises, in the scores."""
-    learner, task = Learner.parse(request), tiny_task(rows)
+    learner, task = parse_learner(request), tiny_task(rows)
     scores = torch.tensor(SCORES, requires_grad=True)
     part = Part(task, np.arange(3), in_batch)
-    batch = Batch(part, scores, learner.source(task) or task.source, baseline)
-    learner.objective.function(batch, **learner.params).backward()
+    batch = Batch(part, scores, source_of(learner, task) or task.source, baseline)
+    learner.method.function(batch, **learner.params).backward()
     return -scores.grad.numpy()
 
 

@@ -7,7 +7,12 @@ from scipy.optimize import minimize_scalar
 
 import opebench as ob
 from opebench.estimators import ESTIMATORS, uips_phi
-from opebench.estimators.method import Method
+from opebench.estimators.apply import (
+    grid_points,
+    parse_estimator,
+    rule_weights,
+    selector_of,
+)
 from opebench.models.fitted import FittedModels
 
 
@@ -57,14 +62,16 @@ def test_without_uncertainty_it_is_shrinkage():
 def test_controls_and_rivals_get_the_same_tuning():
     sample = problem().sample("estimated")
     names = ["uips", "uips-constant", "uips-shuffled", "uips-p", "uips-o", "shrinkage", "bips-cap"]
-    methods = [Method.parse(name) for name in names]
-    assert {(method.tune, len(method.grid(sample))) for method in methods} == {("balance", 50)}
+    methods = [parse_estimator(name) for name in names]
+    assert {(selector_of(method), len(grid_points(method, sample))) for method in methods} == {
+        ("balance", 50)
+    }
 
 
 def test_controls_change_only_the_uncertainty():
     sample = problem().sample("estimated")
     weights = {
-        name: ESTIMATORS[name].weights(sample, lam=1e30, gamma=2) / sample.ratio
+        name: rule_weights(ESTIMATORS[name], sample, lam=1e30, gamma=2) / sample.ratio
         for name in ("uips", "uips-constant", "uips-shuffled")
     }
     assert np.ptp(weights["uips-constant"]) < 1e-12

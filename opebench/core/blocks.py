@@ -22,6 +22,13 @@ def blocks(count: int, width: int) -> Iterator[slice]:
         yield slice(start, min(start + size, count))
 
 
+def read_only(array: np.ndarray) -> np.ndarray:
+    """Return a view that cannot be written to, for an array that methods share."""
+    view = array.view()
+    view.flags.writeable = False
+    return view
+
+
 def row_sums(block: np.ndarray) -> np.ndarray:
     """Sum over actions. A matrix product does it several times faster than ``sum(axis=1)``."""
     sums: np.ndarray = block @ np.ones(block.shape[1], block.dtype)

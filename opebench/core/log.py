@@ -1,7 +1,6 @@
 """Logged bandit feedback."""
 
 from collections.abc import Iterator
-from copy import copy
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -9,10 +8,12 @@ import numpy as np
 import pandas as pd
 
 from opebench.core import checks
-from opebench.core.blocks import Index, Table, blocks
+from opebench.core.actions import ActionFn, ActionSpace, from_table
+from opebench.core.blocks import Index, Table, blocks, read_only
 from opebench.core.errors import InputError
 
 MAX_ACTIONS = 1_000_000
+_BY_ROW = ("action", "reward", "propensity", "position", "embedding", "context_index")
 
 
 class Pairs(NamedTuple):
@@ -24,10 +25,12 @@ class Pairs(NamedTuple):
 
 
 class Log:
-    """The rows that a logging policy left behind: a context, its action, and the reward.
+    """A log holds the rows that a logging policy left behind: a context, an action and a reward.
+
+    It cannot be changed once it is made, and its arrays are read-only, since methods share them.
 
     Args:
-        action: The action of each row. Integers index ``actions``' default, 0, 1, 2, ...
+        action: The action of each row. Without ``actions``, whole numbers index the actions.
         reward: Any finite number a row.
         context: A (rows, features) array or a DataFrame, whose columns may be numeric or
             categorical, with gaps.
@@ -37,6 +40,11 @@ class Log:
         group: A label a row, such as the user, where the rows of a group are not independent.
         position: The slot, counting from 0, in which the action was shown. Models take it as one
             more category of the context.
+        decision: A label a row, where one decision has several rows, such as the slots of a list.
+            A policy's value is then the mean of a decision's total reward.
+        candidates: The actions that each context offered, as a (contexts, m) array of indices
+            into ``actions``, padded with -1. By default every context offers every action.
+        action_features: An (actions, features) array that describes the actions.
         context_index: Where contexts repeat, give each once and let this point each row to its
             own. Work is then done once a context.
         logging_probs: The logging policy's probability of every action, as a (contexts, actions)
@@ -57,6 +65,9 @@ class Log:
         actions: Any = None,
         group: Any = None,
         position: Any = None,
+        decision: Any = None,
+        candidates: Any = None,
+        action_features: Any = None,
         context_index: Any = None,
         logging_probs: Any = None,
         clusters: Any = None,
@@ -69,27 +80,32 @@ class Log:
             raise InputError("the log has no rows")
         self.reward = checks.numbers("reward", reward, n)
         self.group = None if group is None else checks.labels("group", group, n)[0]
-        self.context, self.context_index = _contexts(context, context_index, n)
+        self.decision = None if decision is None else checks.labels("decision", decision, n)[0]
+        if self.decision is not None:
+            self.group = _groups_of_decisions(self.group, self.decision)
+        self._context, self.context_index = _contexts(context, context_index, n)
         self.position: np.ndarray | None = None
         if position is not None:
             if context_index is not None:
                 raise InputError("with context_index, give the position as a column of the context")
             self.position = checks.indices("position", position, n, 10_000)
 
-        # These three have a column or a row for each action, so they fix the set of actions.
-        self.actions_known = any(
-            given is not None for given in (actions, logging_probs, clusters, embedding_probs)
-        )
+        # Each of these has an entry for every action, so it fixes the set of actions.
+        by_action = (logging_probs, clusters, embedding_probs, action_features)
+        self.actions_known = any(given is not None for given in (actions, candidates, *by_action))
         actions = range(actions) if isinstance(actions, int | np.integer) else actions
         if actions is None and self.has_indices:
-            actions = range(_count_actions(self.actions, logging_probs, clusters, embedding_probs))
+            actions = range(_count_actions(self.actions, candidates, *by_action))
         self.action, self.actions = self._relabel(self.actions if actions is None else actions)
 
-        self.logging_probs: Table | None = logging_probs
+        self.candidates = None if candidates is None else self._checked_candidates(candidates)
+        self.action_features = _action_features(action_features, self.n_actions)
+
         if logging_probs is not None and not callable(logging_probs):
-            self.logging_probs = self.table("logging_probs", logging_probs)
+            logging_probs = self.table("logging_probs", logging_probs)
+        self.logging_probs: Table | None = logging_probs
         if propensity is None and self.logging_probs is not None:
-            propensity = self.at_logged(self.logging_probs)
+            propensity = self.at_logged(from_table(self.logging_probs))
         self.propensity = None if propensity is None else _propensities(propensity, n)
 
         self.clusters: np.ndarray | None = None
@@ -100,9 +116,30 @@ class Log:
         self.embedding, self.embedding_probs = _embeddings(
             embedding, embedding_probs, n, self.n_actions
         )
+        self._frozen = True
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if vars(self).get("_frozen"):
+            raise AttributeError(f"a Log cannot be changed, since methods share it: {name}")
+        vars(self)[name] = read_only(value) if isinstance(value, np.ndarray) else value
 
     def __repr__(self) -> str:
         return f"Log({self.n:,} rows, {self.n_actions:,} actions, {self.context.shape[1]} features)"
+
+    @property
+    def context(self) -> np.ndarray | pd.DataFrame:
+        """The distinct contexts, in the form in which they were given."""
+        # pandas copies on write, so a change to this frame does not reach the log's own.
+        context = self._context
+        return context.copy(deep=False) if isinstance(context, pd.DataFrame) else context
+
+    @property
+    def space(self) -> ActionSpace:
+        return ActionSpace(self.actions, self.candidates, self.action_features)
+
+    @property
+    def rows_per_decision(self) -> float:
+        return 1.0 if self.decision is None else self.n / (int(self.decision.max()) + 1)
 
     @property
     def n_actions(self) -> int:
@@ -110,7 +147,7 @@ class Log:
 
     @property
     def n_contexts(self) -> int:
-        return len(self.context)
+        return len(self._context)
 
     @property
     def has_indices(self) -> bool:
@@ -121,51 +158,53 @@ class Log:
         )
 
     def with_actions(self, actions: Any) -> Log:
-        """The same rows over another list of actions, which must hold every logged one."""
+        """Return the same rows over another list of actions, which must hold every logged one."""
         if self.actions.equals(pd.Index(actions)):
             return self
-        if any(by is not None for by in (self.logging_probs, self.clusters, self.embedding_probs)):
+        by_action = (self.logging_probs, self.clusters, self.embedding_probs, self.action_features)
+        if self.candidates is not None or any(each is not None for each in by_action):
             raise InputError("the target's actions differ from those that the log describes")
-        log = self._copy()
-        log.action, log.actions = self._relabel(actions)
-        return log
+        action, labels = self._relabel(actions)
+        return self._with(action=action, actions=labels)
+
+    def with_context(self, context: np.ndarray | pd.DataFrame) -> Log:
+        """Return the same rows with other features for each of their contexts."""
+        return self._with(_context=context)
+
+    def with_group(self, group: np.ndarray) -> Log:
+        """Return the same rows in other groups, which are numbered from 0."""
+        return self._with(group=group)
+
+    def with_reward(self, reward: np.ndarray) -> Log:
+        """Return the same rows with other rewards."""
+        return self._with(reward=reward)
 
     def per_row(self) -> Log:
-        """The same log with a context for each row, as a target that is given by row needs."""
-        index, probs = self.context_index, self.logging_probs
-        if np.array_equal(index, np.arange(self.n)):
+        """Return the same log with a context for each row, as a target given by row needs."""
+        if np.array_equal(self.context_index, np.arange(self.n)):
             return self
-        log = self._copy()
-        log.context, log.context_index = self.contexts(index), np.arange(self.n)
-        log.logging_probs = None if probs is None else lambda rows: probs(index[rows])
-        return log
+        return self._on_contexts(self.context_index, np.arange(self.n))
 
     def select(self, contexts: np.ndarray) -> tuple[Log, np.ndarray]:
-        """The log of some contexts alone, and which rows of this one it holds."""
+        """Return the log of some contexts alone, and the rows of this log that it holds."""
         order, starts = self._by_context
-        sizes, probs = starts[contexts + 1] - starts[contexts], self.logging_probs
+        sizes = starts[contexts + 1] - starts[contexts]
         index = np.repeat(np.arange(len(contexts)), sizes)
         rows = order[np.arange(len(index)) + (starts[contexts] - sizes.cumsum() + sizes)[index]]
-        log = self.take(rows)
-        log.context, log.context_index = self.contexts(contexts), index
-        log.logging_probs = None if probs is None else lambda some: probs(contexts[some])
-        return log, rows
+        return self.take(rows)._on_contexts(contexts, index), rows
 
     def take(self, rows: np.ndarray) -> Log:
-        """The log of some rows alone, with all of the contexts."""
-        log = self._copy()
-        log.n = len(rows)
-        for name in ("action", "reward", "propensity", "position", "embedding", "context_index"):
-            if (values := getattr(self, name)) is not None:
-                setattr(log, name, values[rows])
-        log.group = None if self.group is None else pd.factorize(self.group[rows])[0]
-        return log
+        """Return the log of some rows alone, with all of the contexts."""
+        given = {name: each for name, each in vars(self).items() if each is not None}
+        taken = {name: given[name][rows] for name in _BY_ROW if name in given}
+        for name in {"group", "decision"} & set(given):
+            taken[name] = pd.factorize(given[name][rows])[0]
+        return self._with(n=len(rows), **taken)
 
     def contexts(self, index: Index) -> np.ndarray | pd.DataFrame:
-        """Some of the contexts, in the form in which they were given."""
-        if isinstance(self.context, pd.DataFrame):
-            return self.context.iloc[index]
-        return self.context[index]
+        """Return some of the contexts, in the form in which they were given."""
+        context = self._context
+        return context.iloc[index] if isinstance(context, pd.DataFrame) else context[index]
 
     def table(self, field: str, probs: Any) -> Table:
         """Check a whole (contexts, actions) array of probabilities and serve it by block."""
@@ -178,26 +217,63 @@ class Log:
             rows = order[starts[block.start] : starts[block.stop]]
             yield block, rows, self.context_index[rows] - block.start
 
-    def at_logged(self, table: Table) -> np.ndarray:
-        """Read a table at each row's context and action."""
+    def at_logged(self, table: ActionFn) -> np.ndarray:
+        """Read a function of contexts and actions at each row's own."""
         values = np.empty(self.n)
         for block, rows, place in self.blocks():
-            values[rows] = table(block)[place, self.action[rows]]
+            if np.array_equal(place, np.arange(block.stop - block.start)):
+                values[rows] = table(block, self.action[rows, None])[:, 0]
+            else:  # the rows of one context share its work
+                values[rows] = table(block)[place, self.action[rows]]
         return values
 
     @cached_property
     def pairs(self) -> Pairs:
         keys = self.context_index * self.n_actions + self.action
         if np.all(np.diff(keys) > 0):
-            return Pairs(self.context_index, self.action, np.arange(self.n))
+            return Pairs(self.context_index, self.action, read_only(np.arange(self.n)))
         distinct, of_row = np.unique(keys, return_inverse=True)
-        return Pairs(distinct // self.n_actions, distinct % self.n_actions, of_row)
+        return Pairs(*map(read_only, (*np.divmod(distinct, self.n_actions), of_row)))
 
-    def _copy(self) -> Log:
-        log = copy(self)
-        for cached in ("pairs", "_by_context"):
-            vars(log).pop(cached, None)
+    def __getstate__(self) -> dict[str, Any]:
+        return {k: v for k, v in vars(self).items() if k not in ("pairs", "_by_context", "_frozen")}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        for name, value in state.items():
+            setattr(self, name, value)
+        self._frozen = True
+
+    def _with(self, **changes: Any) -> Log:
+        log = Log.__new__(Log)
+        log.__setstate__(self.__getstate__() | changes)
         return log
+
+    def _on_contexts(self, contexts: np.ndarray, index: np.ndarray) -> Log:
+        """Keep only ``contexts``, to which ``index`` points each row."""
+        probs = self.logging_probs
+        return self._with(
+            _context=self.contexts(contexts),
+            context_index=index,
+            candidates=self.space.offered(contexts),
+            logging_probs=None if probs is None else lambda some: probs(contexts[some]),
+        )
+
+    def _checked_candidates(self, given: Any) -> np.ndarray:
+        candidates = np.array(given)
+        is_indices = candidates.ndim == 2 and candidates.dtype.kind in "iu"
+        if not is_indices or len(candidates) != self.n_contexts:
+            raise InputError(
+                f"candidates needs a row of whole numbers for each of {self.n_contexts:,} contexts"
+            )
+        candidates, count = candidates.astype(np.intp), self.n_actions
+        outside = ((candidates < -1) | (candidates >= count)).any(axis=1)
+        checks.refuse("candidates", outside, lambda _: f"an index is not from -1 to {count - 1:,}")
+        ordered = np.sort(candidates, axis=1)
+        repeated = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(axis=1)
+        checks.refuse("candidates", repeated, lambda _: "an action is offered twice")
+        offered = (candidates[self.context_index] == self.action[:, None]).any(axis=1)
+        checks.refuse("action", ~offered, lambda _: "it is not among the row's candidates")
+        return candidates
 
     @cached_property
     def _by_context(self) -> tuple[np.ndarray, np.ndarray]:
@@ -224,12 +300,31 @@ class Log:
         return action, labels
 
 
-def _count_actions(logged: pd.Index, logging_probs: Any, *by_action: Any) -> int:
+def _groups_of_decisions(group: np.ndarray | None, decision: np.ndarray) -> np.ndarray:
+    """The rows of a decision are not independent, so they must share a group."""
+    if group is None:
+        return decision
+    first = np.unique(decision, return_index=True)[1]
+    checks.refuse("group", group != group[first][decision], lambda _: "it varies within a decision")
+    return group
+
+
+def _action_features(given: Any, n_actions: int) -> np.ndarray | None:
+    if given is None:
+        return None
+    features = np.array(given, dtype=np.float64)
+    if features.ndim != 2 or len(features) != n_actions or not np.isfinite(features).all():
+        raise InputError(f"action_features needs a row of numbers for each of {n_actions} actions")
+    return features
+
+
+def _count_actions(logged: pd.Index, candidates: Any, logging_probs: Any, *by_action: Any) -> int:
     if callable(logging_probs):
         logging_probs = logging_probs(slice(0, 1))
     if logging_probs is not None:
         return int(np.shape(logging_probs)[-1])
-    return next((len(given) for given in by_action if given is not None), int(logged.max()) + 1)
+    highest = max(logged.max(), -1 if candidates is None else np.max(candidates))
+    return next((len(given) for given in by_action if given is not None), int(highest) + 1)
 
 
 def _contexts(context: Any, index: Any, n: int) -> tuple[np.ndarray | pd.DataFrame, np.ndarray]:

@@ -1,10 +1,11 @@
 """Names for the things that users can add: estimators, scenarios, and the like."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from typing import TypeVar
+from functools import partial
+from typing import Any, TypeVar
 
 from opebench.core.errors import InputError, unknown
 
@@ -12,6 +13,10 @@ T = TypeVar("T")
 
 
 _ADDED: ContextVar[set[tuple[str, str]]] = ContextVar("added")
+
+
+REGISTRIES: list[Registry[Any]] = []
+"""Every registry, for what concerns all of a user's additions."""
 
 
 @contextmanager
@@ -28,6 +33,7 @@ class Registry[T]:
     """Things of one kind, by a name that ignores case."""
 
     def __init__(self, kind: str) -> None:
+        REGISTRIES.append(self)
         self.kind = kind
         self._items: dict[str, T] = {}
         self._owners: dict[str, str] = {}
@@ -52,6 +58,19 @@ class Registry[T]:
         self._items.update(named)
         self._owners.update(dict.fromkeys(named, owner))
 
+    def register[F: Callable[..., Any]](
+        self, name: str, record: Callable[[F], T], example: str
+    ) -> Callable[[F], F]:
+        """Return a decorator that adds ``record(function)``. ``example`` shows its proper use."""
+        if not isinstance(name, str):
+            raise InputError(f"give the {self.kind} a name, as in {example}")
+
+        def decorate(function: F) -> F:
+            self.add({name: record(function)}, module_of(function))
+            return function
+
+        return decorate
+
     @property
     def owners(self) -> Mapping[str, str]:
         """The module that registered each name."""
@@ -69,15 +88,6 @@ class Registry[T]:
         return iter(self._items)
 
 
-def parse_request(text: str) -> tuple[str, dict[str, str]]:
-    """Split ``uips:lam=10:gamma=2`` into the name and its parameters."""
-    name, *pairs = (part.strip() for part in text.lower().split(":"))
-    params: dict[str, str] = {}
-    for pair in pairs:
-        key, _, value = (part.strip() for part in pair.partition("="))
-        if not key or not value:
-            raise InputError(f"in {text!r}, write each parameter as :KEY=VALUE")
-        if key in params:
-            raise InputError(f"in {text!r}, {key} is given twice")
-        params[key] = value
-    return name, params
+def module_of(function: Callable[..., Any]) -> str:
+    """Return the name of the module that defines a function, which may be a partial."""
+    return module_of(function.func) if isinstance(function, partial) else function.__module__

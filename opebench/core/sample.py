@@ -3,18 +3,18 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, Protocol, TypeVar
+from typing import Any, Literal, Protocol
 
 import numpy as np
+import pandas as pd
 
-from opebench.core.blocks import Floats, Index, Table, blocks, row_sums
+from opebench.core.actions import ActionFn, Actions
+from opebench.core.blocks import Floats, Index, blocks, read_only, row_sums
 from opebench.core.errors import InputError
 from opebench.core.log import Log
-from opebench.core.target import Target
+from opebench.core.policy import Policy, Target
 
-T = TypeVar("T")
-
-Source = Literal["logged", "estimated", "held-out", "calibrated", "neighbours"]
+type Source = Literal["logged", "estimated", "held-out", "calibrated", "neighbours"]
 """Where propensities come from: the log, the logging model, that model cross-fitted on this log
 alone, that model after temperature scaling, or the actions of the nearest contexts."""
 
@@ -24,10 +24,12 @@ class Prediction:
     """A model's output for one log."""
 
     logged: Floats
-    """At each row's own action."""
+    """Its value at each row's own action."""
+    table: ActionFn
+    """Its value at any actions."""
 
-    table: Table
-    """At every action."""
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "logged", read_only(self.logged))
 
 
 class Models(Protocol):
@@ -51,10 +53,10 @@ class Models(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """One log under one target. It holds no true value and no reward that was not logged.
+    """A sample is one log under one target policy, as an estimator sees it.
 
-    Each array has one entry a row, is computed on first use, and is read-only, since all
-    estimators share it.
+    It holds no true value and no reward that was not logged. Each array has one entry a row, is
+    computed on first use, and is read-only, since all estimators share it.
     """
 
     log: Log
@@ -71,108 +73,143 @@ class Sample:
     @property
     def reward(self) -> Floats:
         """r: the logged reward."""
-        return _read_only(self.log.reward)
+        return self.log.reward
 
     @property
     def action(self) -> np.ndarray:
         """a: the index of the logged action."""
-        return _read_only(self.log.action)
+        return self.log.action
 
     @property
     def group(self) -> np.ndarray | None:
         """The index of the row's group, if the log has groups."""
-        return None if self.log.group is None else _read_only(self.log.group)
+        return self.log.group
+
+    @property
+    def context(self) -> np.ndarray | pd.DataFrame:
+        """x: the (rows, features) contexts, as an array or a DataFrame, as the log has them."""
+        rows = self.cached("context", lambda: self.log.contexts(self.log.context_index))
+        return rows.copy(deep=False) if isinstance(rows, pd.DataFrame) else rows
+
+    @property
+    def action_features(self) -> np.ndarray | None:
+        """The (rows, features) description of the logged action, if the actions have one."""
+        return self._of_action("action_features", self.log.action_features)
+
+    @property
+    def embedding(self) -> np.ndarray | None:
+        """z: the (rows, dimensions) embedding of the logged action, if the log has them."""
+        return self.log.embedding
+
+    @property
+    def cluster(self) -> np.ndarray | None:
+        """c: the index of the logged action's cluster, if the actions have clusters."""
+        return self._of_action("cluster", self.log.clusters)
 
     @property
     def target_prob(self) -> Floats:
         """π(a|x): the target's probability of the logged action."""
         if self.target.prob is not None:
-            return _read_only(self.target.prob)
-        return self._vector("target_prob", lambda: self.log.at_logged(self.target_table))
+            return read_only(self.target.prob)
+        return self.cached("target_prob", lambda: self.log.at_logged(self.policy.prob))
 
     @property
     def propensity(self) -> Floats:
         """β(a|x): the logging policy's probability of the logged action, from ``source``."""
-        return _read_only(self.models.logging(self.source).logged)
+        return self.models.logging(self.source).logged
 
     @property
     def ratio(self) -> Floats:
         """ρ = π/β: the importance weight."""
-        return self._vector(("ratio", self.source), lambda: self.target_prob / self.propensity)
+        return self.cached(("ratio", self.source), lambda: self.target_prob / self.propensity)
 
     @property
     def uncertainty(self) -> Floats:
         """U(x,a): the width of the logging model's confidence interval, up to a factor."""
-        return _read_only(self.models.uncertainty())
+        return read_only(self.models.uncertainty())
 
     @property
     def q_logged(self) -> Floats:
         """q̂(x,a): the predicted reward of the logged action."""
-        return _read_only(self.models.reward().logged)
+        return self.models.reward().logged
 
     @property
     def q_target(self) -> Floats:
         """q̂(x,π) = Σ_a π(a|x) q̂(x,a): the predicted reward of following the target."""
-        return self._vector("q_target", lambda: self.under_target(self.models.reward().table))
+        return self.cached("q_target", lambda: self.under_target(self.models.reward().table))
 
     @property
-    def target_table(self) -> Table:
-        """The target's probability of every action."""
-        if self.target.table is None:
+    def policy(self) -> Policy:
+        """The target, where its probability of every action is known."""
+        if self.target.policy is None:
             raise InputError("this needs the target's probability of every action")
-        return self.target.table
+        return self.target.policy
 
     def sum_over_actions(
         self, fn: Callable[[np.ndarray, np.ndarray, np.ndarray], np.ndarray]
     ) -> Floats:
-        """Sum ``fn(target, logging, q)`` over actions, for each row.
+        """Sum ``fn(target, logging, q)`` over the actions on offer.
 
-        The arguments are (contexts, actions) blocks of π, β and q̂. One that ``fn`` does not touch
-        is not computed, and its model is not fitted.
+        Args:
+            fn: It gets (contexts, actions) blocks of π, β and q̂, and returns a block of that
+                shape. One that it does not read is not computed, and its model is not fitted.
+
+        Returns:
+            One sum a row.
         """
-        tables: list[Table] = [
-            lambda block: self.target_table(block),
-            lambda block: self.models.logging(self.source).table(block),
-            lambda block: self.models.reward().table(block),
+        tables: list[Callable[[Index, Actions | None], np.ndarray]] = [
+            lambda *where: self.policy.prob(*where),
+            lambda *where: self.models.logging(self.source).table(*where),
+            lambda *where: self.models.reward().table(*where),
         ]
 
         def sums(block: Index) -> np.ndarray:
-            deferred: list[Any] = [_Deferred(partial(table, block)) for table in tables]
-            return row_sums(np.asarray(fn(*deferred), dtype=np.float64))
+            offered = self.log.space.offered(block)
+            deferred: list[Any] = [_Deferred(partial(each, block, offered)) for each in tables]
+            terms = np.asarray(fn(*deferred), dtype=np.float64)
+            return row_sums(terms if offered is None else np.where(offered < 0, 0, terms))
 
         return self._by_context(sums)
 
-    def under_target(self, table: Table) -> Floats:
-        """Σ_a π(a|x) table(x,a), for each row."""
-        return self._by_context(
-            lambda block: np.einsum("ca,ca->c", self.target_table(block), table(block))
-        )
+    def under_target(self, table: ActionFn) -> Floats:
+        """Return Σ_a π(a|x) table(x,a) for each row, asking only for the target's own actions."""
+
+        def expectation(block: Index) -> np.ndarray:
+            actions, weights = self.policy.support(block)
+            sums: np.ndarray = np.einsum("ca,ca->c", weights, table(block, actions))
+            return sums
+
+        return self._by_context(expectation)
 
     def using(self, source: Source) -> Sample:
-        """The same sample with propensities from another source."""
+        """Return the same sample with propensities from another source."""
         return replace(self, source=source)
 
-    def cached(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """Compute something once for this log and target, however many estimators ask."""
+    def cached[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute something once for this log and target, however many estimators ask for it.
+
+        Args:
+            key: Names the result. Include whatever else it depends on, such as ``sample.source``
+                or a parameter.
+            compute: It is called without arguments, the first time that ``key`` is asked for.
+
+        Returns:
+            Its result. An array is made read-only.
+        """
         if key not in self._cache:
-            self._cache[key] = compute()
+            result = compute()
+            self._cache[key] = read_only(result) if isinstance(result, np.ndarray) else result
         value: T = self._cache[key]
         return value
 
-    def _vector(self, key: Hashable, compute: Callable[[], np.ndarray]) -> np.ndarray:
-        return _read_only(self.cached(key, compute))
+    def _of_action(self, key: str, by_action: np.ndarray | None) -> np.ndarray | None:
+        return None if by_action is None else self.cached(key, lambda: by_action[self.action])
 
     def _by_context(self, compute: Callable[[Index], np.ndarray]) -> np.ndarray:
         values = np.empty(self.log.n_contexts)
         for block in blocks(self.log.n_contexts, self.log.n_actions):
             values[block] = compute(block)
         return values.take(self.log.context_index)
-
-
-def _read_only(array: np.ndarray) -> np.ndarray:
-    view = array.view()
-    view.flags.writeable = False
-    return view
 
 
 class _Deferred(np.lib.mixins.NDArrayOperatorsMixin):

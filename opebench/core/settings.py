@@ -1,117 +1,91 @@
-"""Typed, documented settings, read alike from Python, TOML and the command line.
+"""Typed, documented settings, which pydantic reads alike from Python, TOML and the command line.
 
 A setting is an annotated dataclass field or function parameter:
 
-    tau: Annotated[float, Above(0), "The logging policy's temperature."] = 1.0
+    tau: Annotated[Positive, "The logging policy's temperature."] = 1.0
 """
 
 import math
-from collections.abc import Callable, Mapping
+from annotationlib import Format
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from inspect import Parameter, signature
-from types import NoneType, UnionType
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, Literal, TypeAliasType, get_args, get_origin, get_type_hints
+
+from annotated_types import Ge, Interval
+lazy from pydantic import TypeAdapter, ValidationError
 
 from opebench.core.errors import InputError, unknown
 
-
-@dataclass(frozen=True)
-class Between:
-    """Allows the numbers from ``low`` to ``high``, both included."""
-
-    low: float
-    high: float = math.inf
-
-    def allows(self, value: float) -> bool:
-        return self.low <= value <= self.high
-
-    def __str__(self) -> str:
-        if self.high == math.inf:
-            return f"at least {self.low:,}"
-        return f"between {self.low:,} and {self.high:,}"
-
-
-@dataclass(frozen=True)
-class Above:
-    """Allows the finite numbers above ``low``."""
-
-    low: float
-
-    def allows(self, value: float) -> bool:
-        return self.low < value < math.inf
-
-    def __str__(self) -> str:
-        return f"finite and above {self.low:,}"
+type Positive = Annotated[float, Interval(gt=0, lt=math.inf)]
+type NonNegative = Annotated[float, Ge(0)]
+type Fraction = Annotated[float, Interval(ge=0, le=1)]
 
 
 @dataclass(frozen=True)
 class Setting:
+    """A parameter of a method or a scenario."""
+
     name: str
-    kind: Any
-    default: Any
-    doc: str = ""
-    bounds: Between | Above | None = None
-    typed: bool = True
-    """False for a user's parameter without an annotation, where ``k=5`` may mean an integer."""
+    annotation: Any
+    default: Any = Parameter.empty
 
     @property
     def required(self) -> bool:
         return self.default is Parameter.empty
 
     @property
+    def doc(self) -> str:
+        """The text among its annotation's metadata."""
+        return next((part for part in _parts(self.annotation) if isinstance(part, str)), "")
+
+    @property
     def choices(self) -> tuple[str, ...]:
-        return get_args(self.kind) if get_origin(self.kind) is Literal else ()
+        literals = (part for part in _parts(self.annotation) if get_origin(part) is Literal)
+        return get_args(next(literals, None))
 
     def read(self, value: Any) -> Any:
-        """Convert ``value``, which may be text, to this setting's type, and check it."""
-        if value is None and self.default is None:
-            return None
+        """Convert ``value``, which may be text, to this setting's type, and check its bounds."""
+        kinds = [part for part in _parts(self.annotation) if part in (int, float, bool, str)]
+        if (value is None and self.default is None) or not (kinds or self.choices):
+            return value
         text = str(value).strip()
-        if self.choices:
-            if text.lower() not in self.choices:
-                raise InputError(f"{self.name} is one of {', '.join(self.choices)}, not {text!r}")
-            return text.lower()
-        if self.kind is bool:
-            if text.lower() not in ("true", "false"):
-                raise InputError(f"{self.name} is true or false, not {text!r}")
-            return text.lower() == "true"
-        if self.kind in (int, float):
-            return self._number(text)
-        return text if self.kind is str else value
-
-    def _number(self, text: str) -> float:
+        given: Any = text.lower() if self.choices else text
+        if kinds == [int]:
+            with suppress(ValueError):
+                given = float(text)  # so that 1e6 is a whole number
         try:
-            number = float(text)
-        except ValueError:
-            number = math.nan
-        if math.isnan(number) or (self.kind is int and not number.is_integer()):
-            whole = "whole " if self.kind is int else ""
-            raise InputError(f"{self.name} must be a {whole}number, not {text!r}")
-        if self.bounds and not self.bounds.allows(number):
-            raise InputError(f"{self.name} must be {self.bounds}, not {text}")
-        like_default = type(self.default) is int and text.lstrip("+-").isdigit()
-        return int(number) if self.kind is int or (like_default and not self.typed) else number
+            read = TypeAdapter(self.annotation).validate_python(given)
+        except ValidationError as error:
+            raise InputError(f"{self.name} {requirement(error)}, not {text!r}") from None
+        if isinstance(read, float) and math.isnan(read):
+            raise InputError(f"{self.name} must be a number, not {text!r}")
+        return read
+
+
+def requirement(error: ValidationError) -> str:
+    """Word pydantic's complaint as the end of a sentence, such as "must be greater than 0"."""
+    last = error.errors()[-1]
+    if last["type"].startswith("int_"):
+        return "must be a whole number"
+    if last["type"] == "finite_number" or last.get("ctx", {}).get("lt") == math.inf:
+        return "must be finite"
+    return last["msg"].partition(", unable")[0].replace("Input should", "must")
 
 
 def settings_of(owner: Callable[..., Any], skip: int = 0) -> dict[str, Setting]:
-    """The settings that a dataclass or a function declares, after its first ``skip``."""
+    """Return the settings that a dataclass or a function declares, after its first ``skip``."""
     try:
-        hints = get_type_hints(owner, include_extras=True)
-    except NameError, TypeError:  # types imported only for the type checker, or a partial
+        hints = get_type_hints(owner, include_extras=True, format=Format.FORWARDREF)
+    except TypeError:  # a partial has no annotations of its own
         hints = {}
-    found = {}
-    for name, parameter in list(signature(owner).parameters.items())[skip:]:
-        if parameter.kind in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD):
-            continue
-        default = parameter.default
-        kind = hints.get(name, type(default) if isinstance(default, bool | str) else float)
-        kind, *notes = get_args(kind) if get_origin(kind) is Annotated else [kind]
-        if get_origin(kind) in (Union, UnionType):
-            kind = next(option for option in get_args(kind) if option is not NoneType)
-        doc = next((note for note in notes if isinstance(note, str)), "")
-        bounds = next((note for note in notes if isinstance(note, Between | Above)), None)
-        found[name] = Setting(name, kind, default, doc, bounds, typed=name in hints)
-    return found
+    parameters = list(signature(owner, annotation_format=Format.STRING).parameters.values())
+    return {
+        each.name: Setting(each.name, hints.get(each.name) or _type_of(each.default), each.default)
+        for each in parameters[skip:]
+        if each.kind not in (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
+    }
 
 
 def read_settings(
@@ -126,3 +100,21 @@ def read_settings(
         setting = by_name[name.lower()]
         values[setting.name] = setting.read(value)
     return values
+
+
+def _type_of(default: Any) -> Any:
+    """Guess the type of a parameter without an annotation, where ``k=5`` may mean any number."""
+    if isinstance(default, bool | str):
+        return type(default)
+    return int | float if isinstance(default, int) else float
+
+
+def _parts(annotation: Any) -> Iterator[Any]:
+    """Yield the types and the metadata of an annotation, through aliases and unions."""
+    if isinstance(annotation, TypeAliasType):
+        yield from _parts(annotation.__value__)
+    elif get_origin(annotation) is Annotated or isinstance(annotation, type(int | None)):
+        for part in get_args(annotation):
+            yield from _parts(part)
+    else:
+        yield annotation

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from opebench.core.errors import InputError
+from opebench.core.method import Request
 from opebench.core.sample import Sample
-from opebench.estimators import diagnostics
-from opebench.estimators.intervals import EmpiricalLikelihood, Interval
-from opebench.estimators.method import Method
+from opebench.estimators import apply, diagnostics
+from opebench.estimators.intervals import Bounds, EmpiricalLikelihood
+from opebench.experiments.fingerprint import code_of
 from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.experiments.store import Key, Outcome
 from opebench.models.fitted import FittedModels
@@ -25,8 +26,8 @@ class Assessment:
     """One log under several targets. An outcome's cell is its target's name, or "" for the log."""
 
     samples: Mapping[str, Sample]
-    methods: Mapping[str, Sequence[Method]]
-    reward_range: Interval
+    methods: Mapping[str, Sequence[Request]]
+    reward_range: Bounds
     level: float
     min_propensity: float
     notes: Sequence[str]
@@ -51,7 +52,7 @@ class Assessment:
     @property
     def code(self) -> dict[str, tuple[Any, ...]]:
         """What decides each part's outcome, besides the data."""
-        own = {method.label: method.code for each in self.methods.values() for method in each}
+        own = {method.label: code_of(method) for each in self.methods.values() for method in each}
         return {
             **own,
             **dict.fromkeys([INTERVAL, LIFT], (self._has_model,)),
@@ -84,7 +85,11 @@ class Assessment:
     @cached_property
     def _has_model(self) -> bool:
         """Whether an estimator fits a reward model, which the interval may then use."""
-        return any(method.uses_reward_model for each in self.methods.values() for method in each)
+        return any(
+            "reward-model" in method.method.needs or method.label == "auto"
+            for each in self.methods.values()
+            for method in each
+        )
 
     def _compute(self, name: str, label: str) -> Outcome:
         if label == LOGGING:
@@ -99,9 +104,9 @@ class Assessment:
             )
             return {"interval": likelihood.value() if label == INTERVAL else likelihood.lift()}
         method = next(method for method in self.methods[name] if method.label == label)
-        facts = {"source": method.propensities(sample.source), "tuning": method.tune}
+        facts = {"source": method.propensities(sample.source), "tuning": apply.selector_of(method)}
         try:
-            estimate = method(sample)
+            estimate = apply.estimate(method, sample)
         except InputError:
             raise
         except Exception as error:  # one estimator's fault must not cost the others their rows

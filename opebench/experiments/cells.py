@@ -5,19 +5,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import product
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Interval
 
 from opebench.core.errors import InputError
 from opebench.core.registry import Registry
-from opebench.core.settings import Between, Setting, read_settings, settings_of
+from opebench.core.settings import Setting, read_settings, settings_of
 from opebench.experiments.fingerprint import fingerprint
 from opebench.models.external import resolve_model
 
 MAX_CELLS = 10_000
-TRIALS = Setting("trials", int, 20, bounds=Between(1, 1_000_000))
-SEED = Setting("seed", int, 0, bounds=Between(0, 2**53))
+TRIALS = Setting("trials", Annotated[int, Interval(ge=1, le=1_000_000)], 20)
+SEED = Setting("seed", Annotated[int, Interval(ge=0, le=2**53)], 0)
 
 
 @dataclass(frozen=True, eq=False)

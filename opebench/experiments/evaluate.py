@@ -4,20 +4,22 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import joblib
 import numpy as np
 import pandas as pd
+from annotated_types import Interval
 
 from opebench.core import checks
 from opebench.core.errors import FitWarning, InputError, RowError
 from opebench.core.log import Log
+from opebench.core.method import Request
 from opebench.core.plugins import load_plugins
 from opebench.core.sample import Sample, Source
-from opebench.core.settings import Between, Setting
-from opebench.estimators.intervals import Interval, assumed_range
-from opebench.estimators.method import ORACLE, Method, parse_methods
+from opebench.core.settings import Setting
+from opebench.estimators.apply import ORACLE, parse_estimators, selector_of
+from opebench.estimators.intervals import Bounds, assumed_range
 from opebench.experiments.assessment import Assessment
 from opebench.experiments.cells import SEED
 from opebench.experiments.evaluation import Evaluation
@@ -30,8 +32,8 @@ from opebench.io.obp import at_positions
 from opebench.models.external import resolve_model
 from opebench.models.fitted import FittedModels
 
-LEVEL = Setting("level", float, 0.95, bounds=Between(0.5, 0.9999))
-MIN_PROPENSITY = Setting("min_propensity", float, None, bounds=Between(1e-12, 1))
+LEVEL = Setting("level", Annotated[float, Interval(ge=0.5, le=0.9999)], 0.95)
+MIN_PROPENSITY = Setting("min_propensity", Annotated[float, Interval(ge=1e-12, le=1)], None)
 PROPENSITIES = Setting("propensities", Literal["logged", "estimated"], None)
 
 
@@ -80,8 +82,8 @@ def evaluate(
     arguments = dict(locals())
     with isolated():
         load_plugins(plugins)
-    methods = None if estimators is None else parse_methods(estimators)
-    if oracles := [method.label for method in methods or () if method.tune == ORACLE]:
+    methods = None if estimators is None else parse_estimators(estimators)
+    if oracles := [method.label for method in methods or () if selector_of(method) == ORACLE]:
         raise InputError(f"{oracles[0]} needs the true value, which only `run` knows")
     level, seed = LEVEL.read(level), SEED.read(seed)
     floor, asked = MIN_PROPENSITY.read(min_propensity), PROPENSITIES.read(propensities)
@@ -128,7 +130,7 @@ def _with_warnings(assessment: Assessment, said: set[str], key: Key) -> Outcome:
     return outcome
 
 
-def _read_range(given: str | Sequence[float]) -> Interval:
+def _read_range(given: str | Sequence[float]) -> Bounds:
     try:
         low, high = map(float, given.split(",") if isinstance(given, str) else given)
     except TypeError, ValueError:
@@ -138,7 +140,7 @@ def _read_range(given: str | Sequence[float]) -> Interval:
     return low, high
 
 
-def _check_limits(log: Log, limits: Interval | None, floor: float | None) -> None:
+def _check_limits(log: Log, limits: Bounds | None, floor: float | None) -> None:
     reward, propensity = log.reward, log.propensity
     if limits is not None:
         checks.refuse(
@@ -170,10 +172,10 @@ def _models(log: Log, reward_model: Any, logging_model: Any, seed: int) -> Fitte
     return FittedModels(log, seed, "cross", logging_model=own, reward_model=reward_model)
 
 
-def _default_methods(sample: Sample) -> list[Method]:
+def _default_methods(sample: Sample) -> list[Request]:
     weighting = ["ips"] if sample.source == "logged" else ["bips", "uips"]
-    with_model = ["dm", "sndr"] if sample.target.table else []
-    return parse_methods(["auto", *weighting, "snips", *with_model])
+    with_model = ["dm", "sndr"] if sample.target.policy else []
+    return parse_estimators(["auto", *weighting, "snips", *with_model])
 
 
 def _store(
@@ -206,7 +208,9 @@ def _store(
 
 
 def _digest(sample: Sample) -> str:
-    table = sample.target.table
+    table = sample.target.policy
     return (
-        str(joblib.hash(sample.target_prob)) if table is None else table_digest(sample.log, table)
+        str(joblib.hash(sample.target_prob))
+        if table is None
+        else table_digest(sample.log, table.prob)
     )

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.errors import InputError
-from opebench.estimators.intervals import Interval
+from opebench.estimators.intervals import Bounds
 from opebench.experiments.assessment import INTERVAL, LIFT, LOGGING, WEIGHTS
 from opebench.experiments.result import Displayed, typical
 from opebench.experiments.store import Key, Outcome, Stored
@@ -72,7 +72,7 @@ class Evaluation(Displayed):
         return float(row["value"])
 
     @property
-    def interval(self) -> Interval:
+    def interval(self) -> Bounds:
         """(lower, upper), by empirical likelihood."""
         return self._interval(self._only_target, INTERVAL)
 
@@ -157,7 +157,7 @@ class Evaluation(Displayed):
             "error": found.get("error"),
         }
 
-    def _interval(self, name: str, of: str) -> Interval:
+    def _interval(self, name: str, of: str) -> Bounds:
         lower, upper = self._get(name, of)["interval"]
         stretches = self.plan["propensities"] == "estimated" or of == LIFT
         if not stretches or "auto" not in self.plan["estimators"][name]:

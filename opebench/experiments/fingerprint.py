@@ -16,6 +16,7 @@ import pandas as pd
 
 from opebench.core.blocks import Table, blocks
 from opebench.core.log import Log
+from opebench.core.method import Request
 from opebench.core.plugins import is_library
 
 
@@ -32,6 +33,12 @@ def fingerprint(*things: Any) -> str:
     return digest.hexdigest()[:16]
 
 
+def code_of(request: Request) -> tuple[Any, ...]:
+    """All that decides a method's results, apart from its label and the settings."""
+    method = request.method
+    return method.function, method.grid, method.propensities, method.form, method.tune
+
+
 @cache
 def own_digest() -> str:
     """Hash the source behind results, which in a checkout changes without its version."""
@@ -43,6 +50,7 @@ def own_digest() -> str:
 def log_digest(log: Log) -> str:
     """Hash all that a log holds."""
     rows = [log.action, log.reward, log.propensity, log.group, log.position, log.context_index]
+    rows += [each for each in (log.decision, log.candidates) if each is not None]
     logging = log.logging_probs and table_digest(log, log.logging_probs)
     actions = [list(log.actions), log.clusters, log.embedding, log.embedding_probs, logging]
     return str(joblib.hash([*rows, pd.DataFrame(log.context), *actions]))

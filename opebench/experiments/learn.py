@@ -10,11 +10,12 @@ import pandas as pd
 
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.method import Request
 from opebench.core.plugins import load_plugins
 from opebench.core.registry import Registry
 from opebench.datasets.downloads import data_folder
 from opebench.experiments.cells import SEED, TRIALS, Cell, expand
-from opebench.experiments.fingerprint import fingerprint
+from opebench.experiments.fingerprint import code_of, fingerprint
 from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.experiments.learn_log import Logged, OwnLog
 from opebench.experiments.learn_result import LearnResult
@@ -22,9 +23,10 @@ from opebench.experiments.learn_trial import LearningTrial, Lesson, draw_problem
 from opebench.experiments.parallel import Pool
 from opebench.experiments.store import Key, Stored, check_folder, open_store
 from opebench.policies.devices import DEVICE, choose_device, gpu_workers, require
-from opebench.policies.learners import Learner, parse_learners
+from opebench.policies.learners import check_learner, parse_learners, trains
 from opebench.policies.saved import write_policy
-from opebench.policies.training import Training, network_spec
+from opebench.policies.training import Training
+from opebench.policies.zoo import parse_network
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
 from opebench.synthetic.interactive import Interactive
 from opebench.synthetic.learning import Drawn
@@ -73,8 +75,8 @@ def learn(
         load_plugins(plugins)
         asked, seed = parse_learners(learners), SEED.read(seed)
         pool = Pool.read(jobs, backend, scheduler)
-        trains = any(learner.objective for learner in asked) or DEVICE.read(device) == "cuda"
-        device = choose_device(device) if trains else "cpu"
+        needs_torch = any(map(trains, asked)) or DEVICE.read(device) == "cuda"
+        device = choose_device(device) if needs_torch else "cpu"
         if out is not None:
             check_folder(out)
             require("safetensors", "saving policies")
@@ -111,7 +113,14 @@ def learn(
         "basis": _basis(grid),
         "cells": described,
     }
-    codes = {learner.label: fingerprint(*learner.code) for learner in asked}
+    codes = {
+        learner.label: fingerprint(
+            *code_of(learner),
+            "policy" in learner.options
+            and parse_network(learner.options["policy"]).method.function,
+        )
+        for learner in asked
+    }
     with open_store(out, meta, codes, trials) as store:
         missing, share = _missing(store.read(), grid, asked, trials, pool.workers), 1.0
         if device == "cuda" and missing and not pool.scheduler:
@@ -153,7 +162,7 @@ def _check_settings(cell: Cell) -> None:
             "target and epsilon are settings of `opebench run`. Learning has no target"
         )
     if cell.settings.policy is not None:
-        network_spec(cell.settings.policy)
+        parse_network(cell.settings.policy)
 
 
 def _build_worlds(grid: Sequence[Cell], data_dir: Path | None) -> dict[Cell, Any]:
@@ -169,13 +178,16 @@ def _build_worlds(grid: Sequence[Cell], data_dir: Path | None) -> dict[Cell, Any
     return worlds
 
 
-def _describe(cell: Cell, world: Any, learners: Sequence[Learner], seed: int) -> dict[str, Any]:
+def _describe(cell: Cell, world: Any, learners: Sequence[Request], seed: int) -> dict[str, Any]:
     """Say what a cell's task is like, and refuse learners whose needs it does not meet."""
     with collected_warnings():  # the trial will give them again
         problem, _ = draw_problem(cell, world, seed, 0)
     for learner in learners:
-        learner.check(
-            problem.task, cell.settings, "this log" if cell.scenario == "log" else cell.scenario
+        check_learner(
+            learner,
+            problem.task,
+            cell.settings,
+            "this log" if cell.scenario == "log" else cell.scenario,
         )
     notes, budget = list(problem.notes), cell.settings.budget
     if cell.settings.is_tuned(problem.task):
@@ -196,14 +208,14 @@ def _describe(cell: Cell, world: Any, learners: Sequence[Learner], seed: int) ->
 
 def _basis(grid: Sequence[Cell]) -> str:
     requests = {cell.settings.policy for cell in grid}
-    networks = [network_spec(each).design.build for each in sorted(filter(None, requests))]
+    networks = [parse_network(each).method.function for each in sorted(filter(None, requests))]
     scenarios = {cell.scenario: type(cell.settings).__bases__[0] for cell in grid}
     return fingerprint(*networks, *(scenarios[name] for name in sorted(scenarios)))
 
 
 def _missing(
-    stored: Stored, grid: Sequence[Cell], learners: Sequence[Learner], trials: int, workers: int
-) -> list[tuple[Cell, int, list[Learner]]]:
+    stored: Stored, grid: Sequence[Cell], learners: Sequence[Request], trials: int, workers: int
+) -> list[tuple[Cell, int, list[Request]]]:
     """What is not stored yet. Learners share a trial's models, unless that would idle a worker.
 
     On a graph they take long and share little, so each is run, and stored, by itself.

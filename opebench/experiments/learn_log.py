@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
+from annotated_types import Interval
 
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.policy import Target
 from opebench.core.sample import Sample
-from opebench.core.settings import Between
-from opebench.core.target import Target
-from opebench.estimators.method import parse_methods
+from opebench.estimators.apply import parse_estimators
 from opebench.experiments.assessment import Assessment
 from opebench.experiments.evaluate import evaluate
 from opebench.experiments.evaluation import Evaluation
@@ -58,7 +58,9 @@ class OwnLog:
 class Logged(Learning):
     """Your own log. Some rows are set aside, and choose nothing but the reported values."""
 
-    test: Annotated[float, Between(0.01, 0.9), "The share of the log that is set aside."] = 0.25
+    test: Annotated[float, Interval(ge=0.01, le=0.9), "The share of the log that is set aside."] = (
+        0.25
+    )
     user: Annotated[str | None, "A context column of users' ids, for two-tower."] = None
     propensities: Annotated[
         Literal["logged", "estimated"] | None, "By default logged, if the log has them."
@@ -80,10 +82,10 @@ class Logged(Learning):
         )
 
         def score(policy: Policy) -> dict[str, Any]:
-            target = Target(lambda contexts: policy.probs(inputs[contexts]))
+            target = Target.of(lambda contexts: policy.probs(inputs[contexts]), unseen.space)
             assessment = Assessment(
                 {"policy": Sample(unseen, target, models, source)},
-                {"policy": parse_methods("auto")},
+                {"policy": parse_estimators("auto")},
                 world.reward_range,
                 world.level,
                 world.min_propensity,

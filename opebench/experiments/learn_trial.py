@@ -8,13 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from opebench.core.errors import FitWarning, InputError
+from opebench.core.method import Request
 from opebench.experiments.cells import Cell
 from opebench.experiments.isolation import collected_warnings
 from opebench.experiments.store import Key, Outcome
 from opebench.policies.devices import within_memory
-from opebench.policies.learners import Learner
+from opebench.policies.learners import source_of
 from opebench.policies.saved import TrainedPolicy
 from opebench.policies.search import Search
+from opebench.policies.zoo import STAND_IN
 from opebench.synthetic.learning import Problem
 
 
@@ -33,7 +35,7 @@ class LearningTrial:
 
     cell: Cell
     world: Any
-    learners: Sequence[Learner]
+    learners: Sequence[Request]
     seed: int
     number: int
     device: str
@@ -50,10 +52,13 @@ class LearningTrial:
             lesson.outcome["warnings"] = warned
         return lessons
 
-    def _attempt(self, learner: Learner, search: Search, problem: Problem) -> Lesson:
+    def _attempt(self, learner: Request, search: Search, problem: Problem) -> Lesson:
         key = Key(self.cell.key(), self.number, learner.label)
         files: dict[str, bytes] = {}
-        outcome: Outcome = {"source": learner.source(problem.task), "stand_in": learner.stand_in}
+        outcome: Outcome = {
+            "source": source_of(learner, problem.task),
+            "stand_in": learner.method.source == STAND_IN,
+        }
         try:
             with within_memory(self.device, self.share):
                 learned = search(learner)

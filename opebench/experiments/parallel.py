@@ -13,22 +13,23 @@ from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from pickle import PicklingError
-from typing import Literal, TypeVar
+from typing import Annotated, Literal, TypeVar
 
 import joblib
 import psutil
+from annotated_types import Interval
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress
 
 from opebench.core.errors import InputError, RunError
 from opebench.core.plugins import code_by_value, user_modules
-from opebench.core.settings import Between, Setting
+from opebench.core.settings import Setting
 from opebench.experiments.isolation import isolated
 lazy from opebench.experiments.cluster import on_cluster
 
 T = TypeVar("T")
 
-JOBS = Setting("jobs", int, None, bounds=Between(1, 10_000))
+JOBS = Setting("jobs", Annotated[int, Interval(ge=1, le=10_000)], None)
 BACKEND = Setting("backend", Literal["joblib", "dask"], None)
 
 RESTARTS = 2

@@ -1,7 +1,6 @@
 """Saved policies and those of the zoo, as targets of ``evaluate``."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +9,7 @@ import pandas as pd
 from opebench.core.blocks import Index, Table
 from opebench.core.errors import InputError
 from opebench.core.log import Log
-from opebench.core.target import Target
+from opebench.core.policy import Target
 from opebench.experiments.fingerprint import log_digest
 from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.io.logs import LoggedData
@@ -45,16 +44,18 @@ def add_policies(
             if policy.about.get("data", "").startswith(log_digest(data.log)):
                 notes.append(f"{name} was trained on this log, so its value here is too high.")
         elif policy.strip().lower() == "uniform":
-            made[name] = Target(uniform(log.n_contexts, data.log.n_actions))
+            made[name] = Target.of(uniform(log.n_contexts, data.log.n_actions), data.log.space)
         else:
             with isolated(), collected_warnings():  # the log's own models will give them again
-                made[name] = Target(cross_fitted(parse_target(policy), data.log, seed))
+                made[name] = Target.of(
+                    cross_fitted(parse_target(policy), data.log, seed), data.log.space
+                )
             notes.append(
                 f"{name} was made from this log, three times, and each row is scored by the one "
                 "that did not see it. Its interval leaves out how that policy varies with the log."
             )
     if log.n_actions > data.log.n_actions:
-        made = {name: _padded(each, log.n_actions) for name, each in made.items()}
+        made = {name: _padded(each, log) for name, each in made.items()}
     return LoggedData(log, made, notes)
 
 
@@ -79,11 +80,13 @@ def _trained(policy: TrainedPolicy, log: Log) -> tuple[Target, Log]:
         probs[:, place] = block
         return probs
 
-    return Target(reordered), log
+    return Target.of(reordered, log.space), log
 
 
-def _padded(target: Target, width: int) -> Target:
+def _padded(target: Target, log: Log) -> Target:
+    width = log.n_actions
+
     def pad(table: Table) -> Table:
         return lambda contexts: np.pad((p := table(contexts)), [(0, 0), (0, width - p.shape[1])])
 
-    return replace(target, table=target.table and pad(target.table))
+    return Target.of(pad(target.policy.prob), log.space) if target.policy else target

@@ -7,12 +7,13 @@ from pathlib import Path
 from typing import Any
 
 from opebench.core.blocks import Table
+from opebench.core.method import Request
 from opebench.core.plugins import load_plugins
 from opebench.datasets.downloads import data_folder
-from opebench.estimators.intervals import IntervalMethod
-from opebench.estimators.method import Method, parse_methods
+from opebench.estimators.apply import parse_estimators
+from opebench.estimators.intervals import parse_interval
 from opebench.experiments.cells import SEED, TRIALS, Cell, expand
-from opebench.experiments.fingerprint import fingerprint
+from opebench.experiments.fingerprint import code_of, fingerprint
 from opebench.experiments.isolation import isolated
 from opebench.experiments.parallel import Pool
 from opebench.experiments.run_result import RunResult
@@ -66,9 +67,9 @@ def run(
     arguments = dict(locals())
     with isolated():
         load_plugins(plugins)
-        methods = parse_methods(estimators)
+        methods = parse_estimators(estimators)
         listed = intervals.split(",") if isinstance(intervals, str) else intervals
-        measured: list[Method | IntervalMethod] = [*methods, *map(IntervalMethod.parse, listed)]
+        measured = methods + [replace(x, label=f":{x.label}") for x in map(parse_interval, listed)]
         trials, seed = TRIALS.read(trials), SEED.read(seed)
         pool = Pool.read(jobs, backend, scheduler)
         common = {"scenario": scenario, **(settings or {}), **more_settings}
@@ -92,14 +93,14 @@ def run(
     scenarios = [SCENARIOS[name] for name in sorted({cell.scenario for cell in grid})]
     targets = [c for name in sorted({x.settings.target for x in grid}) for c in target_code(name)]
     meta["basis"] = fingerprint(*scenarios, *targets)
-    codes = {method.label: fingerprint(*method.code) for method in measured}
+    codes = {method.label: fingerprint(*code_of(method)) for method in measured}
     with open_store(out, meta, codes, trials) as store:
         pool.execute(_missing(store.read(), worlds, measured, trials, seed), store.save)
         return RunResult(store.read())
 
 
 def _build_worlds(
-    grid: Sequence[Cell], methods: Sequence[Method], data_dir: Path | None
+    grid: Sequence[Cell], methods: Sequence[Request], data_dir: Path | None
 ) -> dict[Cell, World]:
     """Build each distinct world once, and refuse estimators whose needs its logs do not meet."""
     built: dict[str, World] = {}
@@ -129,7 +130,7 @@ def _describe(cell: Cell, world: World) -> dict[str, Any]:
 def _missing(
     stored: Stored,
     worlds: Mapping[Cell, World],
-    methods: Sequence[Method | IntervalMethod],
+    methods: Sequence[Request],
     trials: int,
     seed: int,
 ) -> list[Trial]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opebench.estimators.method import ORACLE
+from opebench.estimators.apply import ORACLE
 from opebench.experiments import scores
 from opebench.experiments.result import Result, failure, typical
 from opebench.experiments.store import Outcome

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from opebench.core.blocks import Table
+from opebench.core.method import Request
+from opebench.core.policy import Target
 from opebench.core.sample import Sample, Source
-from opebench.core.target import Target
-from opebench.estimators.intervals import IntervalMethod
-from opebench.estimators.method import ORACLE, Method
+from opebench.estimators import apply
 from opebench.experiments.isolation import collected_warnings
 from opebench.experiments.store import Key, Outcome
 from opebench.models.fitted import FittedModels
@@ -24,7 +24,7 @@ class Question:
     settings: Simulated
     target: Table
     truth: float
-    methods: Sequence[Method | IntervalMethod]
+    methods: Sequence[Request]
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Draw:
         return cls(models, ids)
 
     def sample(self, policy: Table, source: Source) -> Sample:
-        target = Target(lambda contexts: policy(self.ids[contexts]))
+        target = Target.of(lambda contexts: policy(self.ids[contexts]), self.models.log.space)
         return Sample(self.models.log, target, self.models, source)
 
 
@@ -81,17 +81,21 @@ def draw_sample(world: World, settings: Simulated, seed: int = 0, trial: int = 0
     return drawn.sample(settings.target_policy(world), settings.propensities)
 
 
-def _attempt(method: Method | IntervalMethod, sample: Sample) -> Outcome:
+def _attempt(method: Request, sample: Sample) -> Outcome:
     try:
-        if isinstance(method, IntervalMethod):
-            return {"interval": method.compute(sample)}
-        if method.tune == ORACLE:
-            grid = method.grid(sample)
-            values = [method.at(sample, point).value for point in grid]
+        if method.method.kind == "interval":
+            return {"interval": method(sample)}
+        if apply.selector_of(method) == apply.ORACLE:
+            grid = apply.grid_points(method, sample)
+            values = [apply.estimate_at(method, sample, point).value for point in grid]
             if not np.isfinite(values).any():
                 raise ValueError(f"it returned {values[0]}")
             return {"candidates": values, "grid": grid}
-        estimate = method(sample)
+        estimate = apply.estimate(method, sample)
     except Exception as error:  # one estimator's fault must not cost the others their rows
         return {"error": f"{type(error).__name__}: {error}"}
-    return {"value": estimate.value, "chosen": dict(estimate.chosen), "tuning": method.tune}
+    return {
+        "value": estimate.value,
+        "chosen": dict(estimate.chosen),
+        "tuning": apply.selector_of(method),
+    }

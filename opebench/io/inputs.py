@@ -11,7 +11,7 @@ from opebench.core import checks
 from opebench.core.blocks import Index, Table, blocks
 from opebench.core.errors import InputError, RowError
 from opebench.core.log import Log
-from opebench.core.target import Target
+from opebench.core.policy import Deterministic, Target
 from opebench.io.labels import plain
 from opebench.io.obp import at_positions
 
@@ -90,15 +90,17 @@ def _target(log: Log, name: str, given: Any) -> Target:
         codes, labels = checks.labels(name, given.actions, log.n)
         choice = log.actions.get_indexer(_spelled_like(labels, log.actions))[codes]
         checks.refuse(name, choice < 0, lambda row: f"{str(labels[codes[row]])!r} is not an action")
-        return Target.deterministic(choice, log.n_actions)
+        return Target(Deterministic(choice, log.n_actions))
     if callable(given):
-        return Target(_of_function(log, name, given))
+        return Target.of(_of_function(log, name, given), log.space)
     if np.ndim(given) < 2:
         raise InputError(
             f"{name} needs a probability for each row and action. For one value a row, "
             "pass target_action= or target_prob="
         )
-    return Target(log.table(name, _in_order(log, name, at_positions(name, given, log.position))))
+    return Target.of(
+        log.table(name, _in_order(log, name, at_positions(name, given, log.position))), log.space
+    )
 
 
 def _of_function(log: Log, name: str, policy: Callable[[Any], Any]) -> Table:

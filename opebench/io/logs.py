@@ -9,7 +9,7 @@ import pandas as pd
 from opebench.core import checks
 from opebench.core.errors import InputError, RowError
 from opebench.core.log import Log
-from opebench.core.target import Target
+from opebench.core.policy import Target
 from opebench.io import dsjson, open_bandit, scan, targets
 from opebench.io.columns import Columns, Layout, find
 from opebench.io.delimited import Delimited

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 
 from opebench.core import checks
+from opebench.core.actions import ActionSpace
 from opebench.core.errors import InputError, RowError, unknown
 from opebench.core.log import MAX_ACTIONS
-from opebench.core.target import Target
+from opebench.core.policy import Deterministic, Target
 from opebench.io.columns import Columns, find, fold, with_prefix
 from opebench.io.labels import listed, lookalikes, natural_order, plain
 from opebench.io.tables import check_limit
@@ -92,7 +93,7 @@ def _word_starts(name: str) -> list[int]:
 def from_choices(field: str, labels: pd.Categorical, meant: list[str], actions: pd.Index) -> Target:
     """The target that takes the action in each row's cell."""
     checks.refuse(field, labels.codes < 0, lambda _: "the value is missing")
-    return Target.deterministic(actions.get_indexer(pd.Index(meant))[labels.codes], len(actions))
+    return Target(Deterministic(actions.get_indexer(pd.Index(meant))[labels.codes], len(actions)))
 
 
 def from_matrix(
@@ -118,7 +119,7 @@ def from_matrix(
         raise RowError(f"columns {prefix + '*'!r}", row, problem) from None
 
     if labels.equals(actions):
-        return Target(checked)
+        return Target.of(checked, ActionSpace(actions))
     places = actions.get_indexer(labels)
 
     def table(contexts: slice | np.ndarray) -> np.ndarray:
@@ -127,4 +128,4 @@ def from_matrix(
         spread[:, places] = given
         return spread
 
-    return Target(table)
+    return Target.of(table, ActionSpace(actions))

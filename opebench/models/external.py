@@ -10,9 +10,10 @@ from scipy import sparse
 lazy from sklearn.base import clone
 lazy from sklearn.utils.validation import has_fit_parameter
 
+from opebench.core.actions import Actions
 from opebench.core.blocks import blocks
 from opebench.core.errors import InputError
-from opebench.models.folds import Predictor
+from opebench.models.folds import at_pairs
 
 MAX_DENSE_CELLS = 2**28  # a gigabyte, for a model that takes no sparse input
 MAX_CLASSES = 50
@@ -42,7 +43,7 @@ def resolve_model(role: str, model: Any) -> Any:
 
 def logging_predictor(
     model: Any, features: np.ndarray, action: np.ndarray, n_actions: int, seed: int
-) -> Predictor:
+) -> Callable[[np.ndarray], np.ndarray]:
     """Fit a classifier of the action."""
     name, seen = _name("logging model", model), np.unique(action)
     if len(seen) < 2:  # most classifiers refuse a single class
@@ -110,7 +111,9 @@ class RewardRegression:
         )
         return mean
 
-    def __call__(self, features: np.ndarray) -> np.ndarray:
+    def __call__(self, features: np.ndarray, actions: Actions | None) -> np.ndarray:
+        if actions is not None:
+            return at_pairs(lambda place, action: self.at(features[place], action), actions)
         values = np.empty(len(features) * self.n_actions)
         for block in blocks(len(values), self.width // 16):
             context, action = np.divmod(np.arange(block.start, block.stop), self.n_actions)

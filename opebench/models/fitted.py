@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from opebench.core.blocks import Index, Table
+from opebench.core.actions import from_table, offer_rates
+from opebench.core.blocks import Index, Table, read_only
 from opebench.core.errors import FitWarning, InputError
 from opebench.core.log import Log
 from opebench.core.sample import Prediction, Source
@@ -71,11 +72,11 @@ class FittedModels:
 
     @cached_property
     def features(self) -> np.ndarray:
-        return self._encoder.transform(_context(self.log))
+        return read_only(self._encoder.transform(_context(self.log)))
 
     @cached_property
     def fold(self) -> np.ndarray:
-        return assign_folds(self.log, self.seed)
+        return read_only(assign_folds(self.log, self.seed))
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -115,7 +116,7 @@ class FittedModels:
 
     @cached_property
     def _uncertainty(self) -> np.ndarray:
-        return self._policy.uncertainty(self.uncertainty_form)
+        return read_only(self._policy.uncertainty(self.uncertainty_form))
 
     @cached_property
     def _reward(self) -> Prediction:
@@ -147,7 +148,7 @@ class FittedModels:
         if isinstance(model, np.ndarray):
             if weight is not None:
                 raise ValueError("it refits the reward model, but was given finished predictions")
-            return Prediction(log.at_logged(model.__getitem__), model.__getitem__)
+            return Prediction(log.at_logged(given := from_table(model.__getitem__)), given)
         return external_reward(model, log, self.features, self.fold, weight, self.seed)
 
     def _logged(self) -> Prediction:
@@ -156,10 +157,10 @@ class FittedModels:
 
         if self.log.propensity is None:
             raise InputError("this needs logged propensities")
-        return Prediction(self.log.propensity, self.log.logging_probs or unknown)
+        return Prediction(self.log.propensity, from_table(self.log.logging_probs or unknown))
 
     def _estimate(self, source: Source) -> Prediction:
-        table = self._estimated_table(source)
+        table = from_table(self._estimated_table(source))
         logged = self.log.at_logged(table)
         if logged.min() < MIN_PROPENSITY:
             warnings.warn(
@@ -170,7 +171,7 @@ class FittedModels:
             )
         return Prediction(
             np.maximum(logged, MIN_PROPENSITY),
-            lambda contexts: np.maximum(table(contexts), MIN_PROPENSITY),
+            from_table(lambda contexts: np.maximum(table(contexts), MIN_PROPENSITY)),
         )
 
     def _estimated_table(self, source: Source) -> Table:
@@ -179,10 +180,14 @@ class FittedModels:
         policy = self._policy
         if source == "neighbours":
             counts = action_counts(policy.training)
-            return neighbour_table(policy.training_features, counts, self.features, self.seed)
+            table = neighbour_table(policy.training_features, counts, self.features, self.seed)
+            if self.log.candidates is None:
+                return table
+            rates = offer_rates(self.log.candidates, self.log.n_actions)
+            return self.log.space.restrict(lambda contexts: table(contexts) / rates)
         if source == "calibrated":
             held_out = self._held_out if self.logging_fit == "same" else policy
-            return policy.tempered(held_out.temperature())
+            return self.log.space.restrict(policy.tempered(held_out.temperature()))
         return policy.table
 
 

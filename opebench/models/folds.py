@@ -4,13 +4,14 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from opebench.core.blocks import Index, Table
+from opebench.core.actions import ActionFn, Actions
+from opebench.core.blocks import Index
 from opebench.core.log import Log
 
 FOLDS = 3
 
-type Predictor = Callable[[np.ndarray], np.ndarray]
-"""From a block of features to its (contexts, actions) predictions."""
+type Predictor = Callable[[np.ndarray, Actions | None], np.ndarray]
+"""A function from a block of features to its predictions, at given actions or at all of them."""
 
 
 def assign_folds(log: Log, seed: int, folds: int = FOLDS) -> np.ndarray:
@@ -21,17 +22,19 @@ def assign_folds(log: Log, seed: int, folds: int = FOLDS) -> np.ndarray:
     return np.random.default_rng(seed).permutation(np.arange(unit.max() + 1) % folds).take(unit)
 
 
-def by_fold(features: np.ndarray, fold: np.ndarray, predictors: Sequence[Predictor]) -> Table:
-    """The table in which context ``i`` is scored by ``predictors[fold[i]]``."""
-    if len(predictors) == 1:
-        return lambda contexts: predictors[0](features[contexts])
+def by_fold(features: np.ndarray, fold: np.ndarray, predictors: Sequence[Predictor]) -> ActionFn:
+    """Return the function in which context ``i`` is scored by ``predictors[fold[i]]``."""
 
-    def table(contexts: Index) -> np.ndarray:
+    def table(contexts: Index, actions: Actions | None = None, /) -> np.ndarray:
         x, folds = features[contexts], fold[contexts]
+        if len(predictors) == 1:
+            return predictors[0](x, actions)
         values = None
         for k, predict in enumerate(predictors):
             if len(members := np.flatnonzero(folds == k)):
-                part = predict(x.take(members, axis=0))
+                part = predict(
+                    x.take(members, axis=0), None if actions is None else actions[members]
+                )
                 if values is None:
                     values = np.empty((len(x), part.shape[1]), part.dtype)
                 values[members] = part
@@ -39,3 +42,13 @@ def by_fold(features: np.ndarray, fold: np.ndarray, predictors: Sequence[Predict
         return values
 
     return table
+
+
+def at_pairs(
+    predict: Callable[[np.ndarray, np.ndarray], np.ndarray], actions: Actions
+) -> np.ndarray:
+    """Fill a block from a function of flat arrays of places in the block and of actions."""
+    place, column = np.nonzero(actions >= 0)
+    values = np.zeros(actions.shape)
+    values[place, column] = predict(place, actions[place, column])
+    return values

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 lazy from scipy.optimize import minimize_scalar
 
+from opebench.core.actions import pick
 from opebench.core.blocks import Table, softmax
 from opebench.core.errors import FitWarning
 from opebench.core.log import Log
@@ -44,7 +45,7 @@ class LoggingModel:
     @cached_property
     def table(self) -> Table:
         predictors = [self._predictor(part) for part in range(len(self._counts))]
-        return by_fold(self.features, self._part, predictors)
+        return self.log.space.restrict(by_fold(self.features, self._part, predictors))
 
     def uncertainty(self, form: UncertaintyForm) -> np.ndarray:
         """U for each row of the log."""
@@ -92,7 +93,13 @@ class LoggingModel:
     @cached_property
     def _weights(self) -> list[np.ndarray]:
         fits = [
-            fit_softmax(self.training_features, counts, loose=self.loose) for counts in self._counts
+            fit_softmax(
+                self.training_features,
+                counts,
+                loose=self.loose,
+                candidates=self.training.candidates,
+            )
+            for counts in self._counts
         ]
         if not all(fit.converged for fit in fits):
             message = "The logging model did not converge, so estimated propensities may be off."
@@ -102,11 +109,12 @@ class LoggingModel:
     def _predictor(self, part: int) -> Predictor:
         if self.model is None:
             weights = self._weights[part]
-            return lambda x: softmax((weights @ x.T).T)
+            return lambda x, actions: pick(softmax((weights @ x.T).T), actions)
         cells = self._counts[part].tocoo()
         context, action = (np.repeat(each, cells.data.astype(int)) for each in cells.coords)
         features = self.training_features[context]
-        return logging_predictor(self.model, features, action, self.log.n_actions, self.seed)
+        predict = logging_predictor(self.model, features, action, self.log.n_actions, self.seed)
+        return lambda x, actions: pick(predict(x), actions)
 
 
 def _scores(probs: np.ndarray) -> np.ndarray:

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from opebench.core.actions import Actions
 from opebench.core.blocks import blocks, sigmoid
 from opebench.core.errors import FitWarning
 from opebench.core.log import Log
 from opebench.core.sample import Prediction
 from opebench.models.external import RewardRegression
-from opebench.models.folds import by_fold
+from opebench.models.folds import at_pairs, by_fold
 from opebench.models.logistic import Cells, cell_scores, fit_logistic
 
 
@@ -29,8 +30,10 @@ def builtin_reward(
             sigmoid(scores) if (low, span) == (0, 1) else low + span * sigmoid(scores).astype(float)
         )
 
-    def predict(weights: np.ndarray, x: np.ndarray) -> np.ndarray:
-        return rescale(x @ weights.T)
+    def predict(weights: np.ndarray, x: np.ndarray, actions: Actions | None) -> np.ndarray:
+        if actions is None:
+            return rescale(x @ weights.T)
+        return at_pairs(lambda *pairs: rescale(cell_scores(x, weights, *pairs)), actions)
 
     for part in range(fold.max() + 1):
         held_out = fold[cells.context] == part

@@ -3,6 +3,7 @@
 import numpy as np
 from scipy import sparse
 
+from opebench.core.actions import Actions, offer_mask, offer_rates
 from opebench.core.blocks import blocks
 from opebench.core.log import Log
 from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
@@ -22,9 +23,11 @@ def fit_softmax(
     counts: sparse.csr_array,
     penalty: float | None = None,
     loose: bool = False,
+    candidates: Actions | None = None,
 ) -> Fit:
     """Fit P(a|x) ∝ exp(weights[a] · x) to (contexts, actions) ``counts`` by maximum likelihood.
 
+    With ``candidates``, each context's softmax runs over its own: a conditional logit.
     ``loose`` is for propensities of the very rows that are fitted. The penalty that predicts best
     leaves their weights too small, so it is relaxed as far as the rows for each parameter allow.
     """
@@ -34,6 +37,8 @@ def fit_softmax(
     # The penalty pulls towards the actions' frequencies, in which an unseen action has half a row.
     centre = np.zeros(geometry.sums.shape, np.float32)
     centre[:, 0] = np.log((sizes + 0.5) / (sizes + 0.5).sum())
+    if candidates is not None:  # an action's frequency is then among the rows that offered it
+        centre[:, 0] -= np.log(offer_rates(candidates, len(sizes)))
     longest = np.sqrt(np.einsum("cf,cf->c", features, features).max())
     ones = np.ones(len(sizes), np.float32)
 
@@ -47,6 +52,8 @@ def fit_softmax(
         for block in blocks(len(features), len(weights)):
             x = features[block]
             scores = weights @ x.T  # actions down the rows: sums over them then vectorise
+            if candidates is not None:
+                scores[~offer_mask(candidates[block], len(weights)).T] = -np.inf
             top: np.ndarray | float = 0.0
             if may_overflow:
                 scores -= (top := scores.max(axis=0))

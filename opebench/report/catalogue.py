@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from inspect import getdoc
 from typing import Any
 
+from opebench.core.method import Method
 from opebench.core.settings import Setting, settings_of
 from opebench.estimators import ESTIMATORS, RULES
 from opebench.estimators.estimate import FORMS
 from opebench.estimators.intervals import INTERVALS
-from opebench.estimators.registry import Estimator
 from opebench.estimators.tuning import SELECTORS
 from opebench.experiments.learn_log import Logged
 from opebench.policies import LEARNERS, POLICIES
@@ -28,7 +28,9 @@ def catalogue() -> Document:
         "weight rule": [_method(RULES[name]) for name in RULES],
         "form": [{"name": f"{p}RULE", "formula": _summary(form)} for p, form in FORMS.items()],
         "estimator": [_method(ESTIMATORS[name]) for name in others],
-        "interval": [{"name": k, "description": _summary(INTERVALS[k])} for k in INTERVALS],
+        "interval": [
+            {"name": k, "description": _summary(INTERVALS[k].function)} for k in INTERVALS
+        ],
         "selector": [{"name": k, "description": _summary(f)} for k, f in SELECTORS.items()],
         "scenario": [
             {"name": name, "description": _summary(SCENARIOS[name])} for name in SCENARIOS
@@ -79,9 +81,9 @@ def _learning() -> dict[str, list[dict[str, str]]]:
         "policy": [
             {
                 "name": name,
-                "description": _summary(POLICIES[name].build),
-                "parameters": _parameters(settings_of(POLICIES[name].build, skip=1), {}),
-                "made by": "a learner" if POLICIES[name].trainable else "itself",
+                "description": _summary(POLICIES[name].function),
+                "parameters": _parameters(POLICIES[name].params, {}),
+                "made by": "a learner" if POLICIES[name].kind == "network" else "itself",
             }
             for name in POLICIES
         ],
@@ -95,7 +97,7 @@ def _recipe(name: str, formula: str) -> dict[str, str]:
     return {"name": name, "formula": formula}
 
 
-def _method(method: Estimator) -> dict[str, str]:
+def _method(method: Method) -> dict[str, str]:
     pin = [f"{method.propensities} propensities"] * (method.propensities not in (None, "none"))
     return {
         "name": method.name,

@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any
 
-from opebench.core.settings import Between
-from opebench.estimators.weights import NonNegative, Positive
+from annotated_types import Interval
+
+from opebench.core.settings import NonNegative, Positive
 from opebench.policies.graph.hucb import replay
 from opebench.policies.ranker import Ranker
 from opebench.policies.task import Space, Task
@@ -12,9 +13,9 @@ lazy from opebench.policies.graph.mcrec import MCRec
 lazy from opebench.policies.graph.mgpolicy import MGPolicy
 lazy from opebench.policies.graph.rivals import HAN, HGT, KGQR
 
-Depth = Annotated[int, Between(1, 8)]
-Heads = Annotated[int, Between(1, 64)]
-Neighbours = Annotated[int, Between(1, 256)]
+Depth = Annotated[int, Interval(ge=1, le=8)]
+Heads = Annotated[int, Interval(ge=1, le=64)]
+Neighbours = Annotated[int, Interval(ge=1, le=256)]
 DIM, LAYERS, HEADS, NEIGHBOURS = 32, 1, 2, 16
 
 
@@ -22,10 +23,10 @@ DIM, LAYERS, HEADS, NEIGHBOURS = 32, 1, 2, 16
 def mgpolicy(
     space: Space,
     dim: Width = DIM,
-    layers: Annotated[int, Between(0, 8)] = LAYERS,
+    layers: Annotated[int, Interval(ge=0, le=8)] = LAYERS,
     heads: Heads = HEADS,
     neighbours: Neighbours = NEIGHBOURS,
-    candidates: Annotated[int, Between(1, 4096)] = 40,
+    candidates: Annotated[int, Interval(ge=1, le=4096)] = 40,
     strict: bool = False,
     attentive: bool = True,
     guided: bool = True,

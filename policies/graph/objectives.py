@@ -6,12 +6,13 @@ from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
+from annotated_types import Interval
 
+from opebench.core.method import Grid, Method
+from opebench.core.policy import Target
 from opebench.core.sample import Sample
-from opebench.core.settings import Between
-from opebench.core.target import Target
-from opebench.estimators.registry import Estimator, Grid
-from opebench.estimators.weights import Fraction, NonNegative, Positive
+from opebench.core.settings import Fraction, NonNegative, Positive
+from opebench.estimators.apply import rule_weights
 from opebench.policies.batch import Tensor
 from opebench.policies.graph.rows import RowBatch
 from opebench.policies.learners import FAMILIES, LEARNERS, learner
@@ -80,14 +81,14 @@ def cross_entropy(
     source="Zhou et al. 2020",
 )
 def double_q(
-    batch: RowBatch, discount: Fraction, candidates: Annotated[int, Between(1, 4096)] = 20
+    batch: RowBatch, discount: Fraction, candidates: Annotated[int, Interval(ge=1, le=4096)] = 20
 ) -> Tensor:
     """Double Q-learning of r less the user's mean, over two-hop neighbours of their likes."""
     later: Tensor = batch.network.bootstrap(batch.codes, batch.user, batch.next_step, candidates)
     return (batch.fraction - _usual(batch) + discount * later - batch.scores).square().mean()
 
 
-def with_rule(rule: Estimator) -> Estimator:
+def with_rule(rule: Method) -> Method:
     """mgpolicy with a weight rule's ω in place of min(ρ, cap)."""
     plain = LEARNERS["mgpolicy"]
     params, grid = dict(plain.params), dict(plain.grid)
@@ -107,7 +108,7 @@ def with_rule(rule: Estimator) -> Estimator:
 FAMILIES["mgpolicy-"] = with_rule
 
 
-def _ruled(rule: Estimator, batch: RowBatch, **given: Any) -> Tensor:
+def _ruled(rule: Method, batch: RowBatch, **given: Any) -> Tensor:
     params = {key: given.pop(key) for key in rule.params if key in given}
 
     def table(contexts: Any) -> np.ndarray:
@@ -118,9 +119,9 @@ def _ruled(rule: Estimator, batch: RowBatch, **given: Any) -> Tensor:
         return probs
 
     def weights(log_prob: Tensor) -> Tensor:
-        target = Target(table, log_prob.double().exp().numpy(force=True))
+        target = Target.of(table, batch.part.log.space, log_prob.double().exp().numpy(force=True))
         sample = Sample(batch.part.log, target, batch.part, batch.source)
-        return batch.tensor(rule.weights(sample, **params))
+        return batch.tensor(rule_weights(rule, sample, **params))
 
     return _risk(batch, weights, **given)
 

@@ -11,6 +11,7 @@ from typing import Annotated, ClassVar
 
 import joblib
 import numpy as np
+from annotated_types import Ge
 from scipy import sparse
 lazy from sklearn.datasets import load_digits
 lazy from sklearn.preprocessing import maxabs_scale
@@ -18,7 +19,6 @@ lazy from sklearn.utils.extmath import randomized_svd
 
 from opebench.core.blocks import Table
 from opebench.core.errors import InputError
-from opebench.core.settings import Between
 from opebench.datasets.classification import Documents, read_multilabel
 from opebench.datasets.downloads import Download
 from opebench.models.softmax import fit_softmax
@@ -168,9 +168,7 @@ class Multilabel(Simulated):
 
     path: Annotated[str, "The file, which may be compressed as .gz or .bz2."]
     test_path: Annotated[str | None, "A file of test documents. Else a third are held out."] = None
-    labels: Annotated[
-        int | None, Between(2), "How many of an ARFF's last attributes are labels."
-    ] = None
+    labels: Annotated[int | None, Ge(2), "How many of an ARFF's last attributes are labels."] = None
 
     def world(self, data_dir: Path | None) -> World:
         paths = [Path(path).expanduser() for path in (self.path, self.test_path) if path]

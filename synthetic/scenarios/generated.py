@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Annotated, Literal
 
 import numpy as np
+from annotated_types import Ge, Interval
 
 from opebench.core.blocks import MIN_BLOCK, Table, sigmoid
 from opebench.core.log import MAX_ACTIONS
-from opebench.core.settings import Between
 from opebench.synthetic.scenario import Simulated, scenario
 from opebench.synthetic.world import World
 
@@ -28,21 +28,27 @@ class Synthetic(Simulated):
     and their weights are correlated with the reward's, by 0.5 and 0.7.
     """
 
-    actions: Annotated[int, Between(2, MAX_ACTIONS), "The number of actions."] = 10
-    features: Annotated[int, Between(1, 1000), "The context's dimensions."] = 10
-    contexts: Annotated[int, Between(10, 10**12), "The size of the population."] = 100_000
+    actions: Annotated[int, Interval(ge=2, le=MAX_ACTIONS), "The number of actions."] = 10
+    features: Annotated[int, Interval(ge=1, le=1000), "The context's dimensions."] = 10
+    contexts: Annotated[int, Interval(ge=10, le=10**12), "The size of the population."] = 100_000
     reward: Annotated[
         Literal["linear", "nonlinear"], "Whether the log-odds are linear in the context."
     ] = "linear"
-    offset: Annotated[float, Between(-15, 15), "Added to the log-odds. -5 makes rewards rare."] = 0
-    noise: Annotated[float, Between(0, 1e6), "Above 0, rewards are Gaussian with this spread."] = 0
+    offset: Annotated[
+        float, Interval(ge=-15, le=15), "Added to the log-odds. -5 makes rewards rare."
+    ] = 0
+    noise: Annotated[
+        float, Interval(ge=0, le=1e6), "Above 0, rewards are Gaussian with this spread."
+    ] = 0
     clusters: Annotated[
-        int | None, Between(1, 1000), "Categories in each embedding dimension. ∛actions by default."
+        int | None,
+        Interval(ge=1, le=1000),
+        "Categories in each embedding dimension. ∛actions by default.",
     ] = None
     direct: Annotated[
-        float, Between(0, 1), "The share of an action's effect that is not its embedding's."
+        float, Interval(ge=0, le=1), "The share of an action's effect that is not its embedding's."
     ] = 0.5
-    problem: Annotated[int, Between(0), "Seeds the population, which --seed leaves alone."] = 0
+    problem: Annotated[int, Ge(0), "Seeds the population, which --seed leaves alone."] = 0
 
     def memory(self) -> float:
         width = self.features + 1

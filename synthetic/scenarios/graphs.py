@@ -6,10 +6,10 @@ from typing import Annotated
 
 import numpy as np
 import pandas as pd
+from annotated_types import Interval
 from scipy.special import expit
 
 from opebench.core.blocks import quantile_actions, softmax
-from opebench.core.settings import Between
 from opebench.datasets.graphs.graph import ITEM, USER, Graph, Relation
 from opebench.datasets.graphs.rated_graph import RatedGraph
 from opebench.datasets.ratings import LIKED_RATING, Feedback
@@ -80,8 +80,8 @@ class EdgeLists(OwnFiles):
 class Generated(Interactive):
     """Generated ratings. Half of each node's taste and appeal comes from its attributes."""
 
-    users: Annotated[int, Between(10, 20_000)] = 500
-    items: Annotated[int, Between(20, 5_000)] = 600
+    users: Annotated[int, Interval(ge=10, le=20_000)] = 500
+    items: Annotated[int, Interval(ge=20, le=5_000)] = 600
 
     def read(self, data_dir: Path | None) -> RatedGraph:
         rng = np.random.default_rng(0)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opebench.estimators.method import ORACLE
+from opebench.estimators.apply import ORACLE
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.scores import EXACT
 from opebench.report import figures, shaded

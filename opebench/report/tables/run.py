@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from opebench.estimators.method import ORACLE
+from opebench.estimators.apply import ORACLE
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.scores import WITHIN
 from opebench.report.document import OPEN_ROWS, OPEN_TABLES, Document, Table, number, plus_minus

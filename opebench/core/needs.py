@@ -25,11 +25,11 @@ NEEDS = {
     ),
     "all-target-probs": Need(
         "the target's probabilities of all actions",
-        lambda sample: sample.target.table is not None,
+        lambda sample: sample.target.policy is not None,
     ),
     "reward-model": Need(
         "the target's probabilities of all actions",
-        lambda sample: sample.target.table is not None,
+        lambda sample: sample.target.policy is not None,
     ),
     "context": Need("a context", lambda sample: sample.log.context.shape[1] > 0),
     "embedding": Need("action embeddings", lambda sample: sample.log.embedding is not None),
