@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from problems import cli, rows_of
 
 import opebench as ob
-from opebench.core.registry import parse_request
+from opebench.core.method import split_request
 from opebench.experiments import scores
 
 SMALL = {"scenario": "synthetic", "n": 300, "contexts": 1000, "tau": 1, "jobs": 1}
@@ -199,7 +199,7 @@ WORD = st.text("abcxyz019-_.", min_size=1, max_size=6)
 @given(WORD, st.dictionaries(WORD, WORD, max_size=3))
 def test_requests_round_trip(name, params):
     text = " : ".join([name, *(f"{key} = {value}" for key, value in params.items())])
-    assert parse_request(text.upper()) == (name, params)
+    assert split_request(text.upper()) == (name, params)
 
 
 def test_a_plugin_runs_in_workers_from_a_folder_with_its_own_estimators_py(plugin):
