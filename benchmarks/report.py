@@ -1,4 +1,4 @@
-"""``opebench report`` on stored runs from small to large. Making the runs is not timed."""
+"""Time ``opebench report`` on stored runs from small to large. Making the runs is not timed."""
 
 import tempfile
 from collections.abc import Iterator

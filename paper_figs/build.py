@@ -33,14 +33,14 @@ DRAWN: dict[str, Callable[..., Files]] = {
     "mgpolicy-tuning": exhibits.choices,
     "mgpolicy-tuning-skewed": exhibits.choices,
 }
-"""What is made of a run, where that is not just its tables."""
+"""These configs publish something other than their run's tables alone."""
 
 DESCRIBED = {"uips-frequency": exhibits.frequency, "mgpolicy-statistics": exhibits.statistics}
-"""These look at the data, and run nothing."""
+"""These configs describe a data set, and run no method."""
 
 
 def quick(name: str, config: dict[str, Any]) -> dict[str, Any]:
-    """The same methods on a tiny problem that needs no download."""
+    """Return a config with the same methods, on a tiny problem that needs no download."""
     given = config.get("set", {})
     if name.startswith("mgpolicy"):
         scenario, small = "graph", {"users": 30, "items": 40, "draws": 12}
@@ -53,6 +53,7 @@ def quick(name: str, config: dict[str, Any]) -> dict[str, Any]:
 
 
 def build(name: str, size: str, runs: Path, jobs: int | None) -> Files:
+    """Run or resume one config, and return the files to publish."""
     config = tomllib.loads((HERE / f"{name}.toml").read_text("utf-8"))
     config = quick(name, config) if size == "quick" else config
     settings, versus = config.pop("set", {}), config.pop("versus", None)

@@ -1,4 +1,4 @@
-"""What is published of a run or of a data set: each function returns files, by their suffix."""
+"""The published tables and figures. Each function returns the files' contents, by suffix."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
@@ -26,7 +26,7 @@ Files = dict[str, bytes]
 Exhibit = Callable[[Any, str | None], Files]
 BINS = 10
 
-# The learners that are in several figures of a paper, and have one colour in all of them.
+# These learners appear in several of a paper's figures, and keep one colour in all of them.
 MGPOLICY = ("mgpolicy", "mgpolicy-no-mg", "mgpolicy-ce", "mgpolicy-no-att")
 UIPS = ("uips", "ce", "bips-cap", "shrinkage")
 
@@ -40,7 +40,7 @@ def tables(result: Any, versus: str | None) -> Files:
 
 
 def with_figure(name: str) -> Exhibit:
-    """The tables, and one of the figures of ``opebench report``."""
+    """Publish a run's tables, and the figure of this name from ``opebench report``."""
 
     def exhibit(result: Any, versus: str | None) -> Files:
         plots = plots_of(result)
@@ -57,7 +57,7 @@ def suite(result: Any, versus: None) -> Files:
 
 
 def choices(result: Any, versus: None) -> Files:
-    """What a search chose, and no test score."""
+    """Publish the settings that a search chose on validation data, without any test score."""
     rows = result.table.drop_duplicates("learner")
     chosen = rows["chosen"].str.replace(r"policy=\S+ ", "", regex=True)
     cells = list(zip(rows["learner"], rows["validation"].map("{:.4f}".format), chosen, strict=True))
@@ -66,7 +66,7 @@ def choices(result: Any, versus: None) -> Files:
 
 
 def against(size: str, label: str, log: bool = False) -> Exhibit:
-    """Scores against a size of the network, in which the run's learners differ."""
+    """Plot the scores against ``size``, a policy parameter in which the run's learners differ."""
 
     def value(request: str) -> int:
         return int(parse_network(parse_learner(request).options["policy"]).arguments[size])
@@ -82,7 +82,7 @@ def against(size: str, label: str, log: bool = False) -> Exhibit:
 
 
 def frequency(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
-    """β̂ and U on the training rows, by tenths of the logged actions in order of frequency."""
+    """Plot the estimated propensity and its uncertainty U by decile of the actions' frequency."""
     parts, correlations = [], []
     for cell in _cells(scenarios, settings):
         sample = draw_problem(cell, cell.settings.world(data_folder(None)), 0, 0)[0].task.sample()
@@ -90,10 +90,10 @@ def frequency(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
         rows["uncertainty U"] = sample.uncertainty
         actions = pd.DataFrame(rows).groupby(sample.action).mean()
         count = pd.Series(np.bincount(sample.action))[actions.index]
-        tenth = (count.rank(method="first") - 1) * BINS // len(count)
+        decile = (count.rank(method="first") - 1) * BINS // len(count)
         for name, values in actions.items():
-            found = values.groupby(tenth).agg(["mean", "sem"])
-            found["rows"] = count.groupby(tenth).mean().round()
+            found = values.groupby(decile).agg(["mean", "sem"])
+            found["rows"] = count.groupby(decile).mean().round()
             parts.append(found.assign(data=cell.scenario, panel=f"{cell.scenario}: {name}"))
         ranked = actions.corrwith(count, method="spearman")
         correlations.append([cell.scenario, f"{len(count):,}", *(f"{x:+.2f}" for x in ranked)])
@@ -107,6 +107,7 @@ def frequency(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
 
 
 def statistics(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
+    """Tabulate each graph data set's size, and the best NDCG that its test labels allow."""
     rows, ceilings, notes = [], [], []
     for cell in _cells(scenarios, settings):
         data = cell.settings.read(data_folder(None))
@@ -133,7 +134,7 @@ def statistics(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
 
 
 def _ceilings(cell: Cell) -> list[float]:
-    """What the labels allow: items in order of how many users like them, and a perfect ranking."""
+    """Return the NDCG@10 of two oracles: one ranks by test popularity, and one is perfect."""
     world = cell.settings.world(data_folder(None))
     labels = np.unpackbits(world.labels, axis=1, count=len(world.schema.actions))
     liking, scorer = labels.mean(axis=0), draw_problem(cell, world, 0, 0)[0].score

@@ -1,4 +1,4 @@
-"""auto against obp and against hindsight, in a run of the suite: ``hindsight.py DIR``."""
+"""Compare auto with obp and with the best estimator in hindsight: ``hindsight.py RUN_FOLDER``."""
 
 import sys
 
@@ -13,7 +13,7 @@ DEVELOPED_ON = ("digits", "scene", "bibtex")
 
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> str:
-    """The geometric mean over cells of a ratio of MSEs, with its paired standard error.
+    """Format the geometric mean over cells of a ratio of MSEs, with its paired standard error.
 
     Both arguments are (cells, trials) squared errors.
     """
@@ -24,7 +24,10 @@ def ratio(numerator: np.ndarray, denominator: np.ndarray) -> str:
 
 
 def picked(errors: np.ndarray, judged_on: slice) -> np.ndarray:
-    """From (cells, estimators, trials) errors, those of each cell's best on some of the trials."""
+    """Return the errors of the estimator that is best in each cell on the trials ``judged_on``.
+
+    ``errors`` has the shape (cells, estimators, trials), and the result (cells, trials).
+    """
     return errors[np.arange(len(errors)), errors[:, :, judged_on].mean(axis=2).argmin(axis=1)]
 
 

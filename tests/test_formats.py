@@ -26,7 +26,7 @@ def test_terminal(capsys):
 
 
 def test_a_narrow_terminal_cuts_nothing(capsys, monkeypatch):
-    monkeypatch.setattr("opebench.report.formats.PIPED_WIDTH", 10)
+    monkeypatch.setattr("opebench.report.formats.terminal.PIPED_WIDTH", 10)
     show(DOCUMENT, "table")
     out = capsys.readouterr().out
     assert out.count(NAME) == 3
@@ -41,6 +41,11 @@ def test_json_is_strict():
 def test_csv_runs_no_formula():
     [row] = csv.DictReader(io.StringIO(to_csv(DOCUMENT)))
     assert row == {"name": f"'{NAME}", "score": "-1.5", "missing": ""}
+
+
+def test_csv_keeps_integers_and_full_precision_beside_missing_values():
+    rows = [{"n": 2**60 + 1, "x": 0.1 + 0.2}, {"x": float("inf"), "name": "a,b"}]
+    assert to_csv(Document([], rows)) == f'n,x,name\n{2**60 + 1},0.30000000000000004,\n,,"a,b"'
 
 
 def test_markdown_renders_as_the_text():

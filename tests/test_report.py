@@ -219,6 +219,20 @@ assert not plt.get_fignums()
     assert done.returncode == 0, done.stderr
 
 
+def test_a_table_in_the_terminal_loads_no_library_for_figures_or_templates():
+    code = """
+import sys, opebench as ob, opebench.cli
+from opebench.report.formats import show
+from opebench.report.tables.learn import learn_document
+from opebench.report.tables.run import run_document
+show(run_document(ob.load("run")), "table")
+show(learn_document(ob.load("learn")), "table")
+assert not {"matplotlib", "seaborn", "jinja2"} & set(sys.modules)
+"""
+    done = subprocess.run([sys.executable, "-c", code], cwd=STORED, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+
+
 def test_the_manuals_example_runs(tmp_path, monkeypatch, no_figures):
     page = (Path(__file__).parent.parent / "docs/reports.md").read_text("utf-8")
     monkeypatch.chdir(tmp_path)

@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from itertools import count
 
 import pytest
-from report_cases import CASES, NASTY
+from report_cases import CASES, CROWD, GROUPS, NASTY, made_up_learning
 
 import opebench as ob
+from opebench.report.document import Document, Table
 
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
 pytestmark = pytest.mark.skipif(not CHROMIUM, reason="needs chromium")
@@ -29,6 +30,9 @@ MEASURE = """(() => {
     width: document.documentElement.scrollWidth,
     spilling: all.filter(x => !x.matches(".scroll") && x.scrollWidth > x.clientWidth + 1
       && x.clientWidth).map(x => x.tagName),
+    scrolling: all.filter(x => x.matches(".scroll") && x.scrollWidth > x.clientWidth).length,
+    headers: [...document.querySelectorAll("thead")].map(x => [...x.rows[0].cells]
+      .map(entry => entry.innerText)),
     images: [...document.images].map(x => x.naturalWidth > 0 && x.width <= innerWidth),
     scripts: document.scripts.length,
     text: document.body.innerText,
@@ -116,3 +120,19 @@ def test_the_page_is_offline_quiet_and_fits_a_desktop_and_a_phone(case, tab, tmp
         assert found["images"] == [True] * 4
         assert NASTY in found["text"]
         assert found["text"].endswith("opebench report run-again")
+
+
+@pytest.mark.parametrize("width", [1920, 1280, 1024])
+def test_wide_tables_fit_a_desktop_without_scrolling(width, tab, tmp_path, monkeypatch):
+    monkeypatch.setattr("opebench.report.write.plots_of", lambda result: [])
+    graph = made_up_learning(tmp_path / "graph", ["ce", *CROWD[:7], "broken"], GROUPS)
+    found = tab.open(ob.report(graph, versus="ce")[0], width)[2]
+    assert (found["scrolling"], found["spilling"]) == (0, [])
+    scores, _, *versus = found["headers"]
+    assert len(scores) == 11
+    assert [name for header in versus for name in header[1::2]] == scores[1:9]
+    assert all(header[0] == "over" and header[-1] == "p" for header in versus)
+    headers = [[name.format(k) for k in range(30)] for name in ("{}", "model_greedy_{}", NASTY)]
+    tables = [Table("", names, [["0.1234"] * 30]) for names in headers]
+    monkeypatch.setattr("opebench.report.write.document_of", lambda *_: Document(tables, []))
+    assert tab.open(ob.report(graph)[0], width)[2]["scrolling"] == 0

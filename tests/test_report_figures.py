@@ -7,14 +7,15 @@ import numpy as np
 import pandas as pd
 import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.collections import PathCollection
 from matplotlib.colors import to_hex, to_rgb
 from matplotlib.text import Text
 from report_cases import CASES, CROWD, NASTY, made_up_run
 
 import opebench as ob
-from opebench.report import figures
+from opebench.report import figures, shaded
 from opebench.report.display import draw, plots_of
-from opebench.report.figures.panels import width_of, wrap
+from opebench.report.figures.panels import LETTER_WIDTH, wrap
 from opebench.report.style import PALETTE, looks_of, theme
 
 pytestmark = pytest.mark.filterwarnings("error::UserWarning", "error::RuntimeWarning")
@@ -65,10 +66,44 @@ def test_a_method_keeps_its_colour_when_another_is_left_out(tmp_path):
     expected = {name: looks_of(labels)[name].color for name in ("ips", "uips")}
     for plot in plots_of(result):
         figure = plot.draw()
-        assert {to_hex(x.get_color()) for x in figure.axes[0].lines} >= set(expected.values())
+        ax = figure.axes[0]
+        dots = [x for each in ax.findobj(PathCollection) for x in each.get_facecolors()]
+        assert {*map(to_hex, [*dots, *(x.get_color() for x in ax.lines)])} >= {*expected.values()}
         for legend in figure.legends:
             keys = zip(legend.get_texts(), legend.legend_handles, strict=True)
             assert {text.get_text(): line.get_color() for text, line in keys} == expected
+
+
+@pytest.mark.parametrize("names", [CROWD[5:17], list(range(12, 0, -1))])
+@pytest.mark.parametrize("dtype", [object, "category"])
+def test_each_cdf_has_its_own_methods_look(names, dtype):
+    data = pd.DataFrame({"name": pd.Series(names, dtype=dtype), "x": np.arange(12.0)})
+    looks = looks_of(names)
+    drawn = figures.cdf(data, name="name", value="x").axes[0].lines
+    assert len(drawn) == 12
+    for line in drawn:
+        look = looks[names[int(line.get_xdata()[-1])]]
+        assert (to_hex(line.get_color()), line.is_dashed()) == (look.color, bool(look.dashes))
+    [_, _, dots] = figures.dots(data, name="name", value="x").axes[0].collections
+    assert list(map(to_hex, dots.get_facecolors())) == [look.color for look in looks.values()]
+
+
+@pytest.mark.parametrize(
+    "values", [[1e-7, 3e-7], [0.0016, 0.002], [-1234.51, -1234.5], [0, 9e6], [5, 5], [0, 0]]
+)
+@pytest.mark.parametrize("log", [False, True])
+def test_tick_labels_stay_apart_at_any_scale(values, log):
+    data = pd.DataFrame({"name": ["a", "b"] * 2, "x": values * 2, "panel": [1, 1, 2, 2]})
+    assert not list(faults(figures.dots(data, name="name", value="x", panel="panel", log=log)))
+
+
+@pytest.mark.parametrize("ratio", [False, True])
+@pytest.mark.parametrize("values", [np.nan, 1.0, [1, 2, np.inf, np.nan, 5000]])
+def test_a_heat_map_crosses_out_missing_values_and_holds_long_names(values, ratio):
+    table = pd.DataFrame(np.ones((5, 5)) * values, CROWD[:5], CROWD[:5])
+    figure = shaded.heatmap(table, label="gap", ratio=ratio)
+    assert len(figure.axes[0].lines[0].get_xdata()) == (~np.isfinite(table)).sum().sum()
+    assert not list(faults(figure))
 
 
 def test_many_methods_differ_both_as_lines_and_as_markers():
@@ -105,14 +140,15 @@ def test_names_are_drawn_as_they_are_written():
 @pytest.mark.parametrize("name", [*CROWD[:4], "a b " * 30])
 def test_wrapping_loses_no_letter(name):
     assert "".join(wrap(name, 1).split()) == "".join(name.split())
-    assert width_of(wrap(name, 1)) <= 1
+    assert max(map(len, wrap(name, 1).splitlines())) <= 1 / LETTER_WIDTH
 
 
 def test_the_dots_are_the_tables_numbers(tmp_path):
     result = ob.load(made_up_run(tmp_path, ["ips", NASTY]))
     [ax] = result.plot().axes
-    assert [line.get_xdata()[0] for line in ax.lines] == result.table["mse"].tolist()
-    ends = np.array(ax.collections[0].get_segments())[:, :, 0]
+    _, bars, dots = ax.collections
+    assert dots.get_offsets()[:, 0].tolist() == result.table["mse"].tolist()
+    ends = np.array(bars.get_segments())[:, :, 0]
     np.testing.assert_allclose(np.ptp(ends, axis=1), 2 * result.table["mse_se"])
 
 

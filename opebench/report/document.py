@@ -1,72 +1,83 @@
-"""A result laid out for reading, before it is given a format."""
+"""A result laid out as tables and paragraphs, before it is given a format."""
 
 import math
 import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import batched
 from typing import Any
 
 
 @dataclass(frozen=True)
 class Table:
+    """A table whose entries are already text.
+
+    Attributes:
+        best: The rows to mark as the best. Their first two entries are bold.
+        left: The columns that hold words, and so are aligned to the left.
+        peaks: The row and column of each further entry that is bold.
+        main: Whether the report's page puts this table first.
+        detail: Whether the page keeps this table folded until the reader opens it.
+        together: After the first, columns come in sets of this many, which are never separated.
+    """
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     best: Sequence[int] = ()
-    """The rows to mark."""
-
     left: Sequence[int] = (0,)
-    """The columns that hold words, not numbers."""
-
     peaks: Collection[tuple[int, int]] = ()
-    """The row and the column of each further best score."""
-
     main: bool = False
-    """A page starts with it. In a terminal it comes last, where the eye falls."""
-
     detail: bool = False
-    """One of many, or long: a page keeps it folded until it is asked for."""
+    together: int = 1
 
     def is_bold(self, row: int, column: int) -> bool:
-        """True for the name and the score of a marked row, and for the peaks."""
         return (row in self.best and column < 2) or (row, column) in self.peaks
 
-    def marked(
-        self, escape: Callable[[str], str], bold: str, rows: slice = slice(None)
-    ) -> list[list[str]]:
-        """The rows, escaped, with what is bold put into the template ``bold``."""
+    def escaped_rows(self, escape: Callable[[str], str], bold: str) -> list[list[str]]:
+        """Return the escaped rows, with each bold entry put into the format string ``bold``."""
         return [
-            [
-                bold.format(escape(cell)) if self.is_bold(k, j) else escape(cell)
-                for j, cell in enumerate(self.rows[k])
-            ]
-            for k in range(len(self.rows))[rows]
+            [(bold if self.is_bold(k, j) else "{}").format(escape(x)) for j, x in enumerate(row)]
+            for k, row in enumerate(self.rows)
         ]
+
+    def split_columns(self, widths: Sequence[int], room: float) -> list[list[int]]:
+        """Divide the columns into parts of at most ``room`` characters, each with the first."""
+        parts = [[0]]
+        for columns in batched(range(1, len(widths)), self.together, strict=True):
+            if len(parts[-1]) > 1 and sum(widths[j] + 2 for j in [*parts[-1], *columns]) - 2 > room:
+                parts.append([0])
+            parts[-1] += columns
+        return parts
 
 
 @dataclass(frozen=True)
 class Document:
+    """A result in the two forms from which every output format is made.
+
+    Attributes:
+        parts: The tables and paragraphs, for people.
+        rows: Flat records at full precision, for programs.
+        extras: The other keys of the JSON output, beside ``rows``.
+        findings: The paragraphs that give the answer. The report's page starts with them.
+        alerts: The paragraphs that give reasons for doubt. The page puts them next.
+    """
+
     parts: Sequence[Table | str]
-    """Tables and paragraphs, for people."""
-
     rows: Sequence[Mapping[Any, Any]]
-    """Flat records at full precision, for programs."""
-
     extras: Mapping[str, Any] = field(default_factory=dict)
-    """What stands beside ``rows`` in JSON."""
-
     findings: Sequence[str] = ()
     alerts: Sequence[str] = ()
-    """Those of the paragraphs that a page puts first: the answers, and the reasons for doubt."""
 
 
-UNFINISHED = "This run is not finished. The command that started it resumes it."
+UNFINISHED = "This run is not finished. To resume it, repeat the command that started it."
 
 OPEN_TABLES, OPEN_ROWS = 6, 60
-"""A page folds the cells' tables if there are more, and any other table that is longer."""
+"""The page folds the cells' tables if there are more cells, and other tables if they are longer."""
 
 
 def one_line(text: str) -> str:
+    """Replace line breaks and other control characters with spaces."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 

@@ -1,4 +1,4 @@
-"""Putting a report's files in a folder that the user has files in too.
+"""Put a report's files in a folder without harming the user's own files there.
 
 A record beside them holds the hash of each file that was written. Only a file that still has that
 hash is ever replaced or removed.
@@ -32,7 +32,7 @@ def replace_files(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
                 f"{folder} holds {', '.join(theirs)}, which opebench did not write or which "
                 "changed since. Move or rename what you want to keep, and delete the rest"
             )
-        # Both versions are on record meanwhile, so a report that is cut short leaves no strays.
+        # Record the old and the new hashes first, so an interrupted report can be replaced.
         both = {name: [*ours.get(name, []), *new.get(name, [])] for name in {**ours, **new}}
         _write(folder / RECORD, json.dumps(both).encode())
         for name, content in files.items():
@@ -48,7 +48,7 @@ def replace_files(folder: Path, files: Mapping[str, bytes]) -> list[Path]:
 
 
 def _read_record(path: Path) -> dict[str, list[str]]:
-    """A record that is lost or damaged vouches for no file."""
+    """Return each file's recorded hashes. A missing or damaged record counts as empty."""
     try:
         return {name: list(hashes) for name, hashes in json.loads(path.read_bytes()).items()}
     except FileNotFoundError, ValueError, TypeError, AttributeError:

@@ -1,4 +1,4 @@
-"""What all figures share: the theme, and one look for each method."""
+"""The theme that all figures share, and one look for each method."""
 
 import io
 import warnings
@@ -16,19 +16,21 @@ PALETTE = (
     *("#332288", "#cc6677", "#117733", "#88ccee", "#882255"),
     *("#ddcc77", "#44aa99", "#999933", "#aa4499"),
 )
-"""Paul Tol's muted scheme, made to stay distinct under each kind of colour blindness."""
+"""Paul Tol's muted colours stay distinct under each kind of colour blindness."""
 
 MARKERS = "os^DvPX*<>"
-"""One more than there are colours, so that 90 methods pass before a pair comes again."""
+"""There are ten markers and nine colours, so the first 90 methods all look different."""
 
 DASHES = ((), (4, 1.5), (1, 1.2), (5, 1.2, 1, 1.2), (9, 2), (4, 1.2, 1, 1.2, 1, 1.2))
 INK, GREY = "#262626", "#737373"
 FONT_SIZE, DPI = 9, 150
 
-_WIDER_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
+_FALLBACK_FONTS = ("Noto Sans CJK JP", "PingFang SC", "Microsoft YaHei", "Arial Unicode MS")
 
 
 class Look(NamedTuple):
+    """How a method is drawn: a matplotlib colour, a filled marker, and its line's dash lengths."""
+
     color: str
     marker: str = "o"
     dashes: tuple[float, ...] = ()
@@ -37,12 +39,24 @@ class Look(NamedTuple):
     def linestyle(self) -> Any:
         return (0, self.dashes) if self.dashes else "-"
 
+    @property
+    def properties(self) -> dict[str, Any]:
+        """The look as keywords for a matplotlib line."""
+        return {"color": self.color, "marker": self.marker, "mec": INK, "linestyle": self.linestyle}
 
-Looks = Mapping[str, Look]
+
+type Looks = Mapping[Any, Look]
 
 
 def looks_of(names: Iterable[str]) -> dict[str, Look]:
-    """A look for each name, by its place. Give the same one to figures that belong together."""
+    """Give each method a colour, a marker and dashes, according to its place among the names.
+
+    Args:
+        names: The methods' names. A repeated name counts once.
+
+    Returns:
+        Each name's look. Figures that are given the same ``looks`` draw each method alike.
+    """
     return {
         name: Look(
             PALETTE[k % len(PALETTE)],
@@ -70,10 +84,19 @@ class Chart(Figure):
             super().savefig(*args, **options)
 
     def render(self, form: str) -> bytes:
-        """The figure as "png" or "pdf". The same figure gives the same bytes."""
+        """Return the figure as a "png" or "pdf" file. The same figure gives the same bytes."""
         file = io.BytesIO()
         self.savefig(file, format=form, metadata={"CreationDate": None} if form == "pdf" else None)
         return file.getvalue()
+
+    def add_heading(self, text: str) -> None:
+        """Make the figure a line taller, and write the text above its panels."""
+        height, edges = self.get_figheight(), self.subplotpars
+        self.set_figheight(height + 0.25)
+        share = height / (height + 0.25)
+        self.subplots_adjust(bottom=edges.bottom * share, top=edges.top * share)
+        with theme():
+            self.suptitle(text, y=1 - 0.08 / height, color=GREY)
 
     def _repr_png_(self) -> bytes:
         return self.render("png")
@@ -89,22 +112,23 @@ def _settings() -> Any:
         **sns.plotting_context("paper"),
         **dict.fromkeys([*sizes, "figure.titlesize"], FONT_SIZE),
         **dict.fromkeys(small, FONT_SIZE - 1),
-        "font.family": ["DejaVu Sans", *(name for name in _WIDER_FONTS if name in installed)],
-        "text.parse_math": False,  # a $ in a user's name is a dollar
+        "font.family": ["DejaVu Sans", *(name for name in _FALLBACK_FONTS if name in installed)],
+        "text.parse_math": False,  # A $ in a user's name does not start a formula.
         "text.usetex": False,
         "axes.formatter.use_mathtext": False,
         "axes.formatter.useoffset": False,
         "axes.spines.top": False,
         "axes.spines.right": False,
-        "figure.constrained_layout.h_pad": 0.07,
-        "figure.constrained_layout.w_pad": 0.07,
+        "figure.autolayout": False,
+        "figure.constrained_layout.use": False,
         "xtick.major.size": 2,
         "ytick.major.size": 2,
         "grid.color": "#e8e8e8",
         "legend.frameon": False,
+        "legend.columnspacing": 1.5,
         "lines.markersize": 5,
         "lines.markeredgewidth": 0.4,
-        "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+        "pdf.fonttype": 42,  # Publishers refuse Type 3 fonts.
         "savefig.dpi": DPI,
         "savefig.bbox": "standard",
     }

@@ -1,27 +1,32 @@
-"""Figures from tidy tables: a DataFrame goes in, and a matplotlib Figure comes out.
+"""Dot plots, line plots, scatter plots and CDFs of any table, in the report's style."""
 
-Arguments such as ``name``, ``value`` and ``panel`` are columns. Each distinct ``panel`` gets one,
-with that title. Names and panels come in the order of the rows. ``looks`` gives each name its
-colour, marker and dashes, and is by default `looks_of` the names in the table.
-"""
-
-from typing import NamedTuple
+import math
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import seaborn as sns
+from matplotlib.axes import Axes
 from matplotlib.collections import PolyCollection
 
-from opebench.report.figures import panels as canvas
-from opebench.report.figures.panels import floored, height_of, panels, scale, width_of, wrap
-from opebench.report.figures.tidy import by_panel, in_view, looks_in, marks, panel_size, ranges
-from opebench.report.style import GREY, Chart, Looks, theme
+from opebench.report.figures.panels import (
+    LETTER_WIDTH,
+    Panels,
+    fit_axis,
+    height_of,
+    lift_zeros,
+    looks_for,
+    wrap,
+)
+from opebench.report.style import GREY, INK, Chart, Looks, theme
 
 MARKED_POINTS = 12
-"""A longer line has a marker at only some of its points."""
+"""A line with more points than this has a marker at only some of them."""
 
 
 class Reference(NamedTuple):
-    """A line across a panel of `dots`, with a band around it."""
+    """A dashed line across a panel of `dots`, in a band from ``lower`` to ``upper``."""
 
     value: float
     lower: float = np.nan
@@ -39,47 +44,47 @@ def dots(
     label: str = "",
     log: bool = False,
     absent: str | None = None,
-    references: dict[str, Reference] | None = None,
+    references: Mapping[str, Reference] | None = None,
     looks: Looks | None = None,
 ) -> Chart:
-    """A row for each name, with a dot and an error bar.
+    """Draw a dot with an error bar for each method, and return the matplotlib figure.
 
     Args:
-        error: A column of half-widths, or the columns of both ends.
-        absent: A column of words, such as "failed", to stand where there is no value.
-        references: By panel, or under "" if there are none.
+        data: A table with a row for each dot. Methods and panels appear in the rows' order.
+        name, value: The columns of the methods' names and of their values.
+        error: The column of the bars' half-widths, or the two columns of their ends.
+        panel: The column that divides the rows into panels and gives their titles.
+        label: The label of the value axis.
+        log: Whether the value axis is logarithmic.
+        absent: The column of words, such as "failed", that stand in for missing values.
+        references: A reference line for each panel's title, or under "" if ``panel`` is None.
+        looks: Each method's colour and marker, from `looks_of`.
     """
-    parts, looks = by_panel(data, panel), looks_in(data[name], looks)
-    labels = [wrap(each) for each in looks]
+    panels, looks = Panels(data, panel), looks_for(data[name], looks)
+    labels = [wrap(method) for method in looks]
     heights = np.array([height_of(each) + 0.05 for each in labels])
     places = dict(zip(looks, heights.cumsum() - heights / 2, strict=True))
-    size = (3.6 if len(parts) == 1 else canvas.NARROWEST, max(heights.sum(), 0.7))
-    figure, axes = panels(list(parts), size, xlabel=label, names=max(map(width_of, labels)) + 0.1)
-    for ax, (title, part) in zip(axes, parts.items(), strict=True):
-        x, lower, upper = ranges(part, value, error, log)
-        y, own = [places[each] for each in part[name]], [looks[each] for each in part[name]]
-        reference = (references or {}).get(title, Reference(np.nan))
-        ax.hlines(y, lower, upper, colors=[look.color for look in own], linewidth=1.6)
-        words = [""] * len(part) if absent is None else part[absent]
-        for at, height, look, word in zip(x, y, own, words, strict=True):
-            if np.isfinite(at):
-                ax.plot(at, height, **marks(look))
-            elif isinstance(word, str) and word:
+    for k, (ax, rows) in enumerate(panels):
+        x, lower, upper, in_view = _error_bars(rows, value, error, log)
+        y = np.array([places[method] for method in rows[name]])
+        ax.hlines(y, 0, 1, "#f0f0f0", transform=ax.get_yaxis_transform(), lw=0.8, zorder=0)
+        ax.hlines(y, lower, upper, [looks[method].color for method in rows[name]], lw=1.6)
+        _markers(ax, x, y, rows[name], looks, s=25)
+        if absent:
+            for place, word in zip(y[np.isnan(x)], rows[absent][np.isnan(x)], strict=True):
                 where = ax.get_yaxis_transform()
-                ax.text(0.03, height, word, transform=where, va="center", color=GREY, size=8)
+                ax.text(0.03, place, word, transform=where, va="center", color=GREY, size=8)
+        reference = (references or {}).get(str(panels.parts[k][0]), Reference(np.nan))
         if np.isfinite(reference.value):
             ax.axvline(reference.value, color=GREY, linestyle="--", linewidth=1)
-        if np.isfinite(reference[1:]).all():
+        if np.isfinite([reference.lower, reference.upper]).all():
             ax.axvspan(reference.lower, reference.upper, color=GREY, alpha=0.15, linewidth=0)
-        scale(ax, "x", [*x, *in_view(lower, x, log), *upper, *reference], log)
-        ax.set_ylim(heights.sum(), 0)
-        if (spec := ax.get_subplotspec()) and spec.is_first_col():
+        fit_axis(ax.xaxis, [*in_view, *reference], log)
+        ax.set(ylim=(heights.sum(), 0), yticks=[])
+        if k % panels.columns == 0:
             ax.set_yticks(list(places.values()), labels)
-        else:
-            ax.set_yticks([])
         ax.grid(False, axis="y")
-        ax.hlines(y, 0, 1, "#f0f0f0", transform=ax.get_yaxis_transform(), lw=0.8, zorder=0)
-    return figure
+    return panels.finish((3.8 if len(panels.axes) == 1 else 2.4, max(heights.sum(), 0.8)), label)
 
 
 @theme()
@@ -97,45 +102,46 @@ def lines(
     logy: bool = False,
     looks: Looks | None = None,
 ) -> Chart:
-    """A line for each name, in a band of ``error``. ``x`` holds numbers, or else categories."""
+    """Draw a line in an error band for each method, and return the matplotlib figure.
+
+    Args:
+        data: A table with a row for each point. Methods and panels appear in the rows' order.
+        name, x, y: The columns of the methods' names and the coordinates. x may hold categories.
+        error: The column of the bands' half-widths, or the two columns of their edges.
+        panel: The column that divides the rows into panels and gives their titles.
+        xlabel, ylabel: The labels of the axes.
+        logx, logy: Whether each axis is logarithmic.
+        looks: Each method's colour, marker and dashes, from `looks_of`.
+    """
     data = data.dropna(subset=y)
-    parts, looks = by_panel(data, panel), looks_in(data[name], looks)
-    size = panel_size(parts, looks)
-    numeric, foot = pd.api.types.is_numeric_dtype(data[x]), 0.0
-    if not numeric:
-        most = max(part[x].nunique() for part in parts.values())
-        room = size[0] / most - 0.1
-        upright = room >= 0.55 or all(width_of(str(each)) <= room for each in data[x].unique())
-        words = {each: wrap(each, room if upright else 1.5) for each in data[x].unique()}
-        foot = max(map(height_of if upright else width_of, words.values()))
-        size = (max(size[0], 0 if upright else most * max(map(height_of, words.values()))), size[1])
-    figure, axes = panels(list(parts), size, xlabel=xlabel, ylabel=ylabel, legend=looks, foot=foot)
-    for ax, part in zip(axes, parts.values(), strict=True):
-        codes, levels = pd.factorize(part[x])
-        at = part[x].to_numpy(float) if numeric else codes
-        middle, lower, upper = ranges(part, y, error, logy)
+    panels, looks = Panels(data, panel), looks_for(data[name], looks)
+    width, height = panels.usual_size(len(looks))
+    numeric = pd.api.types.is_numeric_dtype(data[x])
+    for ax, rows in panels:
+        codes, levels = pd.factorize(rows[x])
+        across = rows[x].to_numpy(float) if numeric else codes
+        middle, lower, upper, in_view = _error_bars(rows, y, error, logy)
+        # seaborn's lineplot cannot draw bands that are already computed.
         bands, colours = [], []
-        for k, (each, rows) in enumerate(part.groupby(name, sort=False).indices.items()):
-            rows, look = np.asarray(rows)[np.argsort(at[rows], kind="stable")], looks[str(each)]
-            step = 1 if len(levels) <= MARKED_POINTS else min(len(levels) // 5, len(rows))
-            style = marks(look) | {"linestyle": look.linestyle}
-            ax.plot(at[rows], middle[rows], markevery=(k % step, step), **style)
-            if len(rows := rows[np.isfinite(lower[rows] + upper[rows])]):
-                edge = np.r_[lower[rows], upper[rows[::-1]]]
-                bands.append(np.c_[np.r_[at[rows], at[rows[::-1]]], edge])
+        for k, (method, found) in enumerate(rows.groupby(name, sort=False).indices.items()):
+            own, look = np.asarray(found)[np.argsort(across[found], kind="stable")], looks[method]
+            step = 1 if len(levels) <= MARKED_POINTS else min(len(levels) // 5, len(own))
+            ax.plot(across[own], middle[own], markevery=(k % step, step), **look.properties)
+            if len(own := own[np.isfinite(lower[own] + upper[own])]):
+                outline = np.r_[lower[own], upper[own[::-1]]]
+                bands.append(np.c_[np.r_[across[own], across[own[::-1]]], outline])
                 colours.append(look.color)
         alpha = 0.18 if len(looks) < 10 else 0.08
         ax.add_collection(PolyCollection(bands, facecolors=colours, alpha=alpha, linewidths=0))
-        scale(ax, "y", [*middle, *in_view(lower, middle, logy), *upper], logy)
-        if not numeric:
-            ax.set_xlim(-0.5, len(levels) - 0.5)
-            turn = 0 if upright else 90
-            ax.set_xticks(range(len(levels)), [words[each] for each in levels], rotation=turn)
-        else:
-            scale(ax, "x", at, logx)
+        fit_axis(ax.yaxis, in_view, logy)
+        if numeric:
+            fit_axis(ax.xaxis, across, logx)
             if len(levels) <= MARKED_POINTS:
-                canvas.level_ticks(ax, list(levels), size[0])
-    return figure
+                _label_levels(ax, sorted(levels), width)
+        else:
+            width = _label_categories(ax, list(levels), width)
+    panels.add_legend(looks)
+    return panels.finish((width, height), xlabel, ylabel)
 
 
 @theme()
@@ -152,29 +158,31 @@ def scatter(
     diagonal: bool = False,
     looks: Looks | None = None,
 ) -> Chart:
-    """A marker for each row. With ``diagonal``, a dashed line shows where x equals y."""
+    """Draw a marker for each row, and return the matplotlib figure.
+
+    Args:
+        data: A table with a row for each marker. Methods and panels appear in the rows' order.
+        name, x, y: The columns of the methods' names and of the coordinates.
+        panel: The column that divides the rows into panels and gives their titles.
+        xlabel, ylabel: The labels of the axes.
+        log: Whether both axes are logarithmic.
+        diagonal: Whether to draw a dashed line where x equals y.
+        looks: Each method's colour and marker, from `looks_of`.
+    """
     data = data.dropna(subset=[x, y])
-    parts, looks = by_panel(data, panel), looks_in(data[name], looks)
-    figure, axes = panels(
-        list(parts),
-        panel_size(parts, looks),
-        xlabel=xlabel,
-        ylabel=ylabel,
-        legend=looks,
-        key="marker",
-    )
-    for ax, part in zip(axes, parts.values(), strict=True):
-        both = part[[x, y]].to_numpy(float)
-        across, up = (floored(both) if log else both).T
-        for each, rows in part.groupby(name, sort=False).indices.items():
-            ax.plot(across[rows], up[rows], **marks(looks[str(each)]), markersize=6, alpha=0.9)
-        shared = [np.nanmedian([across, up])] if diagonal else []  # so that the line is in view
-        scale(ax, "x", [*across, *shared], log)
-        scale(ax, "y", [*up, *shared], log)
+    panels, looks = Panels(data, panel), looks_for(data[name], looks)
+    for ax, rows in panels:
+        points = rows[[x, y]].to_numpy(float)
+        across, up = (lift_zeros(points) if log else points).T
+        _markers(ax, across, up, rows[name], looks, s=36, alpha=0.9)
+        on_diagonal = [np.nanmedian([across, up])] if diagonal else []
+        fit_axis(ax.xaxis, [*across, *on_diagonal], log)
+        fit_axis(ax.yaxis, [*up, *on_diagonal], log)
         if diagonal:
-            ends = sorted([*ax.get_xlim(), *ax.get_ylim()])[::3]
-            ax.plot(ends, ends, "--", color=GREY, linewidth=1, zorder=1, scalex=False, scaley=False)
-    return figure
+            ends = ax.get_xlim()
+            ax.plot(ends, ends, "--", color=GREY, linewidth=1, zorder=1)
+    panels.add_legend(looks, linestyle="")
+    return panels.finish(panels.usual_size(len(looks)), xlabel, ylabel)
 
 
 @theme()
@@ -189,25 +197,75 @@ def cdf(
     log: bool = False,
     looks: Looks | None = None,
 ) -> Chart:
-    """The empirical distribution of each name's values."""
+    """Draw the empirical CDF of each method's values, and return the matplotlib figure.
+
+    Args:
+        data: A table with a row for each value. Methods and panels appear in the rows' order.
+        name, value: The columns of the methods' names and of their values.
+        panel: The column that divides the rows into panels and gives their titles.
+        xlabel, ylabel: The labels of the axes.
+        log: Whether the value axis is logarithmic.
+        looks: Each method's colour and dashes, from `looks_of`.
+    """
     data = data[np.isfinite(data[value])]
-    parts, looks = by_panel(data, panel), looks_in(data[name], looks)
-    figure, axes = panels(
-        list(parts),
-        panel_size(parts, looks),
-        xlabel=xlabel,
-        ylabel=ylabel,
-        legend=looks,
-        key="line",
-    )
-    for ax, part in zip(axes, parts.values(), strict=True):
-        values = floored(part[value]) if log else part[value].to_numpy(float)
+    panels, looks = Panels(data, panel), looks_for(data[name], looks)
+    for ax, rows in panels:
+        values = lift_zeros(rows[value]) if log else rows[value].to_numpy(float)
         # On a log axis, a few lucky values near 0 would take up most of the width.
-        scale(ax, "x", [np.quantile(values, 0.02 * log, method="lower"), values.max()], log)
-        for each, rows in part.groupby(name, sort=False).indices.items():
-            look, steps = looks[str(each)], np.sort(values[rows])
-            shares = np.r_[np.arange(len(rows) + 1) / len(rows), 1]
-            steps = np.r_[steps[0], steps, ax.get_xlim()[1]]
-            ax.step(steps, shares, where="post", color=look.color, linestyle=look.linestyle)
+        lowest = np.quantile(values, 0.02 if log else 0, method="lower")
+        fit_axis(ax.xaxis, [lowest, values.max()], log)
+        methods, names = pd.factorize(rows[name])
+        colours = [looks[method].color for method in names]
+        sns.ecdfplot(x=values, hue=methods, palette=colours, legend=False, ax=ax)
+        for line, method in zip(reversed(ax.lines), names, strict=True):  # It draws the first last.
+            line.set_linestyle(looks[method].linestyle)
         ax.set_ylim(0, 1.02)
-    return figure
+    panels.add_legend(looks, marker="")
+    return panels.finish(panels.usual_size(len(looks)), xlabel, ylabel)
+
+
+def _markers(ax: Axes, x: Any, y: Any, names: pd.Series[Any], looks: Looks, **style: Any) -> None:
+    style["palette"] = {method: look.color for method, look in looks.items()}
+    style["markers"] = {method: look.marker for method, look in looks.items()}
+    style |= {"hue": list(names), "style": list(names), "edgecolor": INK, "linewidth": 0.4}
+    sns.scatterplot(x=x, y=y, legend=False, zorder=3, ax=ax, **style)
+
+
+def _error_bars(
+    rows: pd.DataFrame, value: str, error: str | tuple[str, str] | None, log: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Return the values, both ends of their error bars, and all that the axis should show."""
+    middle = lift_zeros(rows[value]) if log else rows[value].to_numpy(float)
+    if isinstance(error, tuple):
+        lower, upper = (rows[end].to_numpy(float) for end in error)
+    else:
+        half = np.nan if error is None else rows[error].to_numpy(float)
+        lower, upper = middle - half, middle + half
+    if not log:
+        return middle, lower, upper, np.r_[middle, lower, upper]
+    # A bar that reaches nearly to 0 runs off a log axis, so that it does not stretch the axis.
+    in_view = np.r_[middle, np.maximum(lower, middle / 5), upper]
+    return middle, np.maximum(lower, middle * 1e-9), upper, in_view
+
+
+def _label_levels(ax: Axes, levels: list[float], width: float) -> None:
+    """Put a tick at each level of a sweep, unless its label would touch the one before it."""
+    labels, free_from = {}, -math.inf
+    for level in levels:
+        label = f"{level:,.0f}" if 1e3 <= abs(level) < 1e9 else f"{level:.4g}"
+        place = (ax.transScale + ax.transLimits).transform((level, 1))[0] * width
+        half = (len(label) + 0.5) * LETTER_WIDTH / 2
+        if place - half >= free_from:
+            labels[level], free_from = label, place + half
+    ax.set_xticks(list(labels), list(labels.values()))
+
+
+def _label_categories(ax: Axes, categories: list[Any], width: float) -> float:
+    """Label the categories, turned if they are long, and return the width that the panel needs."""
+    labels = [wrap(each, width / len(categories) - 0.07) for each in categories]
+    turned = any(label.count("\n") > 1 for label in labels) or width / len(categories) < 0.3
+    if turned:
+        labels = [wrap(each, 2) for each in categories]
+    ax.set_xticks(range(len(labels)), labels, rotation=90 if turned else 0)
+    ax.set_xlim(-0.5, len(labels) - 0.5)
+    return max(width, len(labels) * max(map(height_of, labels))) if turned else width

@@ -1,4 +1,4 @@
-"""The figures of an ``evaluate``. They are drawn from summaries: no row of the log is in them."""
+"""The figures of an ``evaluate``. They are drawn from summaries, and show no row of the log."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -7,75 +7,64 @@ from typing import Any
 import pandas as pd
 
 from opebench.experiments.evaluation import Evaluation
-from opebench.report import figures, shaded
-from opebench.report.figures import Reference
-from opebench.report.figures.plot import Plot, absences, first_of, left_out
+from opebench.report.figures import Reference, dots, scatter
+from opebench.report.figures.plot import Options, Plot, first_panels, omission_note, with_absences
+from opebench.report.shaded import histograms
 from opebench.report.style import GREY, Look, Looks, looks_of
+
+_VALUE: Options = {"value": "value", "label": "value (mean reward)"}
 
 
 def evaluate_plots(result: Evaluation) -> Iterator[Plot]:
-    if not result.plan["estimators"]:
+    """Yield the figures that suit an evaluation, starting with the main one."""
+    if not (targets := list(result.plan["estimators"])):
         return
-    targets = list(result.plan["estimators"])
-    # A target and an estimator can have one name, and should not have one colour.
-    both = list(looks_of(map(str, range(len(targets) + len(result.table)))).values())
-    of_targets = dict(zip(targets, both, strict=False))
-    of_estimators = dict(
-        zip(result.table["estimator"].unique(), both[len(targets) :], strict=False)
-    )
-    yield _values(result, of_targets)
-    yield _estimates(result, of_estimators)
-    yield from _weights(result, of_targets)
+    # A target and an estimator may have the same name, but should not have the same colour.
+    estimators = {name: f"estimator {name}" for name in result.table["estimator"]}
+    looks = looks_of([*targets, *estimators.values()])
+    target_looks = {name: looks[name] for name in targets}
+    interval = f"{100 * result.plan['level']:g}% interval"
+    yield _values(result, target_looks, interval)
+    yield _estimates(result, {name: looks[key] for name, key in estimators.items()}, interval)
+    yield from _weights(result, target_looks)
     if calibration := result.logging["calibration"]:
         yield _calibration(calibration)
 
 
-def _values(result: Evaluation, looks: Looks) -> Plot:
-    own, name = result.logging, "logging policy"
+def _values(result: Evaluation, looks: Looks, interval: str) -> Plot:
+    logging, name = result.logging, "logging policy"
     while name in looks:
         name += " "
-    data = pd.DataFrame([{"target": name, **own}, *result.targets.to_dict("records")])
-    return Plot(
-        "values",
-        f"Each target's value by {data['estimator'].iloc[-1]}, with its {_level(result)}. The "
-        "dashed line and the band are the logging policy's. The verdict rests on the interval of "
-        "the lift, so two intervals here can overlap and still differ.",
-        partial(
-            figures.dots,
-            data,
-            name="target",
-            value="value",
-            error=("lower", "upper"),
-            label="value (mean reward)",
-            references={"": Reference(own["value"], own["lower"], own["upper"])},
-            looks={name: Look(GREY), **looks},
-        ),
+    data = pd.DataFrame([{"target": name, **logging}, *result.targets.to_dict("records")])
+    caption = (
+        f"Each target's value by {data['estimator'].iloc[-1]}, with its {interval}. The dashed "
+        "line and the band are the logging policy's. The verdict rests on the interval of the "
+        "lift, so two policies can differ even if their intervals here overlap."
     )
+    band = {"": Reference(logging["value"], logging["lower"], logging["upper"])}
+    columns: Options = {**_VALUE, "name": "target", "error": ("lower", "upper")}
+    chart = partial(dots, data, **columns, references=band, looks={name: Look(GREY), **looks})
+    return Plot("values", caption, chart)
 
 
-def _estimates(result: Evaluation, looks: Looks) -> Plot:
-    data, note = first_of(result.table, "target", 9)
+def _estimates(result: Evaluation, looks: Looks, interval: str) -> Plot:
+    data, note = first_panels(with_absences(result.table), "target", 9)
     bands = {
-        each["target"]: Reference(result.logging["value"], each["lower"], each["upper"])
-        for each in result.targets.to_dict("records")
+        row["target"]: Reference(result.logging["value"], row["lower"], row["upper"])
+        for row in result.targets.to_dict("records")
     }
-    return Plot(
-        "estimates",
-        f"Each estimator's value, ± one standard error. The band is the target's {_level(result)}"
-        f", and the dashed line is the logging policy's value.{note}",
-        partial(
-            figures.dots,
-            data.assign(absent=absences(data)),
-            name="estimator",
-            value="value",
-            error="se",
-            panel="target",
-            label="value (mean reward)",
-            absent="absent",
-            references=bands,
-            looks=looks,
-        ),
+    caption = (
+        f"Each estimator's value, ± one standard error. The band is the target's {interval}, and "
+        f"the dashed line is the logging policy's value.{note}"
     )
+    columns: Options = {
+        **_VALUE,
+        "name": "estimator",
+        "error": "se",
+        "panel": "target",
+        "absent": "absent",
+    }
+    return Plot("estimates", caption, partial(dots, data, **columns, references=bands, looks=looks))
 
 
 def _weights(result: Evaluation, looks: Looks) -> Iterator[Plot]:
@@ -87,52 +76,29 @@ def _weights(result: Evaluation, looks: Looks) -> Iterator[Plot]:
             parts.append(bins.assign(target=target, panel=target + zeros))
     if not parts:
         return
-    every = pd.concat(parts)
-    data, note = first_of(every, "target", 12)
-    yield Plot(
-        "weights",
+    all_bins = pd.concat(parts)
+    data, note = first_panels(all_bins, "target", 12)
+    caption = (
         "The importance weights: the target's probability of each logged action, divided by its "
-        "propensity. A long tail to the right means that a few rows decide the estimate."
-        + note
-        + left_out(looks, every["target"], "as all their weights are 0"),
-        partial(
-            shaded.histograms,
-            data,
-            name="target",
-            edges=("lower", "upper"),
-            height="share",
-            panel="panel",
-            xlabel="weight",
-            ylabel="share of rows",
-            log=True,
-            looks=looks,
-        ),
-    )
+        f"propensity. A long tail to the right means that a few rows decide the estimate.{note}"
+    ) + omission_note(looks, all_bins["target"], "all their weights are 0")
+    columns: Options = {"name": "target", "edges": ("lower", "upper"), "height": "share"}
+    axes: Options = {"xlabel": "weight", "ylabel": "share of rows", "log": True}
+    chart = partial(histograms, data, **columns, panel="panel", **axes, looks=looks)
+    yield Plot("weights", caption, chart)
 
 
 def _calibration(calibration: Mapping[str, Any]) -> Plot:
-    name = "actions with about the same predicted probability"
+    name = "actions with similar predictions"
     data = pd.DataFrame({key: calibration[key] for key in ("predicted", "observed")})
-    taken = data["observed"] > 0
-    never = "" if taken.all() else " Bins in which no action was taken are left out."
-    return Plot(
-        "calibration",
-        "The logging model's calibration. On the dashed line, actions were taken as often as it "
-        f"predicts.{never}",
-        partial(
-            figures.scatter,
-            data[taken].assign(name=name),
-            name="name",
-            x="predicted",
-            y="observed",
-            xlabel="predicted probability",
-            ylabel="share that was taken",
-            log=True,
-            diagonal=True,
-            looks={name: Look(GREY)},
-        ),
+    caption = (
+        "The logging model's calibration. On the dashed line, actions were taken as often as the "
+        "model predicts."
     )
-
-
-def _level(result: Evaluation) -> str:
-    return f"{100 * result.plan['level']:g}% interval"
+    if not (taken := data["observed"] > 0).all():
+        caption += " Bins in which no action was taken are left out."
+    data, looks = data[taken].assign(name=name), {name: Look(GREY)}
+    columns: Options = {"name": "name", "x": "predicted", "y": "observed"}
+    axes: Options = {"xlabel": "predicted probability", "ylabel": "observed frequency", "log": True}
+    chart = partial(scatter, data, **columns, **axes, diagonal=True, looks=looks)
+    return Plot("calibration", caption, chart)

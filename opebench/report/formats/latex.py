@@ -1,11 +1,12 @@
-"""Text and tables as LaTeX that needs no package but booktabs."""
+"""A document as LaTeX that needs no package but booktabs."""
 
 import math
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
-from opebench.report.document import Table, one_line
+from opebench.report.document import Document, Table, one_line
+lazy from opebench.report.formats.templating import render
 
 PAGE_LINES = 45
 """A float cannot break across pages, so a longer table is continued in another."""
@@ -14,7 +15,7 @@ PAGE_LETTERS = 60
 """A table with more letters across than this may be wider than the text."""
 
 LONG, LONG_COLUMN = 36, "p{16em}"
-"""A column of words with a cell of more letters than this wraps, and a longer word can break."""
+"""A column of words wraps if an entry has more letters than this, and a longer word can break."""
 
 FLOATS = 12
 """LaTeX fails when too many floats wait for a place, so the page is cleared after this many."""
@@ -26,31 +27,39 @@ _GREEK = {
 _SYMBOLS = {**_GREEK, "±": "pm", "×": "times", "≤": "leq", "≥": "geq", "→": "to", "µ": "mu"}
 _ESCAPES = {
     **{char: f"\\{char}" for char in "&%$#_{}"},
-    **{char: f"{{{char}}}" for char in "[*"},  # after \\ these would be its options
+    **{char: f"{{{char}}}" for char in "[*"},  # After \\, these would be read as its options.
     **{char: f"${char}$" for char in "<>|"},
     **{char: f"$\\{name}$" for char, name in _SYMBOLS.items()},
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
     "^": r"\textasciicircum{}",
     "`": r"\`{}",
-    "\0": r"\hfil\penalty0\hfilneg{}",  # a place to break, after which the line may end short
+    "\0": r"\hfil\penalty0\hfilneg{}",  # This marks a place where a long word may break.
 }
-_LONG_WORD = rf"\S{{{LONG + 1},}}"
-_SHRINK = (
-    r"\ifdefined\resizebox\ifdim\wd0>\linewidth\sbox0{\resizebox{\linewidth}{!}{\usebox0}}\fi\fi"
-)
+
+
+def to_latex(document: Document) -> str:
+    blocks, floats = [], 0
+    for part in document.parts:
+        if isinstance(part, str):
+            blocks.append(escape(part))
+            continue
+        for table in _floats(part):
+            floats += 1
+            blocks += [table, r"\clearpage"] if floats % FLOATS == 0 else [table]
+    return "\n\n".join(blocks)
 
 
 def escape(text: str) -> str:
     def breakable(word: re.Match[str]) -> str:
         return "\0".join(re.findall(r"[^:/]{1,12}[:/]?|[:/]", word[0]))
 
-    marked = re.sub(_LONG_WORD, breakable, one_line(text))
+    marked = re.sub(rf"\S{{{LONG + 1},}}", breakable, one_line(text))
     return "".join(_ESCAPES.get(char) or _letter(char) for char in marked).replace("--", "-{}-")
 
 
 def _letter(char: str) -> str:
-    """pdfLaTeX stops at a letter that its fonts lack. There, such a one is shown by its number."""
+    """pdfLaTeX stops at a letter that its fonts lack, so it gets the letter's code instead."""
     parts = unicodedata.normalize("NFD", char)
     accented = parts[0].isascii() and char < "\u0180" and "\N{COMBINING OGONEK}" not in parts
     if accented or char in "ßæÆøØœŒłŁ–—‘’“”…°²³£€":
@@ -58,22 +67,31 @@ def _letter(char: str) -> str:
     return rf"{{\ifdefined\Umathcode {char}\else[U+{ord(char):04X}]\fi}}"
 
 
-def blocks(parts: Sequence[Table | str]) -> Iterator[str]:
-    floats = 0
-    for part in parts:
-        if isinstance(part, str):
-            yield escape(part)
-            continue
-        for rows in _pages(part):
-            yield _float(part, rows)
-            if (floats := floats + 1) % FLOATS == 0:
-                yield r"\clearpage"
+def _floats(table: Table) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
+    alignment = "".join(
+        "r" if k not in table.left else LONG_COLUMN if width > LONG else "l"
+        for k, width in enumerate(widths)
+    )
+    rows = table.escaped_rows(escape, r"\textbf{{{}}}")
+    for page in _pages(table):
+        yield render(
+            "table.tex",
+            caption=escape(table.title),
+            continued=page.start > 0,
+            wide=sum(widths) + 3 * len(widths) > PAGE_LETTERS,
+            alignment=alignment,
+            header=map(escape, table.header),
+            rows=rows[page],
+        )
 
 
 def _pages(table: Table) -> Iterator[slice]:
-    """Parts of about equal height, so that no last row or two stand alone."""
+    """Divide the rows into pages of about equal height, so that the last is not nearly empty."""
     longest = [max(map(len, row)) for row in table.rows]
-    heights = [1 + 3 * x // (2 * LONG) if x > LONG else 1 for x in longest]  # lines are seldom full
+    heights = [
+        1 + 3 * x // (2 * LONG) if x > LONG else 1 for x in longest
+    ]  # Lines are seldom full.
     share = sum(heights) / (math.ceil(sum(heights) / PAGE_LINES) or 1)
     start = lines = 0
     for k, height in enumerate(heights):
@@ -82,25 +100,3 @@ def _pages(table: Table) -> Iterator[slice]:
             start, lines = k, 0
         lines += height
     yield slice(start, None)
-
-
-def _float(table: Table, part: slice) -> str:
-    widths = [max(map(len, cells)) for cells in zip(table.header, *table.rows, strict=True)]
-    columns = "".join(
-        "r" if k not in table.left else LONG_COLUMN if width > LONG else "l"
-        for k, width in enumerate(widths)
-    )
-    rows = table.marked(escape, r"\textbf{{{}}}", part)
-    header, *body = (" & ".join(row) + r" \\" for row in [map(escape, table.header), *rows])
-    tabular = "\n".join(
-        [
-            rf"\begin{{tabular}}{{{columns}}}",
-            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-            r"\end{tabular}",
-        ]
-    )
-    if sum(widths) + 3 * len(widths) > PAGE_LETTERS:
-        tabular = f"\\sbox0{{%\n{tabular}}}\n{_SHRINK}\n\\usebox0"
-    caption = escape(table.title + (" (continued)" if part.start else ""))
-    lines = [r"\centering\small", rf"\caption{{{caption}}}", tabular]
-    return "\n".join([r"\begin{table}[htp]", *lines, r"\end{table}"])

@@ -1,4 +1,4 @@
-"""The layout of a ``learn``."""
+"""The tables and notes of a ``learn``."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -6,30 +6,38 @@ from typing import Any
 
 from opebench.experiments.learn_result import LearnResult
 from opebench.report.document import OPEN_TABLES, Document, Table, number, plus_minus
-from opebench.report.tables.metrics import SPLITS, Split, headline, learner_name, metric_name
-from opebench.report.tables.phrases import alerts_of, grouped, settings_text, trials_text
+from opebench.report.tables.metrics import SPLITS, Split, main_metric, parse_metric
+from opebench.report.tables.phrases import (
+    alerts_of,
+    cell_name,
+    learner_name,
+    methods_by,
+    trials_text,
+)
 
-Row = Mapping[str, Any]
+type Row = Mapping[str, Any]
+type Scores = Mapping[str, Mapping[str, Row]]
+"""One cell's rows, by learner and then by metric."""
 
 
 def learn_document(result: LearnResult, versus: str | None = None) -> Document:
-    """With ``versus``, a further table sets that learner against each of the others."""
+    """Lay a learning run out as tables and notes. ``versus`` is a learner to test against all."""
     parts: list[Table] = []
     leads: list[Row] = []
     for cell, about in result.cells.items():
-        title = settings_text(about["shown"])
+        title = cell_name(about["shown"])
         scores: dict[str, dict[str, Row]] = {}
         for row in result.rows(cell):
             scores.setdefault(row["learner"], {})[row["metric"]] = row
         metrics = list(next(iter(scores.values())))
-        whole = [metric for metric in metrics if ":" not in metric]
+        whole = [metric for metric in metrics if not parse_metric(metric).group]
         size = f"{title}: {about['rows']:,} training rows, {about['actions']:,} actions"
         if about["shown"]["scenario"] == "log":
             parts.append(_estimates_table(size, scores))
             continue
         parts.append(_scores_table(size, scores, whole))
         for split in SPLITS:
-            if columns := list(filter(split.part, metrics)):
+            if columns := [x for x in metrics if parse_metric(x).split is split]:
                 parts.append(_split_table(title, scores, split, columns))
         if versus is not None:
             found = result.versus(versus, cell)
@@ -42,20 +50,20 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
     return Document([*parts, *_notes(result), *alerts], rows, extras, alerts=alerts)
 
 
-def _scores_table(title: str, scores: Mapping[str, Mapping[str, Row]], metrics: list[str]) -> Table:
-    first = headline(metrics)
+def _scores_table(title: str, scores: Scores, metrics: list[str]) -> Table:
+    first = main_metric(metrics)
     metrics = [first, *(metric for metric in metrics if metric != first)]
     leaders = [by_metric[first] for by_metric in scores.values()]
     return Table(
         title,
-        ["learner", *map(metric_name, metrics), "vs strongest rival", "p"],
+        ["learner", *(parse_metric(x).title for x in metrics), "vs strongest rival", "p"],
         [
             [learner_name(row), "failed", *[""] * (len(metrics) + 1)]
             if row["error"]
             else [
                 learner_name(row),
                 *(_score(by_metric[metric]) for metric in metrics),
-                *_test(row),
+                *_paired_test(row),
             ]
             for row, by_metric in zip(leaders, scores.values(), strict=True)
         ],
@@ -64,31 +72,31 @@ def _scores_table(title: str, scores: Mapping[str, Mapping[str, Row]], metrics: 
     )
 
 
-def _split_table(
-    title: str, scores: Mapping[str, Mapping[str, Row]], split: Split, parts: list[str]
-) -> Table:
-    width = 1 + ("ce" in scores)
+def _split_table(title: str, scores: Scores, split: Split, metrics: list[str]) -> Table:
+    """Show each group's scores, and their gain on the learner ``ce`` if it was run."""
+    width = 2 if "ce" in scores else 1
 
-    def cells(row: Row) -> list[str]:
+    def entries(row: Row) -> list[str]:
         base = scores["ce"][row["metric"]]["mean"] if "ce" in scores else 0
         return [_score(row), number(row["mean"] / base - 1 if base else None, "+.1%")][:width]
 
-    sound = [rows for rows in scores.values() if not rows[parts[0]]["error"]]
+    scored = [rows for rows in scores.values() if not rows[metrics[0]]["error"]]
     return Table(
-        f"{title}: {metric_name(parts[0].partition(':')[0])} by {split.by}",
-        ["learner", *(name for x in parts for name in [str(split.part(x)), "vs ce"][:width])],
+        f"{title}: {parse_metric(metrics[0]).title} by {split.description}",
+        ["learner", *(name for x in metrics for name in [parse_metric(x).group, "vs ce"][:width])],
         [
-            [learner_name(rows[parts[0]]), *(x for part in parts for x in cells(rows[part]))]
-            for rows in sound
+            [learner_name(rows[metrics[0]]), *(text for x in metrics for text in entries(rows[x]))]
+            for rows in scored
         ],
-        peaks=_peaks(sound, parts, width),
+        peaks=_peaks(scored, metrics, width),
+        together=width,
     )
 
 
 def _peaks(
     scores: Collection[Mapping[str, Row]], metrics: Sequence[str], width: int = 1
 ) -> set[tuple[int, int]]:
-    """Where the best of each metric stands, if each takes ``width`` columns after the name."""
+    """Locate each metric's best score, where a metric takes ``width`` columns after the name."""
     return {
         (row, 1 + width * k)
         for k, metric in enumerate(metrics)
@@ -96,19 +104,17 @@ def _peaks(
     }
 
 
-def _versus_table(
-    title: str, leads: Sequence[Row], scores: Mapping[str, Mapping[str, Row]], metrics: list[str]
-) -> Table:
+def _versus_table(title: str, leads: Sequence[Row], scores: Scores, metrics: list[str]) -> Table:
     rows: dict[str, list[str]] = {}
     for lead in leads:
         if lead["metric"] in metrics:
             name = learner_name(scores[lead["rival"]][lead["metric"]])
-            rows.setdefault(name, [name]).extend(_test(lead))
-    header = [name for metric in metrics for name in (metric_name(metric), "p")]
-    return Table(title, ["over", *header], list(rows.values()))
+            rows.setdefault(name, [name]).extend(_paired_test(lead))
+    header = [name for metric in metrics for name in (parse_metric(metric).title, "p")]
+    return Table(title, ["over", *header], list(rows.values()), together=2)
 
 
-def _estimates_table(title: str, scores: Mapping[str, Mapping[str, Row]]) -> Table:
+def _estimates_table(title: str, scores: Scores) -> Table:
     rows = [by_metric["value"] for by_metric in scores.values()]
     header = ["learner", "value ± s.e.", "95% interval", "lift on logging", "verdict", "ESS"]
     return Table(
@@ -137,21 +143,21 @@ def _notes(result: LearnResult) -> Iterator[str]:
     table, cells = result.table, result.cells.values()
     if any(about["shown"]["scenario"] != "log" for about in cells):
         yield (
-            f"Mean ± standard error over {trials_text(result)}. The highest of the first column "
-            "is marked, and that of each other score is in bold. Differences are paired by trial, "
-            "and p is a two-sided t-test's."
+            f"Each score is the mean ± standard error over {trials_text(result)}. The learner with "
+            "the highest first score is marked, and the highest of each other score is bold. "
+            "Differences are paired by trial, and p is the p-value of a two-sided t-test."
         )
     else:
-        yield "The best validation score is marked: choosing by the value would bias that value."
+        yield "The best validation score is marked. Choosing by the estimated value would bias it."
     for budget, validation in dict.fromkeys((x["budget"], x["validation"]) for x in cells):
         if budget is None:
             yield f"Training stopped by {validation}."
         else:
             yield f"Each learner chose among at most {budget} configurations, by {validation}."
     for note in dict.fromkeys(note for about in cells for note in about["notes"]):
-        holders = [settings_text(about["shown"]) for about in cells if note in about["notes"]]
+        holders = [cell_name(about["shown"]) for about in cells if note in about["notes"]]
         yield note if len(holders) == len(cells) else f"{'; '.join(holders)}: {note}"
-    if sources := grouped(table, "propensity_source", "learner"):
+    if sources := methods_by(table, "propensity_source", "learner"):
         yield f"Propensities: {sources}."
     for label in table.loc[table["stand_in"], "learner"].unique():
         yield f"{label} is a stand-in: the published method's formula is not available."
@@ -168,5 +174,5 @@ def _score(row: Row) -> str:
     return plus_minus(row["mean"], row["se"], ".4f", ".4f")
 
 
-def _test(row: Row) -> list[str]:
+def _paired_test(row: Row) -> list[str]:
     return [plus_minus(row["gap"], row["gap_se"], "+.4f", ".4f"), number(row["p_value"], ".2g")]

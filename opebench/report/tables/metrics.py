@@ -1,54 +1,43 @@
-"""How learners and metrics are named, and the ways in which a metric is split among users."""
+"""Learning metrics. This is the only place that parses labels such as ``ndcg@10:group1``."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
-
-_NAMES = {"p": "P", "r": "R", "ndcg": "NDCG", "map": "MAP"}
+from collections.abc import Iterable
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Split:
-    """NDCG on parts of the users, as in ``ndcg@5:high`` or ``ndcg@10:group1``."""
+class Split(NamedTuple):
+    """A way of dividing the test users into groups, each of which gets a score of its own."""
 
     name: str
-    pattern: str
-    """What follows the colon, with the part in brackets."""
-
-    label: str
-    by: str
+    description: str
     axis: str
 
-    def part(self, metric: str) -> str | None:
-        """The name of the part that a metric measures, if it is one of this split's."""
-        found = re.fullmatch(f"ndcg[^:]*:{self.pattern}", metric)
-        return self.label.format(found[1]) if found else None
 
-
-SPLITS = (
-    Split("uncertainty", "(high|low)", "{} U", "the logging model's uncertainty", "uncertainty"),
-    Split(
-        "group",
-        r"group(\d+)",
-        "group {}",
-        "users' training positives, group 1 having the fewest",
-        "users, from sparse to dense",
-    ),
+BY_UNCERTAINTY = Split("uncertainty", "the logging model's uncertainty", "uncertainty")
+BY_POSITIVES = Split(
+    "group", "users' training positives, group 1 having the fewest", "users, from sparse to dense"
 )
+SPLITS = (BY_UNCERTAINTY, BY_POSITIVES)
 
 
-def headline(metrics: Sequence[str]) -> str:
-    """The metric that ranks the learners: the true value if it is known, or else the first NDCG."""
-    if "value" in metrics:
-        return "value"
-    return next((metric for metric in metrics if metric.startswith("ndcg")), metrics[0])
+class Metric(NamedTuple):
+    """A metric as it is shown: a title such as "NDCG@10", and the group of users, if it has one."""
+
+    title: str
+    split: Split | None = None
+    group: str = ""
 
 
-def learner_name(row: Mapping[Any, Any]) -> str:
-    return f"{row['learner']}{' (stand-in)' if row['stand_in'] else ''}"
+def parse_metric(label: str) -> Metric:
+    whole, _, group = label.partition(":")
+    title = re.sub(r"^(p|r|ndcg|map)(?=@|$)", lambda name: name[0].upper(), whole)
+    if group in ("high", "low"):
+        return Metric(title, BY_UNCERTAINTY, f"{group} U")
+    if number := re.fullmatch(r"group(\d+)", group):
+        return Metric(title, BY_POSITIVES, f"group {number[1]}")
+    return Metric(title, None, group)
 
 
-def metric_name(metric: str) -> str:
-    name, at, cutoff = metric.partition("@")
-    return _NAMES.get(name, name) + at + cutoff
+def main_metric(labels: Iterable[str]) -> str:
+    """Return the label that ranks the learners: the true value, or else the first NDCG."""
+    return min(labels, key=lambda label: (label != "value", not label.startswith("ndcg")))

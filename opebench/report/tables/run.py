@@ -1,4 +1,4 @@
-"""The layout of a ``run``."""
+"""The tables and notes of a ``run``."""
 
 from collections.abc import Iterator, Mapping
 from itertools import takewhile
@@ -10,15 +10,16 @@ from opebench.estimators.apply import ORACLE
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.scores import WITHIN
 from opebench.report.document import OPEN_ROWS, OPEN_TABLES, Document, Table, number, plus_minus
-from opebench.report.tables.phrases import alerts_of, grouped, settings_text, trials_text
+from opebench.report.tables.phrases import alerts_of, cell_name, methods_by, trials_text
 
 LEADERBOARD_CELLS = 4
-"""With fewer cells, their own tables say it all."""
+"""A run with at least this many cells also gets a leaderboard."""
 
 _FITS = {"separate": "on a separate log", "cross": "across folds", "same": "on the rows it scores"}
 
 
 def run_document(result: RunResult) -> Document:
+    """Lay a run out as a table for each cell, then the tables over all cells, then notes."""
     parts: list[Table | str] = [_cell_table(result, cell) for cell in result.cells]
     if len(result.intervals):
         parts.append(_interval_table(result.intervals))
@@ -41,7 +42,7 @@ def _cell_table(result: RunResult, cell: str) -> Table:
     truth = next((row["truth"] for row in rows if not pd.isna(row["truth"])), None)
     target = "" if "target" in about["shown"] else f" of {about['target']}"
     return Table(
-        f"{settings_text(about['shown'])}: {about['rows']:,} rows, {about['actions']:,} actions, "
+        f"{cell_name(about['shown'])}: {about['rows']:,} rows, {about['actions']:,} actions, "
         f"true value{target} {number(truth)}",
         ["estimator", "MSE ± s.e.", "bias", "variance", "behind best", "chosen"],
         [
@@ -63,8 +64,9 @@ def _cell_table(result: RunResult, cell: str) -> Table:
     )
 
 
-def _cell_name(row: Mapping[Any, Any], before: str) -> str:
-    return settings_text(dict(takewhile(lambda item: item[0] != before, row.items())))
+def _cell_of(row: Mapping[Any, Any], before: str) -> str:
+    """Name a row's cell by its settings, which are the columns in front of ``before``."""
+    return cell_name(dict(takewhile(lambda item: item[0] != before, row.items())))
 
 
 def _interval_table(intervals: pd.DataFrame) -> Table:
@@ -73,7 +75,7 @@ def _interval_table(intervals: pd.DataFrame) -> Table:
         ["cell", "interval", "coverage", "mean width"],
         [
             [
-                _cell_name(row, before="interval"),
+                _cell_of(row, before="interval"),
                 row["interval"],
                 plus_minus(row["coverage"], row["coverage_se"], ".1%", ".1%"),
                 number(row["width"], ".3g"),
@@ -87,11 +89,11 @@ def _interval_table(intervals: pd.DataFrame) -> Table:
 
 def _selection_table(selection: pd.DataFrame) -> Table:
     return Table(
-        "Choosing among the targets by each estimator",
+        "Policy selection: how well each estimator ranks the targets",
         ["cells", "estimator", "rank correlation", "regret"],
         [
             [
-                _cell_name(row, before="estimator"),
+                _cell_of(row, before="estimator"),
                 row["estimator"],
                 plus_minus(row["rank_correlation"], row["rank_correlation_se"], ".2f", ".2f"),
                 plus_minus(row["regret"], row["regret_se"], ".2g"),
@@ -128,18 +130,19 @@ def _leaderboard_table(board: pd.DataFrame, cells: int) -> Table:
 def _notes(result: RunResult) -> Iterator[str]:
     table = result.table
     yield (
-        f"{trials_text(result).capitalize()}. The lowest MSE is marked. The standard error of "
-        "'behind best' is paired, and 'chosen' is the median over trials."
+        f"The figures are over {trials_text(result)}, and the lowest MSE is marked. 'behind best' "
+        "is the gap to that MSE, with a standard error that is paired by trial. 'chosen' is the "
+        "median over trials of each tuned parameter."
     )
-    if sources := grouped(table[table["propensity_source"] != "none"], "propensity_source"):
+    if sources := methods_by(table[table["propensity_source"] != "none"], "propensity_source"):
         yield f"Propensities: {sources}."
     if len(fitted := table[~table["propensity_source"].isin(["logged", "none"])]):
         ways = " or ".join(_FITS[fit] for fit in fitted["logging_fit"].unique())
         yield f"The logging model was fitted {ways}."
-    if tunings := grouped(table[table["tuning"] != ORACLE], "tuning"):
-        yield f"Tuned on each log, without the true value: {tunings}."
+    if tunings := methods_by(table[table["tuning"] != ORACLE], "tuning"):
+        yield f"Parameters were tuned on each log, without the true value, by {tunings}."
     if (table["tuning"] == ORACLE).any():
         yield (
-            "Oracle rows take the one grid point that the true value favours over all trials, and "
-            "do not compete. Tuning on each log can beat them."
+            "An oracle row uses the true value to pick one grid point for all trials, so it is "
+            "never marked as the best. Tuning on each log can beat it."
         )
