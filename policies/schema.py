@@ -10,6 +10,7 @@ import pandas as pd
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.io.columns import find, fold
+from opebench.io.times import as_trained
 from opebench.models.features import Encoder
 from opebench.policies.task import Inputs, Space
 
@@ -111,7 +112,8 @@ class Schema:
                 f"the policy reads the context columns {listing(missing)}, which are not among "
                 f"those given ({listing(names) or 'none'})"
             )
-        return frame.iloc[:, [find(names, name) for name in wanted]].set_axis(wanted, axis=1)
+        frame = frame.iloc[:, [find(names, name) for name in wanted]].set_axis(wanted, axis=1)
+        return as_trained(frame, {column.name: column.shares for column in self.encoder.columns})
 
 
 def as_text(labels: pd.Series[Any]) -> pd.Series[Any]:

@@ -51,7 +51,9 @@ def test_numbers(cells, numbers):
         ["yes", "no", "maybe", "yes"],
         ["NA", "EU", "AS"],
         ["1", "2", "3", "4+", "4+"],
-        ["2024-01-02", "2024-01-03"],
+        ["1.2.10", "1.3.11"],
+        ["May", "June"],
+        ["18-24", "25-34"],
     ],
 )
 def test_categories(cells):

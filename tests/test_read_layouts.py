@@ -45,7 +45,7 @@ def test_dsjson(read):
     assert log.propensity.tolist() == [0.75, 0.5]
     assert log.logging_probs(np.array([1, 0])).tolist() == [[0.5, 0.5], [0.25, 0.75]]
     assert log.context.iloc[0].to_dict() == {"User.age": 30, "User.city": "Oslo"}
-    assert data.targets["new"].table(slice(None)).tolist() == [[1, 0], [0, 1]]
+    assert data.targets["new"].policy.prob(slice(None)).tolist() == [[1, 0], [0, 1]]
     assert data.notes == ["_label_cost holds costs, so each reward is minus the cost."]
 
 
@@ -63,14 +63,14 @@ def test_dsjson_actions_go_by_tag_where_the_lists_differ(read):
 def test_dsjson_skipped_lines_are_counted(read):
     data = read(decision(_skipLearn=True), decision())
     assert data.log.n == 1
-    assert data.notes[0].endswith(": 1.")
+    assert data.notes[0].endswith(": 1 marked _skipLearn.")
 
 
 @pytest.mark.parametrize(
     ("record", "message"),
     [
         ({"c": {}, "_outcomes": []}, "several slots"),
-        ({"EventId": "e", "RewardValue": 1}, "'_label_cost' is missing"),
+        (decision(cost=None), "'_label_cost' is missing"),
         (decision(cost="high"), "column '_label_cost': 'high' is not a number"),
         (decision(p=(0.5, 0.2)), "field 'p': .* sum to 0.7"),
         (decision(p=(1.0,)), "one probability for each"),
@@ -110,4 +110,5 @@ def test_the_open_bandit_sample(policy, clicks):
 def test_the_vowpal_wabbit_sample():
     log = read_log(shared("vw/dsjson_cb.json"), Columns()).log
     assert (log.n, log.n_actions, log.reward.sum()) == (23, 4, 12)
-    np.testing.assert_allclose(log.at_logged(log.logging_probs), log.propensity, rtol=1e-6)
+    logged = log.logging_probs(slice(None))[np.arange(log.n), log.action]
+    np.testing.assert_allclose(logged, log.propensity, rtol=1e-12)

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opebench.core.errors import InputError
-from opebench.io import scan, tables, targets
+from opebench.io import sql, tables, targets
 from opebench.io.columns import Columns
 from opebench.io.logs import read_log
 
@@ -38,7 +38,7 @@ def check(data):
     np.testing.assert_array_equal(age, [31.5, np.nan, 40])
     assert (city[:2].tolist(), city.isna().tolist()) == (["Oslo", "Rome"], [False, False, True])
     assert (slot.dtype, slot.tolist()) == ("category", ["1", "2", "1"])
-    np.testing.assert_array_equal(data.targets["new"].table(slice(None)), np.eye(3))
+    np.testing.assert_array_equal(data.targets["new"].policy.prob(slice(None)), np.eye(3))
     assert data.notes == ["A target names actions that the log never has: '4'."]
 
 
@@ -136,9 +136,9 @@ def test_labels_survive_any_dialect(tmp_path_factory, labels, delimiter, quoting
         ("0.5", "50%", "line 3 .*'log_p': '50%' .* not percentages"),
         ("u2", "", "line 3 .*'user': the value is missing"),
         ("4.0", "", "line 3 .*'new': the value is missing"),
-        ("0.5", "0,5", "line 3: the header has 8 cells, but this row 9"),
-        (",4.0", "", "line 3: the header has 8 cells, but this row 7"),
-        ("Rome,u2,2,4.0", "Rome,Italy,u2,2,", "line 3: the header has 8 cells, but this row 9"),
+        ("0.5", "0,5", "line 3: the header has 8 cells, but this row has 9"),
+        (",4.0", "", "line 3: the header has 8 cells, but this row has 7"),
+        ("Rome,u2,2,4.0", "Rome,Italy,u2,2,", "line 3: the header has 8 cells, but this row has 9"),
         ("4.0", '"4.0', "line 3: .* badly quoted"),
         ("3,0,0.125", "Total,1,0.75", "line 4 .*'arm': 'Total' looks like a row of sums"),
         ("click", "clicks", "unknown column 'click'. Did you mean clicks"),
@@ -155,12 +155,15 @@ def test_faults_are_found_in_the_file(read, old, new, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("log.csv", "a,r\né,1\n".encode("latin-1"), "not UTF-8"),
-        ("log.csv", "a,r\nx,1\n".encode("utf-16"), "not UTF-8"),
+        ("log.csv", b"a,r\n\x81\x8d,1\n", "not text in UTF-8, UTF-16 or Windows-1252"),
         ("log.csv.gz", gzip.compress(b"a,r\nx,1\n", mtime=0)[:-9], "cannot read"),
         ("log.parquet", b"a,r\nx,1\n", "cannot read"),
-        ("log.jsonl", b'{"a": 1, "r": 1}\n\n{"a": 1, "r"\n', "line 3: not one whole JSON object"),
-        ("log.jsonl", b'{"a": 1, "r": 1}\n[1]\n', "line 2: each line must be a JSON object"),
+        (
+            "log.jsonl",
+            b'{"a": 1, "r": 1}\n\n{"a": 1, "r"\n',
+            "line 3: this is not one whole JSON object",
+        ),
+        ("log.jsonl", b'{"a": 1, "r": 1}\n[1]\n', "line 2: each row must be a JSON object"),
         (
             "log.jsonl",
             b'{"a": 1, "r": 1}\n\n{"a": 1}\n',
@@ -189,7 +192,7 @@ def test_options_that_make_no_sense(frame, columns, message):
 
 
 def test_rows_keep_their_order_and_numbers_across_chunks(read, monkeypatch):
-    monkeypatch.setattr(tables, "CHUNK_CELLS", 1)
+    monkeypatch.setattr(sql, "CHUNK_CELLS", 1)
     text = "a,r,id\n" + "".join(f"{row // 999},{row},u{row}\n" for row in range(5000))
     log = read(text, columns=Columns("a", "r", context=["id"])).log
     np.testing.assert_array_equal(log.reward, np.arange(5000))
@@ -205,7 +208,7 @@ def test_rows_keep_their_order_and_numbers_across_chunks(read, monkeypatch):
         (tables, "MAX_ROWS", "rows"),
         (tables, "MAX_COLUMNS", "columns"),
         (tables, "MAX_CELLS", "cells"),
-        (scan, "MAX_LABELS", "distinct labels"),
+        (tables, "MAX_LABELS", "distinct labels"),
         (targets, "MAX_ACTIONS", "distinct actions"),
     ],
 )

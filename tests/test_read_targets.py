@@ -15,7 +15,7 @@ def read(cells, prefixes=("p_",), **options):
 
 
 def probs(data, name="p_"):
-    return data.targets[name].table(slice(None)).tolist()
+    return data.targets[name].policy.prob(slice(None)).tolist()
 
 
 def test_columns_are_matched_to_actions_by_name():

@@ -12,6 +12,7 @@ from opebench.core.errors import InputError, unknown
 from opebench.core.log import Log
 from opebench.experiments.policy_targets import add_policies
 from opebench.io.columns import Columns
+from opebench.io.frames import is_frame
 from opebench.io.inputs import Choices, LoggedProbs, align
 from opebench.io.logs import LoggedData, read_log
 from opebench.io.obp import from_obp
@@ -24,7 +25,7 @@ def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
     for key in given:
         if key not in Columns.__dataclass_fields__:
             raise unknown("option", key, Columns.__dataclass_fields__)
-    if isinstance(source, str | Path | pd.DataFrame):
+    if isinstance(source, str | Path) or is_frame(source):
         return read_log(
             source, Columns(**{key: _names(key, value) for key, value in given.items()})
         )
@@ -41,7 +42,7 @@ def _names(key: str, value: Any) -> Any:
     if getattr(Columns(), key) is None:
         return str(value)
     listed = [value] if isinstance(value, str) else list(value)
-    if key == "context" and isinstance(value, str):
+    if key in ("context", "categorical") and isinstance(value, str):
         listed = [name for name in value.split(",") if name.strip()]
     return [str(name) for name in listed]
 
@@ -55,7 +56,7 @@ def read_with_targets(
 ) -> LoggedData:
     names = {}
     for key, value in by_row.items():
-        is_table = isinstance(source, str | Path | pd.DataFrame)
+        is_table = isinstance(source, str | Path) or is_frame(source)
         a_label_a_row = isinstance(source, pd.DataFrame) and np.shape(value) == (len(source),)
         if value is not None and is_table and _is_names(value) and not a_label_a_row:
             names[key] = value

@@ -4,11 +4,14 @@ import re
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from opebench.core.blocks import Table
 from opebench.core.errors import InputError, unknown
+
+_WORD_JOINTS = re.compile(r"(?<=\S)[\s_-]+(?=\S)")
 
 
 @dataclass(frozen=True)
@@ -23,22 +26,26 @@ class Columns:
     position: str | None = None
 
     target_action: Sequence[str] = ()
-    """Columns with the action that a deterministic target takes."""
+    """The columns with the action that a deterministic target takes."""
 
     target_prob: Sequence[str] = ()
-    """Columns with a target's probability of the logged action."""
+    """The columns with a target's probability of the logged action."""
 
     target_probs: Sequence[str] = ()
-    """Prefixes, each of the columns named PREFIX + action label."""
+    """The prefixes of targets whose columns are each named PREFIX + an action's label."""
+
+    categorical: Sequence[str] = ()
+    """The context columns that are categories, whatever their values look like."""
 
     @property
     def names(self) -> list[str]:
-        """Every column that is asked for by its whole name."""
+        """The columns that are asked for by their whole names."""
         single = (self.action, self.reward, self.propensity, self.group, self.position)
-        return [*filter(None, single), *self.context, *self.target_action, *self.target_prob]
+        several = (self.context, self.categorical, self.target_action, self.target_prob)
+        return [*filter(None, single), *(name for names in several for name in names)]
 
     def over(self, defaults: Columns) -> Columns:
-        """These options, with ``defaults`` for those that were left out."""
+        """Return these options, with ``defaults`` for those that were left out."""
         return replace(defaults, **{part: given for part, given in vars(self).items() if given})
 
 
@@ -50,16 +57,16 @@ class Layout:
     notes: Sequence[str] = ()
 
     categories: Collection[str] = ()
-    """Context columns that are categories, whatever their cells look like."""
+    """The context columns that are categories, whatever their values look like."""
 
     costs: Collection[str] = ()
-    """Columns in which less is better."""
+    """The columns in which less is better."""
 
     actions: Sequence[str] = ()
     """The actions that were on offer, logged or not."""
 
-    logging_probs: Callable[[pd.Index], Table] | None = None
-    """Lays the logging policy's probabilities out over a list of actions."""
+    log_arguments: Callable[[pd.Index, np.ndarray | None], dict[str, Any]] | None = None
+    """Returns further arguments of ``Log``, given its actions and the logged propensities."""
 
 
 def tidy(text: str) -> str:
@@ -69,7 +76,8 @@ def tidy(text: str) -> str:
 
 def fold(name: str) -> str:
     """Drop what differs between spellings of one name: letter case, and how words are joined."""
-    return re.sub(r"(?<=\S)[\s_-]+(?=\S)", "_", tidy(name).casefold())
+    name = tidy(name).casefold()
+    return name if name.isalnum() else _WORD_JOINTS.sub("_", name)
 
 
 def find(names: Sequence[str], name: str) -> int:

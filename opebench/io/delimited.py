@@ -1,85 +1,92 @@
-"""CSV and TSV files.
+"""CSV and TSV files, and files with spaces between their columns.
 
-DuckDB reads the cells, but not unwatched. One ragged row makes its sniffer pick another delimiter
-or skip the rows above, and one unclosed quote makes its reader swallow the rows below. So the
+DuckDB reads the values, but its guesses are not trusted. One ragged row makes it pick another
+delimiter or skip the rows above, and one unclosed quote makes it swallow the rows below. So the
 header is found by the names that the user asked for, and the rows are counted against the lines.
 """
 
 import csv
-from collections.abc import Collection, Iterator
+import re
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-lazy from duckdb import DuckDBPyConnection
 
 from opebench.core.errors import InputError
 from opebench.io import tables
 from opebench.io.columns import fold
-from opebench.io.tables import RawTable, compression, no_rows, open_text, sql_path, sql_text
+from opebench.io.files import HEAD_LINES, File
+from opebench.io.sql import TextTable, sql_path, sql_text
+from opebench.io.tables import NoRowsError
 
 DELIMITERS = ",;\t|"
-HEAD_LINES = 100
+SPACES = " "
 MAX_LINE_BYTES = 2**21
 NOT_BLANK = r"[^\s\pZ\x0b\x1c-\x1f\x85]"  # what str.strip would leave
+RAGGED = -1  # the place of a computed column that marks rows of the wrong length
 
 
 class Header(NamedTuple):
+    """A line that may be the header."""
+
     names: list[str]
     delimiter: str
     records: int
-    """How many records the file has down to the header, itself included."""
+    """The number of records down to the header, itself included."""
 
     lines: int
+    """The same in lines. A quoted value may span several."""
 
 
-class Delimited(RawTable):
+class Delimited(TextTable):
     """A delimited text file, whose header is the line with the most of the ``wanted`` names."""
 
-    extras = ("ragged",)
-
-    def __init__(self, path: Path, wanted: Collection[str]) -> None:
+    def __init__(self, file: File, wanted: Collection[str]) -> None:
         csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_BYTES))
-        self.path = path
-        self.header, row_above = _find_header(path, wanted)
-        if row_above:
+        self.file = file
+        self.survey = file.survey(MAX_LINE_BYTES)
+        self.header, has_row_above = _find_header(file, wanted)
+        if has_row_above:
             self.notes = [f"The header is line {self.header.lines}. Lines above it are not read."]
-        lines, self.has_quotes = _survey(path)
-        super().__init__(str(path), self.header.names, max(0, lines - self.header.lines))
+        rows = max(0, self.survey.lines - self.header.lines)
+        super().__init__(file.title, self.header.names, rows)
         self.verified = False
+        self.plain = self._single_spaced() if self.header.delimiter == SPACES else file.as_utf8()
 
-    def relation(self, connection: DuckDBPyConnection, columns: Collection[int]) -> str:
-        width = len(self.names)
-        cells = [f"c{column}" for column in range(width + 1)]  # a spare one catches long rows
-        # No cell can equal this nullstr, so NULL is left to mean that a row has ended.
+    def relation(self, places: Collection[int]) -> str:
+        columns = [f"c{place}" for place in range(len(self.names) + 1)]  # one spare, for long rows
+        # No value can equal this nullstr, so NULL is left to mean that a row has ended.
         return f"""
-            SELECT *, c{width - 1} IS NULL OR c{width} IS NOT NULL AS ragged
             FROM read_csv(
-                {sql_path(self.path)}, compression = '{compression(self.path)}',
-                columns = {dict.fromkeys(cells, "VARCHAR")}, skip = {self.header.records},
+                {sql_path(self.plain.path)}, compression = '{self.plain.compression}',
+                columns = {dict.fromkeys(columns, "VARCHAR")}, skip = {self.header.records},
                 delim = {sql_text(self.header.delimiter)}, quote = '"', escape = '"',
                 auto_detect = false, header = false, hive_partitioning = false,
                 strict_mode = false, null_padding = true, nullstr = chr(10),
-                allow_quoted_nulls = false, parallel = {not self.has_quotes},
+                allow_quoted_nulls = false, parallel = {not self.survey.has_quotes},
                 max_line_size = {MAX_LINE_BYTES}, buffer_size = {4 * MAX_LINE_BYTES}
             )
             WHERE CASE
                 WHEN ascii(c0) BETWEEN 33 AND 126 THEN true
-                ELSE regexp_matches(concat({", ".join(cells)}), '{NOT_BLANK}')
+                ELSE regexp_matches(concat({", ".join(columns)}), '{NOT_BLANK}')
             END"""
 
-    def scan(self, columns: Collection[int], select: str) -> Iterator[pd.DataFrame]:
-        rows, ragged = 0, False
-        for chunk in super().scan(columns, select):
-            rows, ragged = rows + len(chunk), ragged or bool(chunk["ragged"].any())
+    def chunks(self, select: Mapping[int, str], limit: int | None = None) -> Iterator[pd.DataFrame]:
+        width, rows, ragged = len(self.names), 0, False
+        check = {RAGGED: f"c{width - 1} IS NULL OR c{width} IS NOT NULL"}
+        for chunk in super().chunks({**select, **check}, limit):
+            rows, ragged = rows + len(chunk), ragged or bool(chunk[str(RAGGED)].any())
             yield chunk
-        if not self.verified and (ragged or rows != self.max_rows) and rows != self.audit():
-            raise InputError(f"cannot tell where the rows of {self.path} end. Check its quotes")
-        self.verified = True
+        if limit is None and not self.verified:
+            if (ragged or rows != self.max_rows) and rows != self.audit():
+                raise InputError(
+                    f"cannot tell where the rows of {self.title} end. Check its quotes"
+                )
+            self.verified = True
 
     def locate(self, row: int) -> str:
-        return f"line {next(islice(self._rows(), row, None))[0]} (data row {row + 1})"
+        return f"{self.title}, line {next(islice(self._rows(), row, None))[0]} (data row {row + 1})"
 
     def audit(self) -> int:
         """Count the rows, each of which must have a cell for every column and no more."""
@@ -99,14 +106,16 @@ class Delimited(RawTable):
         width = len(self.names)
         advice = f". Quote cells that hold {self.header.delimiter!r}" if cells > width else ""
         return InputError(
-            f"{self.path}, line {line}: the header has {width} cells, but this row {cells}{advice}"
+            f"{self.title}, line {line}: the header has {width} cells, "
+            f"but this row has {cells}{advice}"
         )
 
     def _rows(self) -> Iterator[tuple[int, list[str]]]:
         """Yield the first line and the cells of each row that is not blank."""
-        with open_text(self.path) as file:
-            body = islice(file, self.header.lines, None)
-            reader = csv.reader(body, delimiter=self.header.delimiter, strict=True)
+        delimiter = self.header.delimiter
+        with self.file.open() as file:
+            body = _lines(islice(file, self.header.lines, None), delimiter)
+            reader = csv.reader(body, delimiter=delimiter, strict=True)
             line = first = self.header.lines + 1
             try:
                 for cells in reader:
@@ -115,47 +124,51 @@ class Delimited(RawTable):
                     line = first + reader.line_num
             except csv.Error as error:
                 raise InputError(
-                    f"{self.path}, line {line}: a cell is too long or badly quoted ({error})"
+                    f"{self.title}, line {line}: a cell is too long or badly quoted ({error})"
                 ) from None
 
+    def _single_spaced(self) -> File:
+        copy = File.temporary(self.title)
+        with self.file.open() as file, copy.path.open("w", encoding="utf-8") as out:
+            out.writelines(_lines(file, SPACES))
+        return copy
 
-def _find_header(path: Path, wanted: Collection[str]) -> tuple[Header, bool]:
+
+def count_wanted(names: Sequence[str], wanted: Collection[str]) -> int:
+    """Count the wanted names in a row that may be the header."""
+    return len({fold(name) for name in wanted}.intersection(map(fold, names[: tables.MAX_COLUMNS])))
+
+
+def _find_header(file: File, wanted: Collection[str]) -> tuple[Header, bool]:
     """Return the header, and whether a line above it is as full as a row, unlike a title."""
-    with open_text(path) as file:
-        head = [file.readline(MAX_LINE_BYTES) for _ in range(HEAD_LINES)]
-    folded = set(map(fold, wanted))
+    with file.open() as text:
+        head = [text.readline(MAX_LINE_BYTES) for _ in range(HEAD_LINES)]
     headers = [header for delimiter in DELIMITERS for header in _records(head, delimiter)]
     if not headers:
-        raise no_rows(str(path))
-
-    def fit(header: Header) -> tuple[int, int]:
-        names = header.names[: tables.MAX_COLUMNS]
-        return len(folded.intersection(map(fold, names))), len(header.names)
-
-    best = max(headers, key=fit)
+        raise NoRowsError(file.title)
+    best = max(headers, key=lambda each: (count_wanted(each.names, wanted), len(each.names)))
+    if (found := count_wanted(best.names, wanted)) < 2:
+        # Titles and names have spaces in them too, so spaces are the last resort.
+        for header in _records(head, SPACES):
+            count = count_wanted(header.names, wanted)
+            if count > max(found, 1) and not re.search("[,;|]", head[header.lines - 1]):
+                best, found = header, count
     above = [h for h in headers if h.delimiter == best.delimiter and h.lines < best.lines]
     return best, any(len(header.names) >= len(best.names) for header in above)
 
 
 def _records(head: list[str], delimiter: str) -> Iterator[Header]:
-    reader = csv.reader(head, delimiter=delimiter, skipinitialspace=True)
+    reader = csv.reader(_lines(head, delimiter), delimiter=delimiter, skipinitialspace=True)
     try:
         for count, names in enumerate(reader, start=1):
             while names and not names[-1].strip():
                 names.pop()
             if names:
                 yield Header(names, delimiter, count, reader.line_num)
-    except csv.Error:  # with the wrong delimiter, a quote may never close
+    except csv.Error:  # With the wrong delimiter, a quote may never close.
         return
 
 
-def _survey(path: Path) -> tuple[int, bool]:
-    """Count the lines down to the last that is filled, and see whether any has a quote."""
-    breaks, lines, has_quotes = 0, 0, False
-    with open_text(path) as file:
-        while (text := file.read(2**18)) and lines <= tables.MAX_ROWS + HEAD_LINES:
-            breaks += text.count("\n")
-            if filled := len(text.rstrip()):
-                lines = breaks - text.count("\n", filled) + 1
-            has_quotes = has_quotes or '"' in text
-    return lines, has_quotes
+def _lines(lines: Iterable[str], delimiter: str) -> Iterable[str]:
+    """Where spaces are the delimiter, make each run of them, of any kind, a single one."""
+    return (" ".join(line.split()) + "\n" for line in lines) if delimiter == SPACES else lines

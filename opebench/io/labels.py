@@ -5,6 +5,7 @@ import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from opebench.io.columns import fold
@@ -24,8 +25,20 @@ def untyped(labels: pd.Categorical) -> pd.Categorical:
     written = labels.categories.tolist()
     if not all(plain(label) != label or label in ("true", "false") for label in written):
         return labels
-    return (
-        labels.rename_categories(plain) if len(set(map(plain, written))) == len(written) else labels
+    merged = merge_spellings(labels)
+    return merged if len(merged.categories) == len(written) else labels
+
+
+def merge_spellings(labels: pd.Categorical) -> pd.Categorical:
+    """Make one label of those that differ only by their type, such as 7 and 7.0."""
+    return relabel(labels.codes, [plain(label) for label in labels.categories.tolist()])
+
+
+def relabel(codes: np.ndarray, texts: Sequence[str | None]) -> pd.Categorical:
+    """Give each code its text. Equal texts become one label, and None or the code -1 is missing."""
+    merged, kept = pd.factorize(np.array(texts, dtype=object))
+    return pd.Categorical.from_codes(
+        np.append(merged, -1)[codes], pd.Index(kept, dtype=str), validate=False
     )
 
 
@@ -49,5 +62,6 @@ def natural_order(labels: Iterable[str]) -> list[str]:
 
 
 def listed(labels: Sequence[str]) -> str:
+    """Quote the first few labels for a message, and count the rest."""
     more = f" and {len(labels) - 5:,} more" if len(labels) > 5 else ""
     return ", ".join(map(repr, labels[:5])) + more

@@ -1,7 +1,7 @@
 """A user's own log, from a file or a DataFrame."""
 
 from dataclasses import dataclass
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,62 +10,51 @@ from opebench.core import checks
 from opebench.core.errors import InputError, RowError
 from opebench.core.log import Log
 from opebench.core.policy import Target
-from opebench.io import dsjson, open_bandit, scan, targets
+from opebench.io import open_bandit, targets
 from opebench.io.columns import Columns, Layout, find
-from opebench.io.delimited import Delimited
-from opebench.io.json_lines import JsonLines, json_records
-from opebench.io.labels import listed, lookalikes, untyped
-from opebench.io.tables import PARQUET, Frame, Parquet, RawTable, open_text
+from opebench.io.formats import open_log
+from opebench.io.labels import listed, lookalikes, merge_spellings, natural_order, untyped
+from opebench.io.tables import RawTable
+from opebench.io.values import Values
 
 
 @dataclass(frozen=True)
 class LoggedData:
+    """A log, the targets that its columns describe, and notes on how it was read."""
+
     log: Log
-    """Its actions are text labels, and its context a DataFrame of floats and categories."""
+    """Its actions are text. Its context is a DataFrame of floats, times and categories."""
 
     targets: dict[str, Target]
-    """By the column name or prefix that the user gave."""
+    """The targets, by the column name or prefix that the user gave."""
 
     notes: list[str]
     """What the output should state about how the log was read."""
 
 
-def read_log(source: str | Path | pd.DataFrame, columns: Columns) -> LoggedData:
-    """Read a log, and the targets that its columns describe. See ``docs/log-files.md``."""
-    table = Frame(source) if isinstance(source, pd.DataFrame) else _open(Path(source), columns)
-    if isinstance(table, dsjson.Decisions):
-        layout = table.layout()
-    else:
-        layout = open_bandit.layout(table) or Layout()
-    reading = Reading(table, columns.over(layout.columns), layout)
+def read_log(source: Any, columns: Columns) -> LoggedData:
+    """Read a log, and the targets that its columns describe. See ``docs/log-files.md``.
+
+    Args:
+        source: A file, a folder or a pattern of files, ``-`` for standard input, or a frame of
+            pandas, polars, Arrow or DuckDB.
+        columns: Which columns play which part.
+
+    Raises:
+        InputError: The log cannot be used. The message names the file, the line and the column.
+    """
+    table = open_log(source, columns)
+    layout = table.layout or open_bandit.layout(table) or Layout()
+    builder = LogBuilder(table, columns.over(layout.columns), layout)
     try:
-        return reading.run()
+        return builder.build()
     except RowError as error:
-        where = f"{table.title}, {table.locate(error.row)}, {reading.restate(error.field)}"
+        where = f"{table.locate(error.row)}, {builder.describe(error.field)}"
         raise InputError(f"{where}: {error.problem}") from None
 
 
-def _open(path: Path, columns: Columns) -> RawTable:
-    if path.is_dir():
-        path = open_bandit.log_in(path)
-    if not path.is_file():
-        problem = "it is not a regular file" if path.exists() else "there is no such file"
-        raise InputError(f"cannot read {path}: {problem}")
-    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
-    if suffix in PARQUET:
-        return Parquet(path)
-    with open_text(path) as file:
-        start = "".join(file.read(4096).split())
-    if start.startswith("[") and (suffix == ".json" or start.startswith('[{"')):
-        return JsonLines(path, array=True)
-    if start and (suffix in (".jsonl", ".ndjson", ".json", ".dsjson") or start.startswith('{"')):
-        _, first = next(json_records(path))
-        return dsjson.Decisions(path) if dsjson.is_dsjson(first) else JsonLines(path, array=False)
-    return Delimited(path, [*columns.names, *open_bandit.COLUMNS.names])
-
-
-class Reading:
-    """Takes the columns that the options name out of a table, and builds the log from them."""
+class LogBuilder:
+    """Finds the columns that the options name in a table, and builds the log from them."""
 
     def __init__(self, table: RawTable, columns: Columns, layout: Layout) -> None:
         self.table, self.columns, self.layout = table, columns, layout
@@ -85,84 +74,102 @@ class Reading:
         for part, place in (("action", self.action), ("reward", self.reward)):
             if place in self.context:
                 raise InputError(
-                    f"{scan.field(table, place)} is the {part}, so it cannot be context, "
+                    f"{table.describe(place)} is the {part}, so it cannot be context, "
                     "which is what was known before the action was taken"
                 )
+        self.forced = self._places(*columns.categorical)
+        if outside := [place for place in self.forced if place not in self.context]:
+            raise InputError(
+                f"--categorical names {table.describe(outside[0])}, which is not in the context. "
+                "Add it to --context"
+            )
+        declared = {*self.forced, *self._places(columns.position), *table.categorical}
         self.categories = {
             place
             for place in self.context
-            if place in {*self._places(columns.position), *table.categorical}
-            or table.names[place] in layout.categories
+            if place in declared or table.names[place] in layout.categories
         }
         self.prefixed = {prefix: self._prefixed(prefix) for prefix in columns.target_probs}
 
-    def run(self) -> LoggedData:
+    def build(self) -> LoggedData:
+        """Read the columns, and build the log and the targets."""
         columns = self.columns
         labels = self._places(columns.action, columns.group, *columns.target_action)
-        wanted = scan.Wanted(
-            labels={*labels, *self.categories},
-            quantities=[self.reward],
-            probabilities=self._places(columns.propensity, *columns.target_prob),
-            features=set(self.context) - self.categories,
-            matrices=[list(places) for places in self.prefixed.values()],
+        numbers = self._places(columns.reward, columns.propensity, *columns.target_prob)
+        numbers += [place for places in self.prefixed.values() for place in places]
+        values = Values(
+            self.table, {*labels, *self.categories}, {*numbers, *self.context} - self.categories
         )
-        found = scan.read(self.table, wanted)
-        taken = untyped(found.labels[self.action])
+        taken = untyped(values.labels(self.action))
         targets.refuse_totals(taken)
         offered = self.layout.actions if self._is_default("action") else ()
-        known = targets.Actions(self.table.title, [*taken.categories, *offered])
-        choices = {name: found.labels[self.place[name]] for name in columns.target_action}
-        meant = {name: known.in_cells(cells.categories) for name, cells in choices.items()}
+        known = targets.Actions(self.table.title, [*taken.categories.tolist(), *offered])
+        choices = {name: values.labels(self.place[name]) for name in columns.target_action}
+        meant = {name: known.in_cells(each.categories.tolist()) for name, each in choices.items()}
         meant |= {name: known.in_header(ends.values()) for name, ends in self.prefixed.items()}
-        log = self._log(found, taken, known.ordered())
+        log = self._log(values, taken, known.ordered())
 
         policies = {
-            name: targets.from_choices(self._field(name), cells, meant[name], log.actions)
-            for name, cells in choices.items()
+            name: targets.from_choices(self._describe(name), each, meant[name], log.actions)
+            for name, each in choices.items()
         }
         for name in columns.target_prob:
-            prob = checks.probabilities(self._field(name), found.numbers[self.place[name]], log.n)
-            policies[name] = Target(prob=prob)
-        for prefix, probs in zip(self.prefixed, found.matrices, strict=True):
+            prob = values.probabilities(self.place[name])
+            policies[name] = Target(prob=checks.probabilities(self._describe(name), prob, log.n))
+        for prefix, places in self.prefixed.items():
             policies[prefix] = targets.from_matrix(
-                prefix, probs, meant[prefix], taken.categories, log.actions
+                prefix, values.matrix(places), meant[prefix], taken.categories, log.actions
             )
-        for place in sorted({*self.context, *self._places(columns.group)} & set(found.labels)):
-            field = scan.field(self.table, place)
-            self.notes += lookalikes(field, found.labels[place].categories)
-        return LoggedData(log, policies, [*self.notes, *found.notes, *known.notes()])
+        return LoggedData(log, policies, [*self.notes, *values.notes, *known.notes()])
 
-    def restate(self, field: str) -> str:
-        """Put the user's column in place of a field of ``Log``."""
+    def describe(self, field: str) -> str:
+        """Name the user's column in place of an argument of ``Log``."""
         name = vars(self.columns).get(field)
-        return field if name is None else self._field(name)
+        return self._describe(name) if isinstance(name, str) else field
 
-    def _log(self, found: scan.Found, taken: pd.Categorical, actions: pd.Index) -> Log:
+    def _log(self, values: Values, taken: pd.Categorical, actions: pd.Index) -> Log:
         columns, layout, names = self.columns, self.layout, self.table.names
-        reward = found.numbers[self.reward]
+        reward = values.numbers(self.reward)
         if names[self.reward] in layout.costs:
-            reward = 0.0 - reward  # unlike -cost, this makes no negative zeros
+            reward = 0.0 - reward  # Unlike -cost, this makes no negative zeros.
             self.notes.append(
                 f"{names[self.reward]} holds costs, so each reward is minus the cost."
             )
-        context = {
-            names[place]: untyped(found.labels[place])
-            if place in self.categories or place not in found.numbers
-            else found.numbers[place]
-            for place in self.context
-        }
-        logging_probs = layout.logging_probs if self._is_default("action", "propensity") else None
-        return Log(
-            action=taken,
-            reward=reward,
-            context=pd.DataFrame(context, index=pd.RangeIndex(len(reward)), copy=False),
-            propensity=found.numbers[self.place[columns.propensity]]
-            if columns.propensity
-            else None,
-            actions=actions,
-            group=_numbered(found.labels[self.place[columns.group]]) if columns.group else None,
-            logging_probs=logging_probs(actions) if logging_probs else None,
-        )
+        arguments: dict[str, Any] = {}
+        if columns.propensity:
+            arguments["propensity"] = values.probabilities(self.place[columns.propensity])
+        if layout.log_arguments and self._is_default("action"):
+            propensity = arguments["propensity"] if self._is_default("propensity") else None
+            arguments |= layout.log_arguments(actions, propensity)
+        features = {names[place]: self._feature(values, place) for place in self.context}
+        context = pd.DataFrame(features, index=pd.RangeIndex(len(reward)), copy=False)
+        if columns.group:
+            group = values.labels(self.place[columns.group])
+            self._note_lookalikes(values, self.place[columns.group], group)
+            # Numbers in place of the labels spare Log from sorting a million names.
+            arguments["group"] = np.where(group.codes < 0, np.nan, group.codes)
+        if columns.position:
+            # The column stays in the context, where policies read it by name. The attribute
+            # tells the models not to add the position a second time.
+            context.attrs["position"] = name = names[self.place[columns.position]]
+            arguments["position"] = _positions(features[name])
+        return Log(action=taken, reward=reward, context=context, actions=actions, **arguments)
+
+    def _feature(self, values: Values, place: int) -> Any:
+        if place in self.forced:
+            feature: Any = merge_spellings(values.labels(place))
+        elif place in self.categories:
+            feature = untyped(values.labels(place))
+        else:
+            feature = values.feature(place)
+        if isinstance(feature, pd.Categorical):
+            self._note_lookalikes(values, place, feature)
+        return feature
+
+    def _note_lookalikes(self, values: Values, place: int, labels: pd.Categorical) -> None:
+        if not values.is_numeric(place):
+            notes = lookalikes(self.table.describe(place), labels.categories.tolist())
+            self.notes += [note for note in notes if note not in self.notes]
 
     def _prefixed(self, prefix: str) -> dict[int, str]:
         places, left_out = targets.prefixed(self.table.names, prefix, self.columns)
@@ -173,21 +180,24 @@ class Reading:
             )
         return places
 
-    def _is_default(self, *parts: str) -> bool:
-        """Whether these parts are played by the columns that the layout expects."""
-        defaults = [getattr(self.layout.columns, part) for part in parts]
-        return all(
-            default and find(self.table.names, default) == self.place[getattr(self.columns, part)]
-            for part, default in zip(parts, defaults, strict=True)
-        )
+    def _is_default(self, part: str) -> bool:
+        """Tell whether a part is played by the column that the layout expects."""
+        default, given = getattr(self.layout.columns, part), getattr(self.columns, part)
+        return bool(default) and find(self.table.names, default) == self.place[given]
 
     def _places(self, *names: str | None) -> list[int]:
         return list(dict.fromkeys(self.place[name] for name in names if name))
 
-    def _field(self, name: str) -> str:
-        return scan.field(self.table, self.place[name])
+    def _describe(self, name: str) -> str:
+        return self.table.describe(self.place[name])
 
 
-def _numbered(labels: pd.Categorical) -> np.ndarray:
-    """Stand-ins for labels, which spare ``Log`` from sorting a million names."""
-    return np.where(labels.codes < 0, np.nan, labels.codes)
+def _positions(labels: pd.Categorical) -> np.ndarray:
+    """Number positions from 0. Names go in natural order, and a missing position comes last."""
+    names = labels.categories.tolist()
+    if all(name.isdecimal() and len(name) <= 4 for name in names):
+        numbers = np.array([int(name) for name in names], dtype=np.intp)
+        numbers -= numbers.min(initial=1)
+    else:
+        numbers = pd.Index(natural_order(names)).get_indexer(labels.categories)
+    return np.asarray(np.append(numbers, numbers.max(initial=-1) + 1)[labels.codes])

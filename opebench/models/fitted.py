@@ -192,7 +192,7 @@ class FittedModels:
 
 
 def _context(log: Log) -> np.ndarray | pd.DataFrame:
-    if log.position is None:
+    if log.position is None or "position" in getattr(log.context, "attrs", ()):
         return log.context
     frame = pd.DataFrame(log.context).copy(deep=False)
     frame.insert(frame.shape[1], "position", log.position.astype(str), allow_duplicates=True)

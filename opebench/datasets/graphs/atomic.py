@@ -8,7 +8,7 @@ import pandas as pd
 from opebench.core.errors import InputError
 from opebench.datasets.graphs.attributes import Field, as_relations, omitted, unmatched, useful
 from opebench.datasets.graphs.graph import ITEM, USER
-from opebench.datasets.graphs.own_tables import Sheet
+from opebench.datasets.graphs.own_tables import GraphFile
 from opebench.datasets.graphs.rated_graph import Ids, Rated, RatedGraph, assemble
 from opebench.io.columns import fold
 
@@ -18,7 +18,7 @@ KNOWN_HEADS = [f"{name}_id:token" for name in (USER, ITEM, "head", "relation", "
 MAX_KNOWLEDGE_RELATIONS = 6
 
 
-class AtomicFile(Sheet):
+class AtomicFile(GraphFile):
     def __init__(self, path: Path) -> None:
         super().__init__(path, [*KNOWN_HEADS, "rating:float", "label:float"])
         self.fields: dict[str, int] = {}
@@ -79,15 +79,15 @@ def read_atomic(path: Path, threshold: float) -> RatedGraph:
     keys = inter.keys()
     for kind, other, used in ((ITEM, USER, rated.item), (USER, ITEM, rated.user)):
         if (file := inter.path.with_suffix(f".{kind}")).is_file():
-            sheet = AtomicFile(file)
-            ids, columns = sheet.described(kind, sheet.field(keys[kind], f"{kind}_id"))
+            table = AtomicFile(file)
+            ids, columns = table.described(kind, table.field(keys[kind], f"{kind}_id"))
             if {keys[other], f"{keys[other]}_list"} & {*columns}:
-                raise sheet.leak()
+                raise table.leak()
             nodes.append(ids)
-            notes += [*sheet.notes, *unmatched(file, ids, used)]
-            numeric += [name for name in sheet.fields if sheet.types[name] not in TOKENS]
+            notes += [*table.notes, *unmatched(file, ids, used)]
+            numeric += [name for name in table.fields if table.types[name] not in TOKENS]
             for name, cells in columns.items():
-                words = sheet.types[name] == "token_seq"
+                words = table.types[name] == "token_seq"
                 values = cells.str.split().explode() if words else cells
                 fields.append(Field(name, ids.having(name, values), words))
     facts, unused = _knowledge(inter.path, [ids for ids in nodes if ids.kind == ITEM])

@@ -10,11 +10,11 @@ import pandas as pd
 from opebench.core.errors import InputError
 from opebench.datasets.graphs.attributes import Field, as_relations, omitted, unmatched
 from opebench.datasets.graphs.graph import ITEM, LIKES, USER
-from opebench.datasets.graphs.own_tables import Sheet, identifier
+from opebench.datasets.graphs.own_tables import GraphFile, identifier
 from opebench.datasets.graphs.rated_graph import Edges, Ids, Rated, RatedGraph, assemble
-from opebench.io.tables import PARQUET, open_text
+from opebench.io.files import COMPRESSED, File
+from opebench.io.formats import TABLES
 
-TABLES = (".csv", ".tsv", *PARQUET)
 RATINGS, PATTERNS = "ratings", "metagraphs.txt"
 SYNONYMS = {"label": "rating", "liked": "rating", "timestamp": "time", "date": "time"}
 HEADS = [name + suffix for name in (USER, ITEM) for suffix in ("", "id", "_id", "_1")]
@@ -24,24 +24,24 @@ ADVICE = ". If it has no rating, list it in users.csv or items.csv"
 def read_edge_lists(path: Path, threshold: float) -> RatedGraph:
     """``docs/data.md`` describes the folder."""
     files, others = _files(path)
-    sheets = {name: Sheet(file, [*HEADS, "rating"]) for name, file in files.items()}
-    notes = [note for sheet in sheets.values() for note in sheet.notes]
-    rated = _ratings(sheets.pop(RATINGS), threshold)
+    tables = {name: GraphFile(file, [*HEADS, "rating"]) for name, file in files.items()}
+    notes = [note for table in tables.values() for note in table.notes]
+    rated = _ratings(tables.pop(RATINGS), threshold)
     nodes, fields = [rated.user, rated.item], []
     for name, used in (("items", rated.item), ("users", rated.user)):
-        if sheet := sheets.pop(name, None):
-            ids, described = _listed(sheet, used.kind)
-            notes += unmatched(sheet.path, ids, used) if described else []
+        if table := tables.pop(name, None):
+            ids, described = _listed(table, used.kind)
+            notes += unmatched(table.path, ids, used) if described else []
             nodes.append(ids)
             fields += described
     relations = {}
-    for name, sheet in sheets.items():
-        relations[name], further = _relation(name, sheet)
-        notes += omitted(f"{sheet.path.name} is one relation", further)
+    for name, table in tables.items():
+        relations[name], further = _relation(name, table)
+        notes += omitted(f"{table.path.name} is one relation", further)
     kinds = {end.kind for ends in relations.values() for end in ends}
     attributes, dropped = as_relations(fields, taken={*relations, *kinds})
     relations |= attributes
-    _refuse_islands(relations, sheets)
+    _refuse_islands(relations, tables)
 
     declared = others.pop(PATTERNS, None)
     unread = [file.name for file in others.values()]
@@ -61,7 +61,7 @@ def _files(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
     tables: dict[str, Path] = {}
     others = {}
     for file in files:
-        bare = Path(file.name.lower().removesuffix(".gz"))
+        bare = Path(file.stem.lower() if file.suffix.lower() in COMPRESSED else file.name.lower())
         if bare.suffix not in TABLES:
             others[file.name.lower()] = file
         elif (first := tables.setdefault(identifier(bare.stem), file)) != file:
@@ -71,69 +71,69 @@ def _files(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
     return tables, others
 
 
-def _kinds(sheet: Sheet) -> dict[int, str]:
+def _kinds(table: GraphFile) -> dict[int, str]:
     """What each named column holds. ``User ID`` and ``user_2`` both hold users."""
     kinds = {}
-    for place, name in enumerate(map(identifier, sheet.names)):
+    for place, name in enumerate(map(identifier, table.names)):
         if name:
             main = re.fullmatch(rf"({USER}|{ITEM})(_?id)?(_?\d)?", name)
             kinds[place] = main[1] if main else name.removesuffix("_id")
     return kinds
 
 
-def _column(sheet: Sheet, kind: str) -> int | None:
+def _column(table: GraphFile, kind: str) -> int | None:
     """The one column that holds ``kind``, or failing that a synonym of it."""
-    kinds = _kinds(sheet)
+    kinds = _kinds(table)
     for name in (kind, *(synonym for synonym in SYNONYMS if SYNONYMS[synonym] == kind)):
         places = [place for place in kinds if kinds[place] == name]
         if len(places) > 1:
-            raise sheet.lacks(f"single column {name!r}, but {len(places)}")
+            raise table.lacks(f"single column {name!r}, but {len(places)}")
         if places:
             return places[0]
     return None
 
 
-def _required(sheet: Sheet, kind: str) -> int:
-    if (place := _column(sheet, kind)) is None:
-        raise sheet.lacks(f"column {kind!r}")
+def _required(table: GraphFile, kind: str) -> int:
+    if (place := _column(table, kind)) is None:
+        raise table.lacks(f"column {kind!r}")
     return place
 
 
-def _ratings(sheet: Sheet, threshold: float) -> Rated:
-    user, item, rating = (_required(sheet, kind) for kind in (USER, ITEM, "rating"))
-    return sheet.rated(user, item, rating, _column(sheet, "time"), threshold)
+def _ratings(table: GraphFile, threshold: float) -> Rated:
+    user, item, rating = (_required(table, kind) for kind in (USER, ITEM, "rating"))
+    return table.rated(user, item, rating, _column(table, "time"), threshold)
 
 
-def _listed(sheet: Sheet, kind: str) -> tuple[Ids, list[Field]]:
+def _listed(table: GraphFile, kind: str) -> tuple[Ids, list[Field]]:
     """The nodes of users.csv or items.csv, and what its further columns say of them."""
-    key, kinds = _required(sheet, kind), _kinds(sheet)
+    key, kinds = _required(table, kind), _kinds(table)
     if {USER, ITEM} <= {*kinds.values()}:
-        raise sheet.leak()
-    labels = sheet.labels(kinds)
-    ids = sheet.ids(kind, labels.pop(key))
+        raise table.leak()
+    labels = table.labels(kinds)
+    ids = table.ids(kind, labels.pop(key))
     values = {kinds[place]: pd.Series(labels[place], dtype=object) for place in sorted(labels)}
     return ids, [Field(name, ids.having(name, cells)) for name, cells in values.items()]
 
 
-def _relation(name: str, sheet: Sheet) -> tuple[Edges, list[str]]:
+def _relation(name: str, table: GraphFile) -> tuple[Edges, list[str]]:
     """The edges, and the names of any further columns, such as a weight."""
-    kinds = _kinds(sheet)
+    kinds = _kinds(table)
     if name in ("", LIKES):
-        raise InputError(f"{sheet.path}: a relation cannot be named {name!r}. Rename the file")
+        raise InputError(f"{table.path}: a relation cannot be named {name!r}. Rename the file")
     if {USER, ITEM} <= {*kinds.values()}:
-        raise sheet.leak()
+        raise table.leak()
     meant = (USER, ITEM, name, name.removesuffix("s"))
     ends = [place for place in kinds if len(kinds) == 2 or kinds[place] in meant]
     if len(ends) != 2:
-        raise sheet.lacks("header of exactly two node types, such as item,genre")
+        raise table.lacks("header of exactly two node types, such as item,genre")
     first, second = sorted(ends, key=lambda place: kinds[place] not in (USER, ITEM))
-    labels = sheet.labels(ends)
-    start = sheet.ids(kinds[first], labels[first])
+    labels = table.labels(ends)
+    start = table.ids(kinds[first], labels[first])
     edges = start.having(kinds[second], pd.Series(labels[second], dtype=object))
-    return edges, [sheet.names[place] for place in kinds if place not in ends]
+    return edges, [table.names[place] for place in kinds if place not in ends]
 
 
-def _refuse_islands(relations: Mapping[str, Edges], sheets: Mapping[str, Sheet]) -> None:
+def _refuse_islands(relations: Mapping[str, Edges], tables: Mapping[str, GraphFile]) -> None:
     """A header that is missing, or says ``movie`` for ``item``, would add nodes of no use."""
     joins = {name: {end.kind for end in ends} for name, ends in relations.items()}
     reached = {USER, ITEM}
@@ -141,14 +141,13 @@ def _refuse_islands(relations: Mapping[str, Edges], sheets: Mapping[str, Sheet])
         reached = reached.union(*(kinds for kinds in joins.values() if kinds & reached))
     for name, kinds in joins.items():
         if not kinds & reached:
-            raise sheets[name].lacks(
+            raise tables[name].lacks(
                 "column of users, of items, or of a type that is joined to them"
             )
 
 
 def _with_patterns(found: RatedGraph, path: Path) -> RatedGraph:
-    with open_text(path) as file:
-        lines = {line: text.partition("#")[0].strip() for line, text in enumerate(file, start=1)}
+    lines = {line: text.partition("#")[0].strip() for line, text in File.at(path).lines()}
     graph = found.graph
     patterns: list[str] = []
     for line, text in lines.items():

@@ -1,41 +1,39 @@
 """The tables of a user's own graph: columns of ids, ratings, and fields that describe nodes."""
 
 import re
-import warnings
-from collections.abc import Collection, Iterator
-from contextlib import contextmanager
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from pandas.tseries.api import guess_datetime_format
 
 from opebench.core.checks import refuse
 from opebench.core.errors import InputError, RowError
 from opebench.datasets.graphs.graph import ITEM, USER
 from opebench.datasets.graphs.rated_graph import Ids, Rated
 from opebench.datasets.ratings import LIKED_RATING
-from opebench.io import scan
-from opebench.io.delimited import Delimited
-from opebench.io.tables import PARQUET, NoRowsError, Parquet, RawTable, no_rows
+from opebench.io.files import File
+from opebench.io.formats import open_table
+from opebench.io.numbers import MISSING
+from opebench.io.tables import NoRowsError, RawTable
+from opebench.io.times import parse_times
+from opebench.io.values import Values
 
 
-class Sheet:
+class GraphFile:
     """A table that may have no rows. Its header is the line with the most ``wanted`` names."""
 
     def __init__(self, path: Path, wanted: Collection[str]) -> None:
         self.path = path
         self.table: RawTable | None = None
         try:
-            self.table = (
-                Parquet(path) if path.suffix.lower() in PARQUET else Delimited(path, wanted)
-            )
+            self.table = open_table(File.at(path), wanted)
             self.names = self.table.names
         except NoRowsError as error:
             if not error.names:
                 raise InputError(f"{path} is empty. It needs at least a header") from None
-            self.names = list(error.names)
+            self.names = error.names
 
     @property
     def notes(self) -> list[str]:
@@ -52,32 +50,36 @@ class Sheet:
 
     def locate(self, row: int) -> str:
         assert self.table is not None
-        return f"{self.path}, {self.table.locate(row)}"
+        return self.table.locate(row)
 
     def labels(self, columns: Collection[int]) -> dict[int, pd.Categorical]:
-        """Columns as text. An empty cell is a gap."""
+        """Return columns as text. An empty cell is a missing value."""
         try:
             if self.table is not None:
-                return scan.read(self.table, scan.Wanted(labels=columns)).labels
+                values = Values(self.table, labels=columns)
+                return {place: values.labels(place) for place in columns}
         except NoRowsError:
             pass
         return dict.fromkeys(columns, pd.Categorical([]))
 
     def ids(self, kind: str, labels: pd.Categorical[Any]) -> Ids:
-        """A column that must name a node in every row."""
+        """Check a column that must name a node in every row."""
         if (gaps := labels.codes < 0).any():
             raise InputError(f"{self.locate(int(gaps.argmax()))}: the {kind} is missing")
         return Ids(kind, labels, self.locate)
 
     def rated(self, user: int, item: int, rating: int, time: int | None, threshold: float) -> Rated:
+        """Read the ratings from the columns at these places."""
         if self.table is None:
-            raise no_rows(str(self.path))
-        times = [] if time is None else [time]
-        with self._located():
-            found = scan.read(self.table, scan.Wanted([user, item], [rating], features=times))
-            when = None if time is None else _times(scan.field(self.table, time), found, time)
-        ends = self.ids(USER, found.labels[user]), self.ids(ITEM, found.labels[item])
-        return Rated(*ends, self._liked(found.numbers[rating], threshold), when)
+            raise NoRowsError(str(self.path))
+        values = Values(self.table, [user, item], [rating] if time is None else [rating, time])
+        try:
+            ratings = values.numbers(rating)
+            order = None if time is None else _time_order(values, time)
+        except RowError as error:
+            raise InputError(f"{self.locate(error.row)}, {error.field}: {error.problem}") from None
+        ends = self.ids(USER, values.labels(user)), self.ids(ITEM, values.labels(item))
+        return Rated(*ends, self._liked(ratings, threshold), order)
 
     def _liked(self, ratings: np.ndarray, threshold: float) -> np.ndarray:
         binary = threshold == LIKED_RATING and np.isin(ratings, (0, 1)).all()
@@ -94,54 +96,35 @@ class Sheet:
             raise InputError(f"{self.path}: {which} item would be liked, because {cause}")
         return liked
 
-    @contextmanager
-    def _located(self) -> Iterator[None]:
-        try:
-            yield
-        except RowError as error:
-            raise InputError(f"{self.locate(error.row)}, {error.field}: {error.problem}") from None
-
 
 def identifier(text: str) -> str:
     """Spell a column's or a file's name as a meta graph can."""
     return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
 
 
-def _times(field: str, found: scan.Found, column: int) -> np.ndarray:
-    """Numbers that sort as the times do. A gap comes first."""
-    if column in found.numbers:
-        numbers = found.numbers[column]
-        return np.where(np.isnan(numbers), -np.inf, numbers)
-    labels = found.labels[column]
-    readings = _dates(labels.categories)
-    dates = min(readings, key=lambda each: np.count_nonzero(each.isna()))
+def _time_order(values: Values, place: int) -> np.ndarray:
+    """Return numbers that sort as the times do. A missing time comes first."""
+    feature = values.feature(place)
+    if feature.dtype == np.float64:
+        return np.where(np.isnan(feature), -np.inf, feature)
+    if values.columns[place].dtype.kind == "M":
+        return np.asarray(pd.factorize(feature, sort=True)[0])
+
+    # The order splits the ratings, so a time that is in doubt is an error here, and not a note.
+    field, labels = values.table.describe(place), values.labels(place)
+    texts = labels.categories.tolist()
+    readings = parse_times(texts, share=0) or [np.full(len(texts), np.datetime64("NaT", "us"))]
+    unread = np.isnat(readings[0]) & [text.lower() not in MISSING for text in texts]
     advice = "Write times as 2024-01-31 18:30, or as numbers"
     refuse(
         field,
-        np.append(dates.isna(), False)[labels.codes],
+        np.append(unread, False)[labels.codes],
         lambda row: f"cannot read the time {labels[row]!r}. {advice}",
     )
-    ranks, *others = (
-        np.append(pd.factorize(each, sort=True)[0], -1)[labels.codes]
-        for each in readings
-        if not each.hasnans
+    ranks = [np.append(pd.factorize(each, sort=True)[0], -1)[labels.codes] for each in readings]
+    refuse(
+        field,
+        ranks[0] != ranks[-1],
+        lambda row: f"in {labels[row]!r} the day or the month may come first. {advice}",
     )
-    for other in others:
-        refuse(
-            field,
-            other != ranks,
-            lambda row: f"in {labels[row]!r} the day or the month may come first. {advice}",
-        )
-    return np.asarray(ranks)
-
-
-def _dates(texts: pd.Index) -> list[pd.DatetimeIndex]:
-    """The readings of dates that are all written as the first is."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # pandas warns when a date overrules ``dayfirst``
-        guesses = [guess_datetime_format(texts[0], dayfirst=first) for first in (False, True)]
-    forms = [form for form in guesses if form and not form.startswith(("%Y-", "%Y/%d"))]
-    return [
-        pd.to_datetime(texts, format=form, utc=True, errors="coerce")
-        for form in forms or ["ISO8601"]
-    ]
+    return np.asarray(ranks[0])
