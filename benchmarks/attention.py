@@ -13,7 +13,7 @@ from measure import python, table
 
 from opebench.datasets.graphs.graph import Graph, Relation
 from opebench.datasets.graphs.metagraph import MetaGraph, Step
-from opebench.policies.graph.attention import Attention, wire
+from opebench.policies.graph.attention import Attention, build_edges
 
 SHAPES = [(10_000, 32, 128, 8), (40_000, 32, 32, 2), (3_000, 64, 64, 4)]
 """Nodes, the neighbours of each, the dimension and the heads."""
@@ -33,7 +33,7 @@ def layer_of(side: str, nodes: int, neighbours: int, dim: int, heads: int) -> Ca
     graph = Graph({"user": count, "item": count}, relations)
     vectors = {kind: torch.randn(count, dim, requires_grad=True) for kind in graph.sizes}
     if side == "opebench":
-        kinds, edges = wire(graph, [MetaGraph.of(step) for step in steps], k, heads)
+        kinds, edges = build_edges(graph, [MetaGraph.of(step) for step in steps], k, heads)
         layer = Attention(kinds, dim, heads)
     else:
         from torch_geometric.nn import HGTConv

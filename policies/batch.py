@@ -3,37 +3,50 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
+lazy import torch
 
-from opebench.core.actions import from_table
-from opebench.core.blocks import Index, Table, row_sums
+from opebench.core.actions import from_table, offer_mask
+from opebench.core.blocks import Index, Table, read_only, row_sums
 from opebench.core.policy import Target
 from opebench.core.sample import Prediction, Sample, Source
 from opebench.policies.task import Task
+lazy from opebench.policies.networks import to_tensors
 
 if TYPE_CHECKING:
     from torch import Tensor
 else:  # objectives use only a tensor's methods, so that they can be listed without torch
     Tensor = Any
 
-T = TypeVar("T")
-
-__all__ = ["Batch", "Part", "Tensor", "cut"]
+__all__ = ["EXCLUDED", "Batch", "BatchData", "Tensor", "split_by_context"]
 
 MIN_CONTEXTS = 512
 STEPS_A_PASS = 64
-MAX_CELLS = 2**22
-KEPT_CELLS = 2**23
+MAX_ENTRIES = 2**22
+"""The most contexts × actions in one batch."""
+CACHED_ENTRIES = 2**23
 """A log with no more contexts × actions than this keeps its models' tables between steps."""
+EXCLUDED = -1e9
+"""Added to a score, this leaves the action no probability, and keeps 0 × log π a number."""
 
 
-class Part:
-    """A fixed share of a task's contexts. Implements ``core.sample.Models`` for their rows.
+class BatchData:
+    """The rows of one minibatch, with their models. Implements ``core.sample.Models``.
 
-    What does not depend on the policy is worked out once, for every step of every learner.
+    What does not depend on the policy is computed once, for every step of every learner.
+
+    Args:
+        contexts: The task's contexts that it holds, with all their rows.
+        in_batch: Whether a softmax runs over the actions of these rows, and not over all actions.
+        rows: With these it holds only some rows, and ``contexts`` must be all of the task's.
     """
+
+    has_all_scores: ClassVar[bool] = True
+    """Whether its batches score every action, as the warm-up's weight rule needs."""
+    scale_batches: ClassVar[int] = 16
+    """The number of such batches on which the size of a loss's first gradient is measured."""
 
     def __init__(
         self,
@@ -42,176 +55,198 @@ class Part:
         in_batch: bool = False,
         rows: np.ndarray | None = None,
     ) -> None:
-        """With ``rows`` it has only those, and ``contexts`` are all of the task's."""
-        self.task, self.contexts, self.seed = task, contexts, task.models.seed
-        self.log, self.rows = (
-            task.log.select(contexts) if rows is None else (task.log.take(rows), rows)
-        )
-        self.shown = (
-            np.bincount(self.log.action, minlength=self.log.n_actions) if in_batch else None
-        )
-        """For an in-batch softmax: how many of its columns each action would fill."""
-        self.is_small = task.log.n_contexts * task.log.n_actions <= KEPT_CELLS
-        self._kept: dict[Hashable, Any] = {}
+        self.task, self.contexts, self.seed = task, read_only(contexts), task.models.seed
+        self.log, rows = task.log.select(contexts) if rows is None else (task.log.take(rows), rows)
+        self.rows = read_only(rows)
+        counts = np.bincount(self.log.action, minlength=self.log.n_actions)
+        self.action_counts = read_only(counts) if in_batch else None
+        self.is_small = task.log.n_contexts * task.log.n_actions <= CACHED_ENTRIES
+        self._cache: dict[Hashable, Any] = {}
 
-    def keep(self, key: Hashable, compute: Callable[[], T], table: bool = False) -> T:
+    def cached[T](self, key: Hashable, compute: Callable[[], T], table: bool = False) -> T:
         """Compute something once. A (contexts, actions) ``table`` is kept only in a small log."""
         if table and not self.is_small:
             return compute()
-        if key not in self._kept:
-            self._kept[key] = compute()
-        value: T = self._kept[key]
+        if key not in self._cache:
+            result = compute()
+            self._cache[key] = read_only(result) if isinstance(result, np.ndarray) else result
+        value: T = self._cache[key]
         return value
 
     def batch(self, network: Any, source: Source, baseline: float, device: str) -> Batch:
-        """Score this part with a network."""
-        from opebench.policies.networks import to_tensors
-
-        inputs = self.keep("inputs", lambda: to_tensors(self.task.inputs[self.contexts], device))
-        return Batch(self, network(*inputs), source, baseline)
+        """Score these contexts with a network."""
+        inputs = self.cached("inputs", lambda: to_tensors(self.task.inputs[self.contexts], device))
+        return Batch(self, network(*(each.clone() for each in inputs)), source, baseline)
 
     def logging(self, source: Source) -> Prediction:
         def compute() -> Prediction:
-            found = self._share(self.task.models.logging(source), source)
-            if (shown := self.shown) is None:
+            found = self._own_rows(self.task.models.logging(source), source)
+            if (counts := self.action_counts) is None:
                 return found
 
             def table(contexts: Index) -> np.ndarray:
-                mass = found.table(contexts) * shown
+                mass = found.table(contexts) * counts
                 probs: np.ndarray = mass / row_sums(mass)[:, None]
                 return probs
 
             return Prediction(self.log.at_logged(from_table(table)), from_table(table))
 
-        return self.keep(("logging", source), compute)
+        return self.cached(("logging", source), compute)
 
     def uncertainty(self) -> np.ndarray:
         whole = self.task.models.uncertainty
-        own: np.ndarray = self.keep("uncertainty", lambda: whole()[self.rows])
+        own: np.ndarray = self.cached("uncertainty", lambda: whole()[self.rows])
         return own
 
     def reward(self, weight: np.ndarray | None = None) -> Prediction:
         if weight is not None:
             raise ValueError("a reward model cannot be refitted on a batch")
-        return self.keep("reward model", lambda: self._share(self.task.models.reward(), "q"))
+        return self.cached("reward model", lambda: self._own_rows(self.task.models.reward(), "q"))
 
     def reward_models(self) -> Mapping[str, Prediction]:
         models = self.task.models.reward_models().items()
-        return {name: self._share(model, f"q {name}") for name, model in models}
+        return {name: self._own_rows(model, f"q {name}") for name, model in models}
 
-    def _share(self, whole: Prediction, name: str) -> Prediction:
+    def _own_rows(self, whole: Prediction, name: str) -> Prediction:
         def table(contexts: Index) -> np.ndarray:
             if not self.is_small:
                 return whole.table(self.contexts[contexts])
-            return self.keep(("table", name), lambda: whole.table(self.contexts))[contexts]
+            return self.cached(("table", name), lambda: whole.table(self.contexts))[contexts]
 
         return Prediction(whole.logged[self.rows], from_table(table))
 
 
-def cut(task: Task, size: int | None, in_batch: bool, rng: np.random.Generator) -> list[Part]:
-    """Deal the contexts that have rows into parts of at most ``size``."""
+def split_by_context(
+    task: Task, size: int | None, in_batch: bool, rng: np.random.Generator
+) -> list[BatchData]:
+    """Shuffle the contexts that have rows into minibatches of at most ``size``."""
     contexts = rng.permutation(np.flatnonzero(np.bincount(task.log.context_index)))
     if size is None:
         wanted = max(MIN_CONTEXTS, len(contexts) // STEPS_A_PASS)
-        size = max(1, min(wanted, MAX_CELLS // task.log.n_actions))
+        size = max(1, min(wanted, MAX_ENTRIES // task.log.n_actions))
     shares = np.array_split(contexts, -(-len(contexts) // size))
-    return [Part(task, np.sort(share), in_batch) for share in shares]
+    return [BatchData(task, np.sort(share), in_batch) for share in shares]
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
-    """One step's data. Tensors have one entry a row, unless they are (contexts, actions)."""
+    """A batch is the data of one gradient step, as torch tensors, for a learner's loss.
 
-    part: Part
+    A context may have several logged rows. A tensor has one entry a row, unless its shape is given
+    as (contexts, actions). Each is the learner's own copy, so an in-place edit harms no other step.
+
+    Attributes:
+        data: The minibatch's log and models, which all steps and learners share.
+        scores: (contexts, actions): the network's output, with gradients. It covers the whole
+            catalogue. `log_probs` keeps to each context's offer.
+        source: Where the propensities come from.
+        baseline: The ``baseline`` setting.
+    """
+
+    data: BatchData
     scores: Tensor
-    """(contexts, actions): the policy's scores, through which gradients flow."""
-
     source: Source
     baseline: float = 0.0
 
     @cached_property
     def log_probs(self) -> Tensor:
-        """(contexts, actions): log π."""
-        if (shown := self.part.shown) is None:
-            return self.scores.log_softmax(dim=1)
-        return (self.scores + self.constant("shown", lambda: np.log(shown + 1e-30))).log_softmax(1)
+        """(contexts, actions): log π, with gradients. π is 0 for what is not on offer."""
+        scores = self.scores
+        if (counts := self.data.action_counts) is not None:
+            scores = scores + self.constant("counts", lambda: np.log(counts + 1e-30))
+        if self.data.log.candidates is not None:
+            scores = scores.masked_fill(~self.offered, EXCLUDED)
+        return scores.log_softmax(dim=1)
 
     @cached_property
     def log_prob(self) -> Tensor:
-        """log π(a|x)."""
+        """log π(a|x): the log-probability of the logged action, with gradients."""
         return self.at_logged(self.log_probs)
 
     @cached_property
     def ratio(self) -> Tensor:
-        """ρ = π/β, through which gradients flow. ``sample.ratio`` is the same without them."""
+        """ρ = π/β: the importance weight, with gradients. ``sample.ratio`` has none."""
         return self.log_prob.exp() / self.propensity
 
     @property
     def propensity(self) -> Tensor:
-        """β(a|x)."""
+        """β(a|x): the logging policy's probability of the logged action."""
         source = self.source
-        return self.constant(("propensity", source), lambda: self.part.logging(source).logged)
+        return self.constant(("propensity", source), lambda: self.data.logging(source).logged)
 
     @property
     def reward(self) -> Tensor:
-        """r, less the ``baseline`` setting."""
-        return self.constant(("r", self.baseline), lambda: self.part.log.reward - self.baseline)
+        """r: the logged reward, less the ``baseline`` setting."""
+        return self.constant(("r", self.baseline), lambda: self.data.log.reward - self.baseline)
 
     @property
     def fraction(self) -> Tensor:
         """r as a fraction of the training rewards' range, for a logistic loss."""
-        return self.constant("fraction", lambda: self.part.task.fraction[self.part.rows])
+        return self.constant("fraction", lambda: self.data.task.fraction[self.data.rows])
 
     @property
     def logging(self) -> Tensor:
-        """(contexts, actions): β."""
-        return self._table(self.source, self.part.logging(self.source).table)
+        """(contexts, actions): β, the logging policy's probabilities."""
+        return self._table(self.source, self.data.logging(self.source).table)
 
     @property
     def q(self) -> Tensor:
-        """(contexts, actions): the cross-fitted reward model, less the ``baseline`` setting."""
-        return self._table("q", self.part.reward().table) - self.baseline
+        """(contexts, actions): q̂, the cross-fitted reward model, less the ``baseline`` setting."""
+        return self._table("q", self.data.reward().table) - self.baseline
+
+    @property
+    def offered(self) -> Tensor:
+        """(contexts, actions): whether the context offers the action."""
+        log = self.data.log
+        if (candidates := log.candidates) is None:
+            return torch.ones_like(self.scores, dtype=torch.bool)
+        return self.constant("offered", lambda: offer_mask(candidates, log.n_actions), table=True)
 
     @property
     def context(self) -> Tensor:
-        """Each row's place among the contexts."""
-        return self.constant("context", lambda: self.part.log.context_index)
+        """The index of each row's context among the batch's."""
+        return self.constant("context", lambda: self.data.log.context_index)
 
     @property
-    def cell(self) -> Tensor:
-        """Each row's place in a flattened (contexts, actions) tensor."""
-        log = self.part.log
-        return self.constant("cell", lambda: log.context_index * log.n_actions + log.action)
+    def flat_index(self) -> Tensor:
+        """The index of each row's context and action in a flattened (contexts, actions) tensor."""
+        log = self.data.log
+        return self.constant("flat index", lambda: log.context_index * log.n_actions + log.action)
 
     @cached_property
     def sample(self) -> Sample:
-        """The batch as a weight rule sees it, with the policy as it stands for the target."""
+        """The batch as a `Sample`, without gradients. Its target is the policy as it stands."""
 
         def probs(log_probs: Tensor) -> np.ndarray:
             return log_probs.detach().cpu().double().exp().numpy()
 
         every = self.log_probs  # not self, which would tie the step's memory up in a cycle
         target = Target.of(
-            lambda contexts: probs(every[contexts]), self.part.log.space, probs(self.log_prob)
+            lambda contexts: probs(every[contexts]), self.data.log.space, probs(self.log_prob)
         )
-        return Sample(self.part.log, target, self.part, self.source)
+        return Sample(self.data.log, target, self.data, self.source)
 
     def at_logged(self, table: Tensor) -> Tensor:
         """Read a (contexts, actions) tensor at each row's context and action."""
-        return table.reshape(-1).index_select(0, self.cell)
+        return table.reshape(-1).index_select(0, self.flat_index)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Copy an array to the scores' device, and to their precision if it holds floats."""
-        import torch
-
         kind = self.scores.dtype if array.dtype.kind == "f" else None
         return torch.tensor(array, dtype=kind, device=self.scores.device)
 
     def constant(
         self, key: Hashable, compute: Callable[[], np.ndarray], table: bool = False
     ) -> Tensor:
-        """A tensor that depends only on the batch's data, and is kept for later steps."""
-        return self.part.keep(("tensor", key), lambda: self.tensor(compute()), table)
+        """Return a tensor that depends only on the batch's data, computing it once for all steps.
+
+        Args:
+            key: Names the result. Include any parameter that it depends on.
+            compute: Makes it as an array, the first time that ``key`` is asked for.
+            table: Whether it is (contexts, actions), and so too large to keep in a large log.
+        """
+        kept = self.data.cached(("tensor", key), lambda: self.tensor(compute()), table)
+        return kept.clone()  # torch has no read-only tensors
 
     def _table(self, key: str, table: Table) -> Tensor:
         return self.constant(("table", key), lambda: table(slice(None)), table=True)

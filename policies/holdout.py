@@ -47,18 +47,18 @@ def logged_task(
     (train, _), (held_out, rows) = map(log.select, split(log, [1 - VALIDATION, VALIDATION], rng))
     models = fit(train, seed=int(rng.integers(2**31)))
     schema = Schema.fit(train, user_column)
-    inputs, held_inputs = schema.inputs(train.context), schema.inputs(held_out.context)
+    inputs, held_inputs = schema.inputs_of(train), schema.inputs_of(held_out)
     # One fit to all the rows: out of sample, rare actions would get wild weights.
     held_models = replace(models, log=log, logging_fit="same")
 
     def validate(policy: Policy) -> float:
         chosen = held_out.at_logged(from_table(lambda some: policy.probs(held_inputs[some])))
-        return cautious_snips(chosen / held_models.logging(source).logged[rows], held_out.reward)
+        return guarded_snips(chosen / held_models.logging(source).logged[rows], held_out.reward)
 
     return Task(train, inputs, schema.space(train, inputs), models, source, validate), schema
 
 
-def cautious_snips(weight: np.ndarray, reward: np.ndarray) -> float:
+def guarded_snips(weight: np.ndarray, reward: np.ndarray) -> float:
     """SNIPS, guarded against the policies that a search would fool it with.
 
     One that matches a few lucky rows meets an imaginary one, of the greatest weight and the lowest

@@ -1,20 +1,28 @@
-"""The zoo's torch modules. Each starts at, or very near, the uniform policy."""
+"""The zoo's torch modules. Each starts at, or very near, the uniform policy.
+
+A network is any module that maps (features, user) to scores. It may also define these hooks:
+
+- ``parameter_groups(lr, penalty)`` gives the optimiser's groups, if its weights differ in kind.
+- ``scores_at_actions(features, user, actions)`` scores (contexts, m) actions without the others.
+- ``split_log(task, size)``, a static method, makes the minibatches of a learner that is registered
+  for this network alone.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from opebench.core.blocks import blocks
-from opebench.policies.graph.network import GraphNetwork
 from opebench.policies.ranker import from_catalogue
 from opebench.policies.task import Inputs, Space
 
-SPREAD = 0.03
-"""Of a new embedding's entries."""
+INITIAL_SCALE = 0.03
+"""The standard deviation of a new embedding's entries."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,19 +38,23 @@ class Networks:
         modules = nn.ModuleList(module for each in members for module in each.modules)
         return cls(modules, [name for each in members for name in each.specs], members[0].device)
 
-    def __call__(self, inputs: Inputs, *actions: Tensor) -> np.ndarray:
-        tensors = (*to_tensors(inputs, self.device), *actions)
-        with torch.no_grad():
-            scores: Tensor = reduce(torch.add, (module(*tensors) for module in self.modules))
-        return scores.div(len(self.modules)).cpu().numpy()
+    def __call__(self, inputs: Inputs) -> np.ndarray:
+        return self._mean(list(self.modules), inputs)
 
     def at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
-        """A network on a graph scores only the actions that it is asked for."""
-        if not all(isinstance(module, GraphNetwork) for module in self.modules):
+        """Score (contexts, m) actions, without the others if the modules can."""
+        hooks: list[Any] = [getattr(module, "scores_at_actions", None) for module in self.modules]
+        if not all(hooks):
             return from_catalogue(self, inputs, actions)
         asked = torch.tensor(actions, device=self.device)
         shares = blocks(len(inputs), actions.shape[1] * 8)
-        return np.concatenate([self(inputs[some], asked[some]) for some in shares])
+        return np.concatenate([self._mean(hooks, inputs[some], asked[some]) for some in shares])
+
+    def _mean(self, functions: Sequence[Any], inputs: Inputs, *actions: Tensor) -> np.ndarray:
+        with torch.no_grad():
+            each = (score(*to_tensors(inputs, self.device), *actions) for score in functions)
+            scores: Tensor = reduce(torch.add, each)
+        return scores.div(len(functions)).cpu().numpy()
 
 
 def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, Tensor]:
@@ -71,9 +83,9 @@ class TwoTower(nn.Module):
 
     def __init__(self, space: Space, dim: int) -> None:
         super().__init__()
-        # A last user stands for those who are not known: no history, and an id that is never used.
-        nobody = np.full((1, space.history.shape[1]), space.n_actions)
-        history = torch.tensor(np.concatenate([space.history, nobody]))
+        # One extra user stands for all unknown users. It has no history and no id embedding.
+        unknown = np.full((1, space.history.shape[1]), space.n_actions)
+        history = torch.tensor(np.concatenate([space.history, unknown]))
         self.register_buffer("history", history, persistent=False)
         features = torch.tensor(space.action_features, dtype=torch.float32)
         self.register_buffer("action_features", features, persistent=False)
@@ -100,4 +112,4 @@ class TwoTower(nn.Module):
 
 
 def _embeddings(count: int, dim: int) -> nn.Parameter:
-    return nn.Parameter(SPREAD * torch.randn(count, dim))
+    return nn.Parameter(INITIAL_SCALE * torch.randn(count, dim))

@@ -13,7 +13,7 @@ from opebench.core.sample import Sample
 from opebench.core.settings import Fraction, NonNegative
 from opebench.estimators import RULES
 from opebench.estimators.weights import UIPS_POSTER
-from opebench.policies.batch import Batch, Part, Tensor
+from opebench.policies.batch import EXCLUDED, Batch, BatchData, Tensor
 from opebench.policies.learners import LEARNERS, from_rule, learner
 from opebench.policies.zoo import STAND_IN
 
@@ -82,7 +82,7 @@ def banditnet(batch: Batch, b: float) -> Tensor:
 def poem(batch: Batch, kappa: NonNegative, cap: NonNegative) -> Tensor:
     """Maximise mean[u] − κ √(Var u / n), with u = r min(ρ, cap)."""
     terms = batch.reward * batch.ratio.clamp(max=cap)
-    variance = (terms - terms.mean()).square().mean() / batch.part.task.log.n
+    variance = (terms - terms.mean()).square().mean() / batch.data.task.log.n
     return kappa * (variance + 1e-30).sqrt() - terms.mean()
 
 
@@ -95,12 +95,12 @@ def poem(batch: Batch, kappa: NonNegative, cap: NonNegative) -> Tensor:
 def poxm(batch: Batch, top: Annotated[int, Ge(1)], b: float) -> Tensor:
     """BanditNet, with π renormalised on the logging policy's `top` likeliest actions."""
 
-    def barrier() -> np.ndarray:
-        probs = batch.part.logging(batch.source).table(slice(None))
+    def mask() -> np.ndarray:
+        probs = batch.data.logging(batch.source).table(slice(None))
         rank = max(0, probs.shape[1] - top)
-        return np.where(probs >= np.partition(probs, rank, axis=1)[:, [rank]], 0, -1e9)
+        return np.where(probs >= np.partition(probs, rank, axis=1)[:, [rank]], 0, EXCLUDED)
 
-    restricted = batch.log_probs + batch.constant(("top", top, batch.source), barrier, table=True)
+    restricted = batch.log_probs + batch.constant(("top", top, batch.source), mask, table=True)
     ratio = batch.at_logged(restricted.softmax(dim=1)) / batch.propensity
     return -(ratio * (batch.reward - b)).mean()
 
@@ -110,7 +110,7 @@ def adaptive(batch: Batch, cap: NonNegative, pull: NonNegative) -> Tensor:
     """A stand-in for Liu et al. 2022, whose formula is not available: a logistic loss weighted by
     sg(min(ρ, cap)), normalised, plus `pull` times the mean squared score of unlogged actions."""
     weight = batch.ratio.detach().clamp(1e-30, cap + 1e-30)
-    unlogged = batch.scores.reshape(-1).index_fill(0, batch.cell, 0)
+    unlogged = batch.scores.reshape(-1).index_fill(0, batch.flat_index, 0)
     return (weight * _logistic(batch)).sum() / weight.sum() + pull * unlogged.square().mean()
 
 
@@ -124,25 +124,25 @@ def doubly_robust(batch: Batch) -> Tensor:
 
 def _logistic(batch: Batch) -> Tensor:
     """Each row's cross-entropy, with its score as what the action adds to the usual log-odds."""
-    score = batch.at_logged(batch.scores) + usual_odds(batch)
+    score = batch.at_logged(batch.scores) + base_log_odds(batch)
     return score.logaddexp(score.new_zeros(())) - batch.fraction * score
 
 
-def usual_odds(batch: Batch) -> Tensor:
+def base_log_odds(batch: Batch) -> Tensor:
     """The log-odds of the mean reward: that of the user's other rows, if users are known.
 
     They change no ranking, and spare the penalised weights from learning how generous a user is.
     """
-    return batch.constant("odds", lambda: _odds(batch.part))
+    return batch.constant("odds", lambda: _odds(batch.data))
 
 
-def _odds(part: Part) -> np.ndarray:
-    task = part.task
+def _odds(data: BatchData) -> np.ndarray:
+    task = data.task
     fraction = task.fraction
-    mean = np.full(len(part.rows), (fraction.sum() + 0.5) / (len(fraction) + 1))
+    mean = np.full(len(data.rows), (fraction.sum() + 0.5) / (len(fraction) + 1))
     if task.space.n_users:
         user = task.inputs.user[task.log.context_index]
-        own = user[part.rows]
-        others = np.bincount(user, fraction)[own] - fraction[part.rows]
+        own = user[data.rows]
+        others = np.bincount(user, fraction)[own] - fraction[data.rows]
         mean = (others + 2 * mean) / (np.bincount(user)[own] + 1)
     return np.asarray(np.log(mean / (1 - mean)))

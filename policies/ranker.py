@@ -6,61 +6,84 @@ from functools import partial
 
 import numpy as np
 
+from opebench.core.actions import offer_mask
 from opebench.core.blocks import blocks
 from opebench.policies import fixed
 from opebench.policies.task import Inputs
 
+type Scorer = Callable[[Inputs], np.ndarray]
+"""A function from some contexts to their (contexts, actions) scores."""
+
 
 @dataclass(frozen=True, eq=False)
 class Ranker:
-    """Implements ``core.task.Policy``."""
+    """A ranker is a policy that scores the actions and then picks among those on offer.
 
-    scorer: Callable[[Inputs], np.ndarray]
-    """From some contexts to their (contexts, actions) scores. If it has a method ``at``, that gives
-    them for a few actions alone."""
+    Args:
+        scorer: A function from `Inputs` to (contexts, actions) scores. It need not heed the
+            offer. If it has a method ``at(inputs, actions)``, that scores a few actions alone.
+        tau: The temperature of a softmax of the scores. With 0, the policy is ε-greedy instead.
+        epsilon: How often the ε-greedy policy picks uniformly among the actions on offer.
+    """
 
+    scorer: Scorer
     tau: float = 0.0
-    """The temperature of a softmax of the scores. With 0 the policy is ε-greedy instead."""
-
     epsilon: float = 0.0
 
     def scores(self, inputs: Inputs) -> np.ndarray:
-        return self.scorer(inputs)
+        """Return (contexts, actions) scores, with −∞ for an action that is not on offer."""
+        return on_offer(self.scorer(inputs), inputs)
 
     def scores_at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
+        """Return the scores of each context's own (contexts, m) ``actions``."""
         at = getattr(self.scorer, "at", partial(from_catalogue, self.scorer))
         scores: np.ndarray = at(inputs, actions)
         return scores
 
     def probs(self, inputs: Inputs) -> np.ndarray:
-        scores = self.scores(inputs).__getitem__
+        """Return the (contexts, actions) probabilities with which the actions are taken."""
+        scores = self.scores(inputs)
         if self.tau:
-            return fixed.softmax(scores, self.tau)(slice(None))
-        return fixed.eps_greedy(scores, self.epsilon)(slice(None))
+            return fixed.softmax(scores.__getitem__, self.tau)(slice(None))
+        if inputs.candidates is None:
+            return fixed.eps_greedy(scores.__getitem__, self.epsilon)(slice(None))
+        greedy = fixed.eps_greedy(scores.__getitem__, 0)(slice(None))
+        offered = offer_mask(inputs.candidates, scores.shape[1])
+        explore = offered / offered.sum(axis=1, keepdims=True, dtype=np.float32)
+        probs: np.ndarray = (1 - self.epsilon) * greedy + self.epsilon * explore
+        return probs
 
 
 @dataclass(frozen=True, eq=False)
 class Linear:
-    """Scores that are linear in the features, and need no torch."""
+    """These scores are linear in the features, and need no torch.
+
+    Args:
+        weights: (actions, features). Any features beyond its last column are ignored.
+    """
 
     weights: np.ndarray
-    """(actions, features). It may stop short of the last features, which then count for nothing."""
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
         scores: np.ndarray = inputs.features[:, : self.weights.shape[1]] @ self.weights.T
         return scores
 
 
-def from_catalogue(
-    scorer: Callable[[Inputs], np.ndarray], inputs: Inputs, actions: np.ndarray
-) -> np.ndarray:
-    """Score all actions, a block at a time, and keep each context's own."""
+def on_offer(scores: np.ndarray, inputs: Inputs) -> np.ndarray:
+    """Give the actions that a context does not offer the score −∞."""
+    if inputs.candidates is None:
+        return scores
+    return np.where(offer_mask(inputs.candidates, scores.shape[1]), scores, -np.inf)
+
+
+def from_catalogue(scorer: Scorer, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
+    """Score all actions, a block of contexts at a time, and keep each context's own."""
     shares = blocks(len(inputs), actions.max(initial=0))
     return np.concatenate([np.take_along_axis(scorer(inputs[k]), actions[k], 1) for k in shares])
 
 
 def top(scores: np.ndarray, k: int) -> np.ndarray:
-    """The columns of each row's ``k`` highest scores, highest first."""
+    """Return the columns of each row's ``k`` highest scores, highest first."""
     if scores.shape[1] <= 4 * k:
         return np.argsort(-scores, axis=1)[:, :k]
     best = np.argpartition(-scores, k - 1, axis=1)[:, :k]

@@ -3,7 +3,7 @@ arrays. Neither can carry code."""
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -15,6 +15,7 @@ lazy import torch
 lazy from safetensors import SafetensorError
 lazy from safetensors.numpy import load, save
 
+from opebench.core.actions import Actions
 from opebench.core.blocks import Table, blocks
 from opebench.core.errors import InputError
 from opebench.core.settings import Setting
@@ -24,53 +25,95 @@ from opebench.policies.devices import require
 from opebench.policies.graph.hucb import PathBandit
 from opebench.policies.ranker import Linear, Ranker, top
 from opebench.policies.schema import Schema, listing
-from opebench.policies.task import Space
+from opebench.policies.task import Inputs, Space
 from opebench.policies.zoo import parse_network
 lazy from opebench.policies.networks import Networks
 
 FORMAT = 1
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 
+type Offers = Iterable[Iterable[Any]]
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class TrainedPolicy:
-    """A policy that takes contexts as the log had them: a DataFrame, or an array."""
+    """A trained policy chooses actions for contexts that have the columns of its training log.
+
+    A context is a DataFrame, whose columns are found by name, or an array with the same columns in
+    the same order. `opebench.load_policy` and a learning result's ``policy`` return one.
+
+    Attributes:
+        ranker: The policy itself, on encoded contexts.
+        schema: How contexts are encoded, and how actions are labelled.
+        space: What its networks were built from.
+        about: How it was made: the ``learner``, the configuration that was ``chosen``, and so on.
+    """
 
     ranker: Ranker
     schema: Schema
     space: Space
     about: Mapping[str, Any]
-    """How it was made: ``learner``, ``chosen`` and the like."""
 
     def __repr__(self) -> str:
         return f"TrainedPolicy({self.about.get('learner')}, {len(self.actions):,} actions)"
 
     @property
     def actions(self) -> pd.Index:
-        """The labels of the columns of `scores` and `probs`."""
+        """The labels of the actions, in the order of the columns of `scores` and `probs`."""
         return self.schema.actions
 
-    def scores(self, context: Any) -> np.ndarray:
-        """(contexts, actions): what the actions are ranked by."""
-        return self.ranker.scores(self.schema.inputs(context))
+    def scores(self, context: Any, offers: Offers | None = None) -> np.ndarray:
+        """Score every action in each context.
 
-    def probs(self, context: Any) -> np.ndarray:
-        """(contexts, actions): the probability of taking each action."""
-        return self.ranker.probs(self.schema.inputs(context))
+        Args:
+            context: A DataFrame, or a (contexts, columns) array.
+            offers: For each context, a list of the labels of the actions on offer. By default,
+                every action is.
 
-    def recommend(self, context: Any, k: int = 1) -> np.ndarray:
-        """(contexts, k): the labels of the best actions, best first."""
+        Returns:
+            (contexts, actions) scores, where higher is better and −∞ is not on offer.
+        """
+        return self.ranker.scores(self._inputs(context, offers))
+
+    def probs(self, context: Any, offers: Offers | None = None) -> np.ndarray:
+        """Return the (contexts, actions) probabilities with which the policy takes each action.
+
+        The arguments are those of `scores`. An action that is not on offer has probability 0.
+        """
+        return self.ranker.probs(self._inputs(context, offers))
+
+    def recommend(self, context: Any, k: int = 1, offers: Offers | None = None) -> np.ndarray:
+        """Return the (contexts, k) labels of each context's best actions, best first.
+
+        The other arguments are those of `scores`. Where fewer than ``k`` actions are on offer, the
+        remaining places hold None.
+        """
         k = Setting("k", Annotated[int, Interval(ge=1, le=len(self.actions))], 1).read(k)
-        inputs = self.schema.inputs(context)
-        best = np.empty((len(inputs), k), np.intp)
+        inputs = self._inputs(context, offers)
+        best, missing = np.empty((len(inputs), k), np.intp), np.empty((len(inputs), k), bool)
         for block in blocks(len(inputs), len(self.actions)):
-            best[block] = top(self.ranker.scores(inputs[block]), k)
-        return self.actions.to_numpy()[best]
+            scores = self.ranker.scores(inputs[block])
+            best[block] = top(scores, k)
+            missing[block] = np.isneginf(np.take_along_axis(scores, best[block], axis=1))
+        labels = self.actions.to_numpy()[best]
+        if missing.any():
+            labels = labels.astype(object)
+            labels[missing] = None
+        return labels
 
-    def on(self, context: Any) -> Table:
-        """`probs`, a block of these contexts at a time."""
-        inputs, ranker = self.schema.inputs(context), self.ranker
+    def on(self, context: Any, candidates: Actions | None = None) -> Table:
+        """Return `probs` as a function that computes a block of these contexts at a time.
+
+        Args:
+            context: A DataFrame, or a (contexts, columns) array.
+            candidates: Each context's offer, as (contexts, m) indices into `actions`, padded
+                with -1.
+        """
+        inputs, ranker = self.schema.inputs(context, candidates), self.ranker
         return lambda contexts: ranker.probs(inputs[contexts])
+
+    def _inputs(self, context: Any, offers: Offers | None) -> Inputs:
+        return self.schema.inputs(context, self.schema.candidates(offers))
 
     def files(self) -> dict[str, bytes]:
         """The content of each file of its folder."""
@@ -137,7 +180,18 @@ def policy_folders(folder: str | Path) -> list[Path]:
 
 
 def load_policy(folder: str | Path) -> TrainedPolicy:
-    """Read a policy that ``learn`` saved. It runs on the CPU."""
+    """Read a policy that ``learn`` saved. No code is loaded, and the policy runs on the CPU.
+
+    Args:
+        folder: The policy's folder, such as ``runs/shop/policies/best``, or the folder of a run
+            that saved only one.
+
+    Returns:
+        A `TrainedPolicy`, with the methods ``recommend``, ``probs`` and ``scores``.
+
+    Raises:
+        InputError: The folder holds no policy, several, or a damaged one.
+    """
     require("safetensors", "a saved policy")
     path, *others = policy_folders(folder)
     if others:

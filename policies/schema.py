@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opebench.core.actions import Actions
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.io.columns import find, fold
@@ -19,6 +20,8 @@ HISTORY = 20
 
 @dataclass(frozen=True, eq=False)
 class Schema:
+    """A schema turns contexts, as a log has them, into a policy's inputs, and labels actions."""
+
     encoder: Encoder
     actions: pd.Index
     user_column: str | None
@@ -42,7 +45,11 @@ class Schema:
         names = [column.name for column in self.encoder.columns]
         return names if self.user_column is None else [self.user_column, *names]
 
-    def inputs(self, context: Any) -> Inputs:
+    def inputs_of(self, log: Log) -> Inputs:
+        """Encode the contexts of a log that has these actions, each with its offer."""
+        return self.inputs(log.context, log.candidates)
+
+    def inputs(self, context: Any, candidates: Actions | None = None) -> Inputs:
         """Encode contexts: a DataFrame's columns by name, and an array's in order."""
         frame = self._aligned(context)
         user = np.zeros(len(frame), np.intp)
@@ -62,7 +69,33 @@ class Schema:
         features = self.encoder.transform(frame)
         if not np.isfinite(features).all():
             raise InputError("the context holds a number that is infinite, or far too large")
-        return Inputs(features, user)
+        if candidates is not None and len(candidates) != len(features):
+            raise InputError(
+                f"there are {len(features):,} contexts, but candidates for {len(candidates):,}"
+            )
+        return Inputs(features, user, candidates)
+
+    def candidates(self, offers: Iterable[Iterable[Any]] | None) -> Actions | None:
+        """Turn each context's list of action labels into indices, padded with -1."""
+        if offers is None:
+            return None
+        lists = list(offers)
+        if not all(pd.api.types.is_list_like(each) for each in lists):
+            raise InputError("offers needs a list of actions for each context")
+        labels = pd.Series([list(each) for each in lists], dtype=object).explode().dropna()
+        spelled = as_text(labels.infer_objects())
+        index = pd.Index(as_text(self.actions.to_series())).get_indexer(pd.Index(spelled))
+        if len(unknown := spelled[index < 0].unique()):
+            raise InputError(
+                f"the policy does not know the offered actions {listing(unknown)}. "
+                f"It was trained on {listing(self.actions)}"
+            )
+        place = labels.groupby(level=0).cumcount().to_numpy()
+        candidates = np.full((len(lists), place.max(initial=0) + 1), -1)
+        candidates[labels.index, place] = index
+        if len(empty := np.flatnonzero(candidates[:, 0] < 0)):
+            raise InputError(f"context {empty[0]} (counting from 0) offers no action")
+        return candidates
 
     def check_categories(self, context: Any) -> None:
         """Refuse a log in which a column has none of the categories that were trained on."""
@@ -78,7 +111,7 @@ class Schema:
                 )
 
     def unknown_users(self, context: Any) -> np.ndarray:
-        """Whether each context's user is one that was not trained on."""
+        """Say, for each context, whether its user is one that was not trained on."""
         if self.user_column is None:
             return np.zeros(len(context), bool)
         return ~as_text(self._aligned(context)[self.user_column]).isin(self.users).to_numpy()
@@ -124,7 +157,7 @@ def as_text(labels: pd.Series[Any]) -> pd.Series[Any]:
 
 
 def listing(names: Iterable[Any]) -> str:
-    """The first few, for a message."""
+    """List the first few names, for a message."""
     texts = [str(name) for name in names]
     return ", ".join(texts[:8]) + (f" and {len(texts) - 8:,} more" if len(texts) > 8 else "")
 

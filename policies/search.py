@@ -4,15 +4,13 @@ import warnings
 import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from opebench.core.errors import FitWarning
 from opebench.core.method import Request
-from opebench.policies.batch import Part, cut
-from opebench.policies.graph.rows import cut_rows
 from opebench.policies.learners import source_of, trains
 from opebench.policies.ranker import Ranker
 from opebench.policies.task import Task
@@ -47,7 +45,6 @@ class Search:
     training: Training
     seed: int
     device: str = "cpu"
-    _parts: dict[bool, list[Part]] = field(default_factory=dict, init=False, repr=False)
 
     def __call__(self, learner: Request) -> Learned:
         if not trains(learner):
@@ -56,13 +53,14 @@ class Search:
         failures = []
         for number, (shared, own) in enumerate(self.configurations(learner)):
             try:
-                network, curve = self._trainer(learner.method.network is not None).fit(
+                network, curve = self._trainer.fit(
                     partial(learner.method.function, **own),
                     source_of(learner, self.task) or self.task.source,
                     parse_network(shared["policy"]),
                     shared["lr"],
                     shared["decay"],
                     seed=self.seed + number,
+                    own_network=learner.method.network is not None,
                 )
             except Diverged as error:
                 failures.append(error)
@@ -120,13 +118,9 @@ class Search:
                 point[key] = values[int((place + 0.5) * len(values) / budget)]
         return points
 
-    def _trainer(self, by_row: bool) -> Trainer:
-        if by_row not in self._parts:
-            size, in_batch = self.training.batch, self.training.softmax == "batch"
-            rng = np.random.default_rng(self.seed)
-            parts = cut_rows(self.task, size) if by_row else cut(self.task, size, in_batch, rng)
-            self._parts[by_row] = parts
-        return Trainer(self.task, self.training, self._parts[by_row], self.device)
+    @cached_property
+    def _trainer(self) -> Trainer:
+        return Trainer(self.task, self.training, self.seed, self.device)
 
 
 def _tuned(learner: Request) -> Mapping[str, float]:

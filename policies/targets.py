@@ -56,5 +56,5 @@ def cross_fitted(learner: Request, log: Log, seed: int) -> Table:
     """A target made from the very log that evaluates it: no row meets a policy that saw it."""
     fold = assign_folds(log, seed)
     others = (log.select(np.flatnonzero(fold != k))[0] for k in range(fold.max() + 1))
-    tables = [fit_target(learner, rest, seed).on(log.context) for rest in others]
+    tables = [fit_target(learner, rest, seed).on(log.context, log.candidates) for rest in others]
     return by_fold(np.arange(log.n_contexts), fold, [from_table(each) for each in tables])

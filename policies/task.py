@@ -1,13 +1,14 @@
 """What a learner sees: a training log, its fitted models, and a way to validate a policy."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
-from opebench.core.blocks import Index
+from opebench.core.actions import Actions
+from opebench.core.blocks import Index, read_only
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.policy import Target
@@ -16,87 +17,120 @@ from opebench.datasets.graphs.graph import Graph
 
 
 @dataclass(frozen=True, eq=False)
-class Inputs:
-    """Some contexts, in the form in which policies read them."""
+class Shared:
+    """A record that learners share. Its arrays are read-only, in a worker process too."""
+
+    def __post_init__(self) -> None:
+        for name, value in vars(self).items():
+            if isinstance(value, np.ndarray):
+                object.__setattr__(self, name, read_only(value))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), tuple(getattr(self, each.name) for each in fields(self))
+
+
+@dataclass(frozen=True, eq=False)
+class Inputs(Shared):
+    """Inputs are some contexts, in the form in which policies read them.
+
+    Attributes:
+        features: (contexts, features) centred numbers, with a constant 1 first.
+        user: Each context's user. An unknown user has the index ``Space.n_users``.
+        candidates: The (contexts, m) actions on offer, padded with -1. None means all of them.
+    """
 
     features: np.ndarray
-    """(contexts, features), centred, with a constant 1 first."""
-
     user: np.ndarray
-    """Each context's user. One who is not known has the index ``Space.n_users``."""
+    candidates: Actions | None = None
 
     def __len__(self) -> int:
         return len(self.user)
 
     def __getitem__(self, index: Index) -> Inputs:
-        return Inputs(self.features[index], self.user[index])
+        offered = None if self.candidates is None else self.candidates[index]
+        return Inputs(self.features[index], self.user[index], offered)
 
 
 @dataclass(frozen=True, eq=False)
-class Space:
-    """All that a policy is built from, apart from its weights."""
+class Space(Shared):
+    """A space holds all that a network is built from, apart from its weights.
+
+    Attributes:
+        n_features: The number of columns of ``Inputs.features``.
+        action_features: (actions, features). It has no columns if actions have only their ids.
+        history: (users, length) actions that each user liked, padded with ``n_actions``. With a
+            graph they are the user's first ones, in order. Otherwise they are the latest.
+        graph: A graph whose users and items are these users and actions, and whose likes are the
+            training log's positives.
+    """
 
     n_features: int
     action_features: np.ndarray
-    """(actions, features), with no columns where the actions have only their ids."""
-
     history: np.ndarray
-    """(users, length): some of the actions that each user liked, padded with ``n_actions``.
-    With a graph they are the first ones, in order. Otherwise they are the last."""
-
     graph: Graph | None = None
-    """Its users and items are the users and actions, and its likes are training positives."""
 
     @property
     def n_actions(self) -> int:
+        """The number of actions in the catalogue."""
         return len(self.action_features)
 
     @property
     def n_users(self) -> int:
+        """The number of known users, which is 0 if the contexts have no user ids."""
         return len(self.history)
 
-    def graph_needed(self) -> Graph:
+    def require_graph(self) -> Graph:
+        """Return the graph, or raise an `InputError` if there is none."""
         if self.graph is None:
             raise InputError("this policy needs a graph")
         return self.graph
 
 
 class Policy(Protocol):
+    """A policy that can act in any context. `Ranker` implements it."""
+
     def scores(self, inputs: Inputs, /) -> np.ndarray:
-        """(contexts, actions): what the actions are ranked by."""
+        """Return the (contexts, actions) scores by which the actions are ranked."""
 
     def scores_at(self, inputs: Inputs, actions: np.ndarray, /) -> np.ndarray:
-        """What each context ranks its own few (contexts, m) ``actions`` by."""
+        """Return the scores of each context's own (contexts, m) ``actions``."""
 
     def probs(self, inputs: Inputs, /) -> np.ndarray:
-        """(contexts, actions): the probability with which each action is taken."""
+        """Return the (contexts, actions) probabilities with which the actions are taken."""
 
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """One learning problem. It holds no test label and no true value."""
+    """A task is one learning problem. It holds no test label and no true value.
+
+    Attributes:
+        log: The training rows.
+        inputs: The log's contexts, as policies read them.
+        space: What a network for this task is built from.
+        models: The log's logging and reward models, which are fitted on first use.
+        source: Where propensities come from, unless a learner asks for another source.
+        validate: Scores a policy on data that is neither trained nor tested on. Higher is better.
+    """
 
     log: Log
     inputs: Inputs
-    """The log's contexts."""
-
     space: Space
     models: Models
     source: Source
-    """Where propensities come from, unless a learner pins another source."""
-
     validate: Callable[[Policy], float]
-    """Scores a policy on data that is neither trained nor tested on. Higher is better."""
 
     @cached_property
     def fraction(self) -> np.ndarray:
         """Each reward as a fraction of the rewards' range."""
         reward = self.log.reward
-        fraction: np.ndarray = (reward - reward.min()) / (np.ptp(reward) or 1)
-        return fraction
+        return read_only((reward - reward.min()) / (np.ptp(reward) or 1))
 
     def sample(self, source: Source | None = None) -> Sample:
-        """The log under the uniform policy, from which training starts."""
+        """Return the log as a `Sample` whose target is the uniform policy, where training starts.
+
+        Args:
+            source: Where its propensities come from. By default, the task's own source.
+        """
         shape = (self.log.n_contexts, self.log.n_actions)
         target = Target.of(np.broadcast_to(1 / shape[1], shape).__getitem__, self.log.space)
         return Sample(self.log, target, self.models, source or self.source)

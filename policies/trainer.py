@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -13,9 +13,7 @@ import torch
 from opebench.core.method import Request
 from opebench.core.sample import Source
 from opebench.estimators import RULES
-from opebench.policies.batch import Batch, Part
-from opebench.policies.graph.network import GraphNetwork
-from opebench.policies.graph.rows import RowPart
+from opebench.policies.batch import Batch, BatchData, split_by_context
 from opebench.policies.learners import weighted
 from opebench.policies.networks import Networks
 from opebench.policies.task import Inputs, Task
@@ -25,7 +23,7 @@ Loss = Callable[[Batch], torch.Tensor]
 
 ROUND_STEPS = 10
 MAX_SCORE = 1e6
-"""Float32 can no longer tell near probabilities apart at such scores: training has run away."""
+"""Float32 can no longer tell near probabilities apart at such scores: training has diverged."""
 
 
 class Diverged(ArithmeticError):
@@ -34,31 +32,44 @@ class Diverged(ArithmeticError):
 
 @dataclass(frozen=True, eq=False)
 class Trainer:
-    """Trains any number of policies on one task."""
+    """A trainer fits any number of networks to one task, on the same minibatches."""
 
     task: Task
     training: Training
-    parts: Sequence[Part]
+    seed: int
     device: str
+    _splits: dict[Any, list[BatchData]] = field(default_factory=dict, init=False, repr=False)
 
     def fit(
-        self, loss: Loss, source: Source, spec: Request, lr: float, decay: float, seed: int
+        self,
+        loss: Loss,
+        source: Source,
+        spec: Request,
+        lr: float,
+        decay: float,
+        seed: int,
+        own_network: bool = False,
     ) -> tuple[Networks, list[float]]:
-        """Return the network of the best round, and every round's validation score."""
+        """Return the network of the best round, and every round's validation score.
+
+        Args:
+            own_network: Whether the loss is written for this network, and so for its minibatches.
+        """
         with reproducible(seed, self.device):
             module = spec(self.task.space).to(self.device)
+            batches = self._batches(getattr(module, "split_log", None) if own_network else None)
             network = Networks(torch.nn.ModuleList([module]), [spec.spelled_out], self.device)
             watched = self.training.ranker(_Checked(network))
             optimizer = self._optimizer(module, lr, decay / self.task.log.n)
             curve: list[float] = []
             rng = np.random.default_rng(seed)
-            for objective, own_source, scale in self._schedule(module, loss, source):
+            for objective, own_source, scale in self._schedule(module, batches, loss, source):
                 module.train()
                 total = torch.zeros((), device=self.device)
-                for _ in range(max(1, ROUND_STEPS // len(self.parts))):
-                    for k in rng.permutation(len(self.parts)):
+                for _ in range(max(1, ROUND_STEPS // len(batches))):
+                    for k in rng.permutation(len(batches)):
                         optimizer.zero_grad()
-                        value = objective(self._batch(module, self.parts[k], own_source)) / scale
+                        value = objective(self._batch(module, batches[k], own_source)) / scale
                         torch.autograd.backward(value)
                         optimizer.step()
                         total += value.detach()
@@ -71,48 +82,59 @@ class Trainer:
                 elif since >= self.training.patience:
                     break
             module.load_state_dict(best)
-            module.eval()  # a graph network then drops what it encoded with later weights
+            module.eval()  # a network then drops anything that it cached under later weights
         return network, curve
+
+    def _batches(self, split_log: Callable[..., list[BatchData]] | None) -> list[BatchData]:
+        if split_log not in self._splits:
+            size, in_batch = self.training.batch, self.training.softmax == "batch"
+            self._splits[split_log] = (
+                split_by_context(self.task, size, in_batch, np.random.default_rng(self.seed))
+                if split_log is None
+                else split_log(self.task, size)
+            )
+        return self._splits[split_log]
 
     def _optimizer(
         self, module: torch.nn.Module, lr: float, penalty: float
     ) -> torch.optim.Optimizer:
-        groups: Any = module.parameters()
-        if isinstance(module, GraphNetwork):
-            groups = module.groups(lr, penalty)
+        hook = getattr(module, "parameter_groups", None)
+        groups = module.parameters() if hook is None else hook(lr, penalty)
         if self.training.optimizer_on(self.task) == "adam":
             return torch.optim.Adam(groups, lr, weight_decay=penalty, fused=True)
         fused = self.device == "cpu" or None  # few releases of torch can fuse it on a GPU
         return torch.optim.Adagrad(groups, lr, weight_decay=penalty, fused=fused)
 
     def _schedule(
-        self, module: torch.nn.Module, loss: Loss, source: Source
+        self, module: torch.nn.Module, batches: Sequence[BatchData], loss: Loss, source: Source
     ) -> list[tuple[Loss, Source, float]]:
-        """Each round's objective, its propensities and its scale."""
-        rounds = [(loss, source, self._scale(module, loss, source))] * self.training.rounds
-        if self.training.warmup is None or isinstance(self.parts[0], RowPart):
+        """List each round's objective, the source of its propensities, and its scale."""
+        rounds = [(loss, source, self._scale(module, batches, loss, source))] * self.training.rounds
+        if self.training.warmup is None or not batches[0].has_all_scores:
             return rounds
         capped = partial(weighted, RULES["bips-cap"], cap=self.training.warmup)
-        return [(capped, "estimated", self._scale(module, capped, "estimated")), *rounds]
+        return [(capped, "estimated", self._scale(module, batches, capped, "estimated")), *rounds]
 
-    def _scale(self, module: torch.nn.Module, loss: Loss, source: Source) -> float:
-        """How hard a loss pulls on a new policy's scores.
+    def _scale(
+        self, module: torch.nn.Module, batches: Sequence[BatchData], loss: Loss, source: Source
+    ) -> float:
+        """Measure the L1 norm of a loss's gradient in a new network's scores.
 
         Divided by it, every objective meets the same penalty, in any unit of reward.
         """
-        pulls = []
-        for part in self.parts[: 1 if isinstance(self.parts[0], RowPart) else 16]:
-            batch = self._batch(module, part, source)
-            pulls.append(torch.autograd.grad(loss(batch), batch.scores)[0].abs().sum().item())
-        return float(np.mean(pulls)) or 1.0
+        norms = []
+        for data in batches[: batches[0].scale_batches]:
+            batch = self._batch(module, data, source)
+            norms.append(torch.autograd.grad(loss(batch), batch.scores)[0].abs().sum().item())
+        return float(np.mean(norms)) or 1.0
 
-    def _batch(self, module: torch.nn.Module, part: Part, source: Source) -> Batch:
-        return part.batch(module, source, self.training.baseline, self.device)
+    def _batch(self, module: torch.nn.Module, data: BatchData, source: Source) -> Batch:
+        return data.batch(module, source, self.training.baseline, self.device)
 
 
 @dataclass(frozen=True)
 class _Checked:
-    """A scorer that notices when training has run away."""
+    """A scorer that notices when training has diverged."""
 
     network: Networks
 
@@ -130,7 +152,7 @@ class _Checked:
 
 @contextmanager
 def reproducible(seed: int, device: str) -> Iterator[None]:
-    """One thread and a seed of its own. The caller's settings and random state come back after."""
+    """Run torch on one thread and with its own seed, and then restore the caller's state."""
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # a sharp softmax makes many, and they are very slow

@@ -13,7 +13,7 @@ from opebench.datasets.graphs.graph import ITEM, LIKED, USER, pair_level
 from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph import mgpolicy
 from opebench.policies.graph.attention import AttentionStack
-from opebench.policies.graph.network import Memory, Reach
+from opebench.policies.graph.network import HistoryEncoder, Neighbourhood
 from opebench.policies.graph.paths import round_trips, user_to_item
 from opebench.policies.zoo import parse_network
 
@@ -147,7 +147,7 @@ def test_the_sampled_policy_approaches_the_one_that_is_served(monkeypatch):
     step, codes = torch.full_like(items, space.history.shape[1]), network.encode(None)
     state = network.state(codes, user)
     # With one candidate, the policy is the nominator.
-    nominator = network.serve(codes, user, None) - network.value(codes, state, user, None)
+    nominator = network.ranking_scores(codes, user, None) - network.value(codes, state, user, None)
     sampled = network.log_prob(codes, state, user, step, items, 1).exp()
     torch.testing.assert_close(sampled, nominator[0].softmax(0), rtol=0.15, atol=0)
 
@@ -171,7 +171,10 @@ def test_candidates_come_first_and_none_is_already_liked(request_):
 def test_a_state_and_its_neighbours_have_seen_only_earlier_likes():
     graph = small_graph(4)
     space = space_of(graph)
-    memory, reach = shaken(Memory(space, 4)), Reach(space, graph, graph.metagraphs, 64)
+    memory, reach = (
+        shaken(HistoryEncoder(space, 4)),
+        Neighbourhood(space, graph, graph.metagraphs, 64),
+    )
     items = torch.randn(graph.sizes[ITEM], 4, dtype=torch.float64)
     states, every = memory(items), torch.arange(len(items))[None]
     near = {

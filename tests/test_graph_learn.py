@@ -19,7 +19,7 @@ import opebench as ob
 from opebench.datasets.graphs.graph import LIKED
 from opebench.experiments.learn import scenario_kinds
 from opebench.policies import devices
-from opebench.policies.graph.rows import cut_rows
+from opebench.policies.graph.rows import split_by_row
 from opebench.policies.learners import parse_learner
 from opebench.policies.ranker import Linear, Ranker
 from opebench.policies.search import Search
@@ -197,7 +197,7 @@ def test_any_weight_rule_drives_mgpolicy(scratch_registry):
 
     settings = {"logging": "skewed", "propensities": "estimated"}
     problem = make_trial(scenario(**settings).world(None), **settings)
-    part = cut_rows(problem.task, None)[0]
+    part = split_by_row(problem.task, None)[0]
 
     def gradient(form):
         learner = parse_learner(f"mgpolicy{form}:share=1:centre=1:discount=0.9")
@@ -215,7 +215,7 @@ def test_any_weight_rule_drives_mgpolicy(scratch_registry):
 @pytest.mark.parametrize("learner", NETWORKS)
 def test_the_gradient_of_each_loss_follows_its_formula(learner, world):
     task, torch_rng = make_trial(world).task, torch.Generator().manual_seed(0)
-    part = cut_rows(task, None)[3]
+    part = split_by_row(task, None)[3]
     real = part.batch(parse_network("hgt")(task.space), "logged", 0, "cpu")
     score, log_prob, later = torch.randn(3, part.log.n, generator=torch_rng).unbind()
     score, log_prob = score.requires_grad_(), (log_prob - 5).requires_grad_()

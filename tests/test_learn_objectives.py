@@ -14,8 +14,8 @@ from opebench.core.log import Log
 from opebench.core.sample import Prediction
 from opebench.estimators import RULES, uips_phi
 from opebench.policies import LEARNERS, Batch
-from opebench.policies.batch import Part, cut
-from opebench.policies.holdout import cautious_snips
+from opebench.policies.batch import BatchData, split_by_context
+from opebench.policies.holdout import guarded_snips
 from opebench.policies.learners import parse_learner, source_of
 from opebench.policies.task import Inputs, Space, Task
 
@@ -63,7 +63,7 @@ def gradient(request: str, rows=slice(None), in_batch=False, baseline=0.0) -> np
     """Of what a learner maximises, in the scores."""
     learner, task = parse_learner(request), tiny_task(rows)
     scores = torch.tensor(SCORES, requires_grad=True)
-    part = Part(task, np.arange(3), in_batch)
+    part = BatchData(task, np.arange(3), in_batch)
     batch = Batch(part, scores, source_of(learner, task) or task.source, baseline)
     learner.method.function(batch, **learner.params).backward()
     return -scores.grad.numpy()
@@ -194,7 +194,7 @@ def test_the_baseline_is_taken_off_each_reward():
 
 def test_parts_hold_each_row_once_with_its_own_model_values():
     task = tiny_task(RNG.permutation(len(X)))
-    parts = cut(task, 2, False, RNG)
+    parts = split_by_context(task, 2, False, RNG)
     assert sorted(np.concatenate([part.rows for part in parts])) == list(range(len(X)))
     for part in parts:
         context, action = part.contexts[part.log.context_index], part.log.action
@@ -207,9 +207,9 @@ def test_validation_is_near_snips_on_a_long_log_and_is_not_fooled_by_a_lucky_row
     rng = np.random.default_rng(1)
     weight = 4.0 * (rng.random(20_000) < 0.25)
     reward = 5 + (rng.random(20_000) < 0.6)
-    sound = cautious_snips(weight, reward)
+    sound = guarded_snips(weight, reward)
     assert sound == pytest.approx(weight @ reward / weight.sum(), abs=0.01)
     for lucky_weight in (1, 20_000):
         lucky = lucky_weight * (np.arange(20_000) == reward.argmax())
-        assert cautious_snips(lucky, reward) < sound
-    assert cautious_snips(0 * weight, reward) == 5
+        assert guarded_snips(lucky, reward) < sound
+    assert guarded_snips(0 * weight, reward) == 5

@@ -15,25 +15,26 @@ from opebench.policies.graph.edges import HIDDEN, Edges
 Nodes = dict[str, Tensor]
 """(nodes, dim) vectors, by type."""
 
-Span = tuple[float, float]
-"""The likes whose `pair_level` lies in this range are being predicted, so they carry no message."""
+LevelRange = tuple[float, float]
+"""A range of `pair_level`, a hash of a user and an item. The likes within it are being predicted,
+so their edges are left out of message passing."""
 
 
-class Kind(NamedTuple):
-    """A type of edge, along which ``target`` nodes hear from ``source`` nodes."""
+class EdgeType(NamedTuple):
+    """A type of edge, along which ``source`` nodes send messages to ``target`` nodes."""
 
     target: str
     source: str
 
 
-def wire(
+def build_edges(
     graph: Graph, patterns: Sequence[MetaGraph], k: int, heads: int
-) -> tuple[list[Kind], Edges]:
-    """Let each pattern's first node hear from up to k of its last ones.
+) -> tuple[list[EdgeType], Edges]:
+    """Give each pattern's first node an incoming edge from up to k of its last nodes.
 
     Targets are stacked by type, and sources by pattern. A like is labelled with its level.
     """
-    kinds = [Kind(each.start, each.end) for each in patterns]
+    kinds = [EdgeType(each.start, each.end) for each in patterns]
     targets = list(dict.fromkeys(kind.target for kind in kinds))
     first = dict(zip(targets, np.cumsum([0, *map(graph.sizes.get, targets)]), strict=False))
     shape = sum(graph.sizes[kind] for kind in targets)
@@ -44,8 +45,8 @@ def wire(
         column, label = table[row, place], np.full(len(row), 2, np.float32)
         if pattern in (MetaGraph.of(LIKED), MetaGraph.of(LIKED.back())):
             label = pair_level(*((column, row) if pattern.start == ITEM else (row, column)))
-        cells = (row + first[pattern.start], column)
-        blocks.append(sparse.csr_array((label, cells), (shape, graph.sizes[pattern.end])))
+        entries = (row + first[pattern.start], column)
+        blocks.append(sparse.csr_array((label, entries), (shape, graph.sizes[pattern.end])))
     return kinds, Edges(sparse.csr_array(sparse.hstack(blocks, format="csr")), heads)
 
 
@@ -57,7 +58,7 @@ class Attention(nn.Module):
     z_t    += O_t GELU(Σ softmax(logit) message)
     """
 
-    def __init__(self, kinds: Sequence[Kind], dim: int, heads: int) -> None:
+    def __init__(self, kinds: Sequence[EdgeType], dim: int, heads: int) -> None:
         super().__init__()
         self.kinds, self.heads = kinds, heads
         self.targets = list(dict.fromkeys(kind.target for kind in kinds))
@@ -70,14 +71,14 @@ class Attention(nn.Module):
         self.affinity, self.message = nn.Parameter(alike.clone()), nn.Parameter(alike.clone())
         self.prior = nn.Parameter(torch.ones(len(kinds), heads, 1, 1))
 
-    def forward(self, nodes: Nodes, edges: Edges, barrier: Tensor | None = None) -> Nodes:
-        """``barrier`` is added to the edges' logits."""
+    def forward(self, nodes: Nodes, edges: Edges, mask: Tensor | None = None) -> Nodes:
+        """``mask`` is added to the edges' logits."""
         affinity = self.affinity * self.prior / self.affinity.shape[-1] ** 0.5
         queries = [layer(nodes[kind]) for kind, layer in zip(self.targets, self.query, strict=True)]
         logits = edges.dots(_stack(queries), self._project(nodes, self.key, affinity))
-        weights = edges.softmax(logits if barrier is None else logits + barrier)
-        heard = edges.sums(weights, self._project(nodes, self.value, self.message))
-        shares = torch.split(nn.functional.gelu(heard), [len(each) for each in queries])
+        weights = edges.softmax(logits if mask is None else logits + mask)
+        messages = edges.sums(weights, self._project(nodes, self.value, self.message))
+        shares = torch.split(nn.functional.gelu(messages), [len(each) for each in queries])
         return nodes | {
             kind: nodes[kind] + layer(share)
             for kind, layer, share in zip(self.targets, self.output, shares, strict=True)
@@ -97,23 +98,23 @@ class Attention(nn.Module):
 
 
 class AttentionStack(nn.Module):
-    """Layers on one set of edges. A node's vector is the mean of what they make of it."""
+    """Layers on one set of edges. A node's vector is the mean of the layers' outputs."""
 
     def __init__(
         self, graph: Graph, patterns: Sequence[MetaGraph], dim: int, layers: int, heads: int, k: int
     ) -> None:
         super().__init__()
-        kinds, self.edges = wire(graph, patterns, k, heads)
+        kinds, self.edges = build_edges(graph, patterns, k, heads)
         self.layers = nn.ModuleList(Attention(kinds, dim, heads) for _ in range(layers))
         self.targets = {kind.target: None for kind in kinds}
 
-    def forward(self, nodes: Nodes, hidden: Span | None) -> Mapping[str, Tensor]:
-        level, barrier = self.edges.label, None
+    def forward(self, nodes: Nodes, hidden: LevelRange | None) -> Mapping[str, Tensor]:
+        level, mask = self.edges.label, None
         if hidden is not None:
-            barrier = ((hidden[0] <= level) & (level < hidden[1])) * HIDDEN
+            mask = ((hidden[0] <= level) & (level < hidden[1])) * HIDDEN
         made = []
         for layer in self.layers:
-            made.append(nodes := layer(nodes, self.edges, barrier))
+            made.append(nodes := layer(nodes, self.edges, mask))
         return {kind: torch.stack([x[kind] for x in made]).mean(0) for kind in self.targets}
 
 

@@ -16,7 +16,7 @@ HIDDEN = -1e30
 """The logit of an edge that is to get no attention."""
 
 
-class Tables(nn.Module):
+class WithConstants(nn.Module):
     """A module whose constant arrays follow it to its device, and are rebuilt, never saved."""
 
     def constants(self, **arrays: np.ndarray) -> None:
@@ -24,7 +24,7 @@ class Tables(nn.Module):
             self.register_buffer(name, torch.tensor(array), persistent=False)
 
 
-class Edges(Tables):
+class Edges(WithConstants):
     """Edges from sources to targets, each repeated for every head.
 
     Node vectors are (nodes, heads × width) tensors. Edge values are in one flat tensor.

@@ -52,10 +52,13 @@ class PathBandit:
 
 def replay(task: Task, alpha: float, lam: float, eta: float) -> PathBandit:
     """Learn from each row once. Its features come from the other folds of the log."""
-    graph = task.space.graph_needed()
+    graph = task.space.require_graph()
     log, user = task.log, task.inputs.user[task.log.context_index]
-    usual = np.bincount(user, task.fraction) / np.maximum(np.bincount(user), 1)
-    reward, fold = task.fraction - usual[user], (pair_level(user, log.action) * FOLDS).astype(int)
+    user_mean = np.bincount(user, task.fraction) / np.maximum(np.bincount(user), 1)
+    reward, fold = (
+        task.fraction - user_mean[user],
+        (pair_level(user, log.action) * FOLDS).astype(int),
+    )
 
     def quality(rows: np.ndarray) -> np.ndarray:
         total = np.bincount(log.action[rows], reward[rows], log.n_actions)
@@ -86,8 +89,8 @@ def _halves(graph: Graph) -> Iterator[tuple[sparse.csr_array, sparse.csr_array]]
         cut = len(path) - 1 if path[0] == LIKED else 1
         halves = (reduce(matmul, map(graph.matrix, x)) for x in (path[:cut], path[cut:]))
         left, right = map(sparse.csr_array, halves)
-        with_nobody = sparse.eye_array(left.shape[0] + 1, left.shape[0], dtype=np.float32)
-        yield sparse.csr_array(with_nobody @ left), sparse.csr_array(right.T)
+        with_unknown_user = sparse.eye_array(left.shape[0] + 1, left.shape[0], dtype=np.float32)
+        yield sparse.csr_array(with_unknown_user @ left), sparse.csr_array(right.T)
 
 
 def _at(

@@ -8,9 +8,9 @@ from torch import Tensor, nn
 
 from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph, Path
-from opebench.policies.graph.attention import Span
-from opebench.policies.graph.edges import Tables
-from opebench.policies.graph.network import Codes, GraphNetwork, pick, with_nobody
+from opebench.policies.graph.attention import LevelRange
+from opebench.policies.graph.edges import WithConstants
+from opebench.policies.graph.network import Encoding, GraphNetwork, pick, with_unknown_user
 from opebench.policies.graph.paths import user_to_item
 from opebench.policies.task import Space
 
@@ -19,7 +19,7 @@ CHUNK_PAIRS = 2**13
 
 class MCRec(GraphNetwork):
     def __init__(self, space: Space, dim: int, neighbours: int) -> None:
-        graph = space.graph_needed()
+        graph = space.require_graph()
         paths = user_to_item(graph)
         super().__init__(space, [USER, *(step.end for path in paths for step in path)], dim)
         self._paths = [_Instances(graph, path, neighbours) for path in paths]
@@ -31,30 +31,32 @@ class MCRec(GraphNetwork):
         self.attend = nn.Linear(dim, 1)
         self.mlp = nn.Sequential(nn.Linear(3 * dim, dim), nn.ReLU(), nn.Linear(dim, 1))
 
-    def encode(self, hidden: Span | None) -> Codes:
+    def encode(self, hidden: LevelRange | None) -> Encoding:
         """A convolution of width 2 is worked out once for each end of each instance."""
         nodes = self.nodes()
         left, right = ({k: x(z) for k, z in nodes.items()} for x in (self.left, self.right))
         windows = tuple(path.windows(left, right) for path in self._paths)
-        return Codes(with_nobody(nodes[USER]), nodes[ITEM], windows)
+        return Encoding(with_unknown_user(nodes[USER]), nodes[ITEM], windows)
 
-    def value(self, codes: Codes, state: Tensor, user: Tensor, action: Tensor | None) -> Tensor:
-        plain = super().value(codes, state, user, action)
+    def value(
+        self, encoding: Encoding, state: Tensor, user: Tensor, action: Tensor | None
+    ) -> Tensor:
+        plain = super().value(encoding, state, user, action)
         if action is None:
-            action = torch.arange(len(codes.items), device=user.device).expand(len(user), -1)
+            action = torch.arange(len(encoding.items), device=user.device).expand(len(user), -1)
         row = torch.arange(len(user), device=user.device)[:, None].expand_as(action).flatten()
         size = len(row) if torch.is_grad_enabled() else CHUNK_PAIRS * (64 if row.is_cuda else 1)
         users = torch.cat([state, self.of_user(state)], 1)
-        items = torch.cat([codes.items, self.of_item(codes.items)], 1)
+        items = torch.cat([encoding.items, self.of_item(encoding.items)], 1)
         scores = [
-            self._pairs(codes, user[some], item, pick(users, some), pick(items, item))
+            self._pairs(encoding, user[some], item, pick(users, some), pick(items, item))
             for some, item in torch.split(torch.stack([row, action.flatten()]), size, dim=1)
         ]
         return plain + torch.cat(scores).view_as(plain)
 
-    def _pairs(self, codes: Codes, user: Tensor, item: Tensor, *ends: Tensor) -> Tensor:
+    def _pairs(self, encoding: Encoding, user: Tensor, item: Tensor, *ends: Tensor) -> Tensor:
         (z_user, ask_user, gate_user), (z_item, ask_item, gate_item) = (x.chunk(3, 1) for x in ends)
-        paths = zip(self.paths, codes.more, strict=True)
+        paths = zip(self.paths, encoding.more, strict=True)
         by_path = torch.stack([path(windows, user, item) for path, windows in paths])
         weights = self.attend((self.of_path(by_path) + (ask_user + ask_item)).relu_()).softmax(0)
         context = (weights * by_path).sum(0)
@@ -64,7 +66,7 @@ class MCRec(GraphNetwork):
         return scores
 
 
-class _Instances(Tables):
+class _Instances(WithConstants):
     """A meta-path's instances, met in the middle: walks from each user that stop one step short,
     and the nodes from which each item is that step away."""
 
@@ -79,7 +81,7 @@ class _Instances(Tables):
         table = np.sort(graph.neighbours(MetaGraph.of(*path[:-1]), k), axis=1)
         user, end = np.nonzero(table >= 0)[0], table[table >= 0].astype(np.int64)
         walks = [np.tile(user, 2), np.tile(end, 2)]
-        if len(path) == 3:  # a walk by way of a like has a spare, by way of another
+        if len(path) == 3:  # keep a second walk, in case the first passes through the scored item
             between = graph.matrix(path[0])[user].multiply(graph.matrix(path[1].back())[end])
             walks.insert(1, between.indices[np.r_[between.indptr[:-1], between.indptr[1:] - 1]])
         if len(path) < 3 or self.types[1] != ITEM:
@@ -89,7 +91,7 @@ class _Instances(Tables):
         self.constants(walks=np.array(walks, np.int64), keys=keys, last=last)
 
     def windows(self, left: dict[str, Tensor], right: dict[str, Tensor]) -> Tensor:
-        """Zeros, then the greatest of each walk's windows, then each last step's window."""
+        """Stack a row of zeros, each walk's max-pooled windows, and each last step's window."""
         if not self.walks.shape[1]:
             return right[ITEM][:0]
         nodes = list(zip(self.types, self.walks, strict=True))

@@ -7,15 +7,15 @@ from torch import Tensor, nn
 
 from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph
-from opebench.policies.graph.attention import AttentionStack, Span
+from opebench.policies.graph.attention import AttentionStack, LevelRange
 from opebench.policies.graph.network import (
     Additive,
-    Codes,
+    Encoding,
     GraphNetwork,
-    Memory,
-    Reach,
+    HistoryEncoder,
+    Neighbourhood,
     pick,
-    with_nobody,
+    with_unknown_user,
 )
 from opebench.policies.task import Space
 
@@ -23,10 +23,10 @@ HIDDEN = 8
 """The width of the nominator's attention."""
 
 CATALOGUE_DRAWS, NEIGHBOUR_DRAWS = 16, 3
-"""The items that stand for the others in the nominator's softmax, in one step of training."""
+"""The numbers of sampled items that approximate the nominator's softmax in a training step."""
 
 GAP = 30.0
-"""Between the scores of candidates and of other items: e^−30 is nothing to a softmax."""
+"""The margin by which candidates outscore other items, which leaves those no probability."""
 
 
 class MGPolicy(GraphNetwork):
@@ -52,38 +52,40 @@ class MGPolicy(GraphNetwork):
         guided: bool,
         profile: bool,
     ) -> None:
-        graph = space.graph_needed()
-        heard = [x for x in _heard(graph) if layers and (profile or x.start == ITEM)]
-        super().__init__(space, [USER, *(each.end for each in heard)], dim)
-        self.stack = AttentionStack(graph, heard, dim, layers, heads, neighbours) if heard else None
+        graph = space.require_graph()
+        patterns = [x for x in _message_patterns(graph) if layers and (profile or x.start == ITEM)]
+        super().__init__(space, [USER, *(each.end for each in patterns)], dim)
+        self.stack = (
+            AttentionStack(graph, patterns, dim, layers, heads, neighbours) if patterns else None
+        )
         self.guided, self.profile = guided, profile
         # A new GRU's states are far longer than new embeddings, and would drown them.
         self.gate = nn.Parameter(torch.tensor(0.2 if profile else 1.0))
-        self.memory = Memory(space, dim)
-        self.reach = Reach(space, graph, graph.metagraphs, neighbours)
+        self.memory = HistoryEncoder(space, dim)
+        self.reach = Neighbourhood(space, graph, graph.metagraphs, neighbours)
         self.attention = Additive(dim, HIDDEN) if attentive else None
         self.pull = nn.Parameter(torch.zeros(()))
         """log c."""
         self.candidates, self.strict = min(candidates, space.n_actions), strict
-        self.blind = not (attentive or guided)
+        self.uniform = not (attentive or guided)
         """Whether all neighbours are nominated alike."""
 
-    def encode(self, hidden: Span | None) -> Codes:
+    def encode(self, hidden: LevelRange | None) -> Encoding:
         nodes = self.nodes()
         made = nodes if self.stack is None else nodes | dict(self.stack(nodes, hidden))
-        items, users = made[ITEM], with_nobody(made[USER])
+        items, users = made[ITEM], with_unknown_user(made[USER])
         keys = items if self.attention is None else self.attention.of_item(items)
-        return Codes(self.memory(items), items, (keys, users))
+        return Encoding(self.memory(items), items, (keys, users))
 
-    def state(self, codes: Codes, user: Tensor, step: Tensor | None = None) -> Tensor:
-        state = self.gate * self.memory.read(codes.states, user, step)
-        return state + pick(codes.more[1], user) if self.profile else state
+    def state(self, encoding: Encoding, user: Tensor, step: Tensor | None = None) -> Tensor:
+        state = self.gate * self.memory.read(encoding.states, user, step)
+        return state + pick(encoding.more[1], user) if self.profile else state
 
-    def serve(self, codes: Codes, user: Tensor, action: Tensor | None) -> Tensor:
+    def ranking_scores(self, encoding: Encoding, user: Tensor, action: Tensor | None) -> Tensor:
         """The nominator's top n in order of π ∝ p q, and then the rest in the nominator's order."""
-        state, ways = self.state(codes, user), self.reach.count(user, action)
-        nominated = self._attend(codes, state, action) + self._log_weight(ways)
-        value = self.value(codes, state, user, action)
+        state, ways = self.state(encoding, user), self.reach.count(user, action)
+        nominated = self._attend(encoding, state, action) + self._log_weight(ways)
+        value = self.value(encoding, state, user, action)
         if self.guided:
             nominated = nominated + value
         if self.strict:
@@ -92,21 +94,27 @@ class MGPolicy(GraphNetwork):
         if action is not None or self.training:
             return both
         nominated = nominated - 2 * GAP * self.reach.liked(user)
-        if self.blind:
-            nominated += 1e-3 * _scatter(user, nominated.shape[1])
+        if self.uniform:
+            nominated += 1e-3 * _tie_breaks(user, nominated.shape[1])
         highest, chosen = nominated.topk(self.candidates)
         scores = both.gather(1, chosen)
         rest = nominated + (scores.amin(1, keepdim=True) - GAP - highest[:, :1])
         return rest.scatter_(1, chosen, scores)
 
     def log_prob(
-        self, codes: Codes, state: Tensor, user: Tensor, step: Tensor, action: Tensor, alpha: float
+        self,
+        encoding: Encoding,
+        state: Tensor,
+        user: Tensor,
+        step: Tensor,
+        action: Tensor,
+        alpha: float,
     ) -> Tensor:
         """An estimate of log π at each row's action, whose gradient is `two_stage`'s."""
         action = action[:, None]
         with torch.no_grad():
-            usual = (codes.items @ (state.mean(0) + self.taste) + self.bias).softmax(0)
-            chance = 0.75 * usual + 0.25 / len(usual)
+            popular = (encoding.items @ (state.mean(0) + self.user_offset) + self.bias).softmax(0)
+            chance = 0.75 * popular + 0.25 / len(popular)
             some = _draw(chance, CATALOGUE_DRAWS)
         near, ways = self.reach.sample(user, step, NEIGHBOUR_DRAWS)
         own = torch.cat([action, near], 1)
@@ -115,29 +123,31 @@ class MGPolicy(GraphNetwork):
             (ways * (near != action)).log() + self.pull,
             ((some != action) / (len(some) * chance[some])).log(),
         ]
-        shared = Codes(codes.states, codes.items[some], (codes.more[0][some],))
-        logits = torch.cat([self._attend(codes, state, own), self._attend(shared, state, None)], 1)
+        shared = Encoding(encoding.states, encoding.items[some], (encoding.more[0][some],))
+        logits = torch.cat(
+            [self._attend(encoding, state, own), self._attend(shared, state, None)], 1
+        )
         with torch.no_grad():
-            far = (state + self.taste) @ shared.items.T + self.bias[some]
-            ranks = torch.cat([self.value(codes, state, user, own), far], 1)
+            far = (state + self.user_offset) @ shared.items.T + self.bias[some]
+            ranks = torch.cat([self.value(encoding, state, user, own), far], 1)
         log_p = (logits + torch.cat(weights, 1) + self.guided * ranks).log_softmax(1)
         return two_stage(log_p, ranks, _draw(log_p.detach().exp(), self.candidates - 1), alpha)
 
-    def _attend(self, codes: Codes, state: Tensor, action: Tensor | None) -> Tensor:
+    def _attend(self, encoding: Encoding, state: Tensor, action: Tensor | None) -> Tensor:
         if self.attention is None:
             return state.new_zeros(
-                len(state), len(codes.items) if action is None else action.shape[1]
+                len(state), len(encoding.items) if action is None else action.shape[1]
             )
-        scores: Tensor = self.attention(state, pick(codes.more[0], action))
+        scores: Tensor = self.attention(state, pick(encoding.more[0], action))
         return scores
 
     def _log_weight(self, ways: Tensor) -> Tensor:
-        return (self.pull.exp() * (ways > 0 if self.blind else ways)).log1p()
+        return (self.pull.exp() * (ways > 0 if self.uniform else ways)).log1p()
 
 
-def _heard(graph: Graph) -> list[MetaGraph]:
-    """Each end of a meta graph hears from the other, and users and items from the nodes that are
-    next to them in one."""
+def _message_patterns(graph: Graph) -> list[MetaGraph]:
+    """List the patterns that carry messages: between the two ends of each meta graph, and to
+    users and items from the nodes that are next to them in one."""
     steps = (step for each in graph.metagraphs for path in each.paths for step in path)
     ways = (way for step in steps for way in (step, step.back()) if way.start in (USER, ITEM))
     ends = (way for each in graph.metagraphs for way in (each, each.back()))
@@ -167,7 +177,7 @@ def _draw(probs: Tensor, count: int) -> Tensor:
     return torch.searchsorted(total, levels * total[..., -1:])
 
 
-def _scatter(user: Tensor, count: int) -> Tensor:
+def _tie_breaks(user: Tensor, count: int) -> Tensor:
     """(users, items) numbers in [0, 1) that break ties as if at random, but always alike."""
     item = torch.arange(count, device=user.device)
     mixed = (user[:, None] * 7919 + item * 104729 + 12345) % 65521

@@ -9,67 +9,77 @@ from torch import Tensor, nn
 
 from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph
-from opebench.policies.graph.attention import Nodes, Span
-from opebench.policies.graph.edges import Tables
+from opebench.policies.graph.attention import LevelRange, Nodes
+from opebench.policies.graph.edges import WithConstants
+from opebench.policies.graph.rows import split_by_row
 from opebench.policies.task import Space
 
-SPREAD = 0.05
-"""Of a new embedding's entries."""
+INITIAL_SCALE = 0.05
+"""The standard deviation of a new embedding's entries."""
 
-SHARED_PACE = 0.1
-"""The share of the learning rate at which weights that all nodes share are moved."""
+SHARED_RATE = 0.1
+"""The learning rate of the weights that all nodes share, as a fraction of the ``lr`` setting."""
 
-CHUNK_CELLS = 2**20
+CHUNK_ENTRIES = 2**20
 """Pairs of a user and an item are scored in chunks of about this many numbers."""
 
 
-class Codes(NamedTuple):
-    """What one pass over the graph makes."""
+class Encoding(NamedTuple):
+    """The vectors that one pass over the graph makes: users' states, items', and any others."""
 
     states: Tensor
     items: Tensor
     more: tuple[Tensor, ...] = ()
 
 
-class GraphNetwork(Tables):
+class GraphNetwork(WithConstants):
     """A policy that encodes the whole graph once, and then scores pairs of a user and an item.
 
-    A last user stands for those who are not known. ``step`` is the number of a user's likes that
-    came before a row; without it they all did.
+    One extra user stands for all unknown users. ``step`` is the number of a user's likes that came
+    before a row; without it they all did. It implements the hooks that ``policies.networks`` lists.
     """
+
+    split_log = staticmethod(split_by_row)
 
     def __init__(self, space: Space, types: Iterable[str], dim: int) -> None:
         super().__init__()
-        self.graph, self.types = space.graph_needed(), list(dict.fromkeys([ITEM, *types]))
+        self.graph, self.types = space.require_graph(), list(dict.fromkeys([ITEM, *types]))
         self.embeddings = nn.ParameterList(
-            SPREAD * torch.randn(self.graph.sizes[kind], dim) for kind in self.types
+            INITIAL_SCALE * torch.randn(self.graph.sizes[kind], dim) for kind in self.types
         )
         self.bias = nn.Parameter(torch.zeros(space.n_actions))
-        self.taste = nn.Parameter(torch.randn(dim) / dim**0.5)
-        """What all users have in common."""
-        self._codes: Codes | None = None
+        self.user_offset = nn.Parameter(torch.randn(dim) / dim**0.5)
+        """A vector that is added to every user's state."""
+        self.register_load_state_dict_pre_hook(_rename_format_1_keys)  # type: ignore[no-untyped-call]
+        self._codes: Encoding | None = None
 
-    def encode(self, hidden: Span | None) -> Codes:
+    def encode(self, hidden: LevelRange | None) -> Encoding:
+        """Pass messages over the graph, leaving out the likes whose level is in ``hidden``."""
         raise NotImplementedError
 
-    def state(self, codes: Codes, user: Tensor, step: Tensor | None = None) -> Tensor:
-        """(rows, dim)."""
-        return codes.states.index_select(0, user)
+    def state(self, encoding: Encoding, user: Tensor, step: Tensor | None = None) -> Tensor:
+        """Return each row's (rows, dim) user state."""
+        return encoding.states.index_select(0, user)
 
-    def value(self, codes: Codes, state: Tensor, user: Tensor, action: Tensor | None) -> Tensor:
-        """What is fitted to rewards, for (rows, m) actions or, without any, for all of them."""
-        return bilinear(state + self.taste, codes.items, action) + pick(self.bias, action)
+    def value(
+        self, encoding: Encoding, state: Tensor, user: Tensor, action: Tensor | None
+    ) -> Tensor:
+        """Return the score that is fitted to rewards, for (rows, m) actions or for all of them."""
+        return bilinear(state + self.user_offset, encoding.items, action) + pick(self.bias, action)
 
-    def serve(self, codes: Codes, user: Tensor, action: Tensor | None) -> Tensor:
-        """What the actions are ranked by."""
-        return self.value(codes, self.state(codes, user), user, action)
+    def ranking_scores(self, encoding: Encoding, user: Tensor, action: Tensor | None) -> Tensor:
+        """Return the scores by which the trained policy ranks the actions."""
+        return self.value(encoding, self.state(encoding, user), user, action)
 
-    def forward(self, features: Tensor, user: Tensor, action: Tensor | None = None) -> Tensor:
+    def forward(self, features: Tensor, user: Tensor) -> Tensor:
+        return self.scores_at_actions(features, user, None)
+
+    def scores_at_actions(self, features: Tensor, user: Tensor, action: Tensor | None) -> Tensor:
         if self.training:
-            return self.serve(self.encode(None), user, action)
+            return self.ranking_scores(self.encode(None), user, action)
         if self._codes is None:
             self._codes = self.encode(None)
-        return self.serve(self._codes, user, action)
+        return self.ranking_scores(self._codes, user, action)
 
     def train(self, mode: bool = True) -> Self:
         self._codes = None
@@ -78,23 +88,29 @@ class GraphNetwork(Tables):
     def nodes(self) -> Nodes:
         return dict(zip(self.types, self.embeddings, strict=True))
 
-    def groups(self, lr: float, penalty: float) -> list[dict[str, object]]:
-        """For the optimiser. Only a node's own weights, which see few rows, are penalised."""
+    def parameter_groups(self, lr: float, penalty: float) -> list[dict[str, object]]:
+        """Penalise only each node's own weights, which see few rows."""
         own = {id(each) for each in (*self.embeddings, self.bias)}
         shared = [each for each in self.parameters() if id(each) not in own]
         return [
             {"params": list(self.embeddings), "lr": lr * 0.3, "weight_decay": penalty},
             {"params": [self.bias], "lr": lr, "weight_decay": penalty * 0.1},
-            {"params": shared, "lr": lr * SHARED_PACE, "weight_decay": 0},
+            {"params": shared, "lr": lr * SHARED_RATE, "weight_decay": 0},
         ]
 
 
-def with_nobody(users: Tensor) -> Tensor:
+def _rename_format_1_keys(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: object) -> None:
+    if f"{prefix}taste" in state:
+        state[f"{prefix}user_offset"] = state.pop(f"{prefix}taste")
+
+
+def with_unknown_user(users: Tensor) -> Tensor:
+    """Append a vector of zeros, which stands for every unknown user."""
     return nn.functional.pad(users, (0, 0, 0, 1))
 
 
 def pick(by_item: Tensor, action: Tensor | None) -> Tensor:
-    """The entries of (rows, m) actions, or all of them."""
+    """Return the entries of (rows, m) actions, or those of all items."""
     if action is None:
         return by_item
     return torch.unflatten(by_item.index_select(0, action.flatten()), 0, action.shape)
@@ -118,11 +134,11 @@ class Additive(nn.Module):
         if keys.ndim == 3 or keys.is_cuda or torch.is_grad_enabled():
             scores: Tensor = (own + keys).relu_() @ self.output
             return scores
-        chunks = own.split(max(1, CHUNK_CELLS // keys.numel()))
+        chunks = own.split(max(1, CHUNK_ENTRIES // keys.numel()))
         return torch.cat([(chunk + keys).relu_() @ self.output for chunk in chunks])
 
 
-class Memory(Tables):
+class HistoryEncoder(WithConstants):
     """A GRU over each user's liked items, in order, from the state 0."""
 
     liked: Tensor
@@ -141,7 +157,7 @@ class Memory(Tables):
         """How many users take each step. Those with the most likes come first."""
 
     def forward(self, items: Tensor) -> Tensor:
-        """Every state that any user passes through, for `read`."""
+        """Return every state that any user passes through, for `read` to look up."""
         states = [items.new_zeros(1, items.shape[1])]
         for step, liked in enumerate(
             torch.split(items.index_select(0, self.liked), self.sizes or [0])
@@ -153,8 +169,8 @@ class Memory(Tables):
         return states.index_select(0, self.slot[user, -1 if step is None else step])
 
 
-class Reach(Tables):
-    """The items that patterns lead to, from a user and then from each item that they liked.
+class Neighbourhood(WithConstants):
+    """The items that meta graphs connect to a user, or to an item that the user liked.
 
     Each pattern gives the first half of its ``k`` neighbours.
     """
@@ -184,7 +200,7 @@ class Reach(Tables):
         self.constants(reached=reached, history=history)
 
     def count(self, user: Tensor, action: Tensor | None, step: Tensor | None = None) -> Tensor:
-        """How many ways lead to each of (rows, m) actions or, without any, to every item."""
+        """Count the paths that lead to each of (rows, m) actions, or to every item."""
         reached = self.reached.index_select(0, user)
         if step is not None:
             later = torch.arange(reached.shape[1], device=user.device) >= self._open(step)
@@ -194,7 +210,7 @@ class Reach(Tables):
         return (reached[:, None] == action.int()[:, :, None]).sum(2, dtype=torch.int32)
 
     def sample(self, user: Tensor, step: Tensor, m: int) -> tuple[Tensor, Tensor]:
-        """(rows, m) items at the ends of random ways, and how many ways each stands for."""
+        """Draw (rows, m) items at the ends of random paths, and say how many each stands for."""
         ways = self._open(step)
         place = (torch.rand(len(user), m, device=user.device) * ways).long()
         found = self.reached[user[:, None], place.minimum(ways - 1)].long()

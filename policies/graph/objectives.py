@@ -16,7 +16,7 @@ from opebench.estimators.apply import rule_weights
 from opebench.policies.batch import Tensor
 from opebench.policies.graph.rows import RowBatch
 from opebench.policies.learners import FAMILIES, LEARNERS, learner
-from opebench.policies.objectives import RULE_GRIDS, bandit_mle, usual_odds
+from opebench.policies.objectives import RULE_GRIDS, bandit_mle, base_log_odds
 
 PAPER = "Wang et al. 2022"
 _SHARED: Grid = {"share": (0.01, 0.03, 0.1, 0.3), "discount": (0.995, 1)}
@@ -84,8 +84,8 @@ def double_q(
     batch: RowBatch, discount: Fraction, candidates: Annotated[int, Interval(ge=1, le=4096)] = 20
 ) -> Tensor:
     """Double Q-learning of r less the user's mean, over two-hop neighbours of their likes."""
-    later: Tensor = batch.network.bootstrap(batch.codes, batch.user, batch.next_step, candidates)
-    return (batch.fraction - _usual(batch) + discount * later - batch.scores).square().mean()
+    later: Tensor = batch.network.bootstrap(batch.encoding, batch.user, batch.next_step, candidates)
+    return (batch.fraction - _base_rate(batch) + discount * later - batch.scores).square().mean()
 
 
 def with_rule(rule: Method) -> Method:
@@ -96,7 +96,7 @@ def with_rule(rule: Method) -> Method:
     return replace(
         plain,
         name=f"mgpolicy-{rule.name}",
-        function=partial(_ruled, rule),
+        function=partial(_weighted_by_rule, rule),
         # Where a rule has a parameter of the same name, it is the rule's.
         params={**params, **rule.params},
         grid={**grid, **RULE_GRIDS.get(rule.name, rule.grid)},
@@ -108,19 +108,19 @@ def with_rule(rule: Method) -> Method:
 FAMILIES["mgpolicy-"] = with_rule
 
 
-def _ruled(rule: Method, batch: RowBatch, **given: Any) -> Tensor:
+def _weighted_by_rule(rule: Method, batch: RowBatch, **given: Any) -> Tensor:
     params = {key: given.pop(key) for key in rule.params if key in given}
 
     def table(contexts: Any) -> np.ndarray:
-        user = batch.tensor(batch.part.task.inputs.user[contexts])
+        user = batch.tensor(batch.data.task.inputs.user[contexts])
         probs: np.ndarray = (
-            batch.network.serve(batch.codes, user, None).softmax(1).numpy(force=True)
+            batch.network.ranking_scores(batch.encoding, user, None).softmax(1).numpy(force=True)
         )
         return probs
 
     def weights(log_prob: Tensor) -> Tensor:
-        target = Target.of(table, batch.part.log.space, log_prob.double().exp().numpy(force=True))
-        sample = Sample(batch.part.log, target, batch.part, batch.source)
+        target = Target.of(table, batch.data.log.space, log_prob.double().exp().numpy(force=True))
+        sample = Sample(batch.data.log, target, batch.data, batch.source)
         return batch.tensor(rule_weights(rule, sample, **params))
 
     return _risk(batch, weights, **given)
@@ -136,16 +136,15 @@ def _risk(
     alpha: float = 0.01,
 ) -> Tensor:
     log_prob: Tensor = batch.network.log_prob(
-        batch.codes, batch.state, batch.user, batch.step, batch.action, alpha
+        batch.encoding, batch.state, batch.user, batch.step, batch.action, alpha
     )
-    worth: Tensor = batch.part.keep(("discount", discount), lambda: discount**batch.time)
-    weight = weigh(log_prob.detach()) * worth
-    gain = batch.fraction - centre * _usual(batch) - batch.baseline
+    weight = weigh(log_prob.detach()) * discount**batch.time
+    gain = batch.fraction - centre * _base_rate(batch) - batch.baseline
     # The value of weight × gain, with the gradient of that times log π.
     terms = weight / (weight.mean() + 1e-30) * gain * (log_prob - log_prob.detach()).exp()
-    variance = (terms - terms.mean()).square().mean() / batch.part.task.log.n
+    variance = (terms - terms.mean()).square().mean() / batch.data.task.log.n
     return bandit_mle(batch) + share * (kappa * (variance + 1e-30).sqrt() - terms.mean())
 
 
-def _usual(batch: RowBatch) -> Tensor:
-    return usual_odds(batch).sigmoid()
+def _base_rate(batch: RowBatch) -> Tensor:
+    return base_log_odds(batch).sigmoid()

@@ -9,18 +9,18 @@ from torch import Tensor, nn
 
 from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph
-from opebench.policies.graph.attention import AttentionStack, Kind, Span, wire
+from opebench.policies.graph.attention import AttentionStack, EdgeType, LevelRange, build_edges
 from opebench.policies.graph.edges import Edges
 from opebench.policies.graph.mgpolicy import GAP, HIDDEN
 from opebench.policies.graph.network import (
     Additive,
-    Codes,
+    Encoding,
     GraphNetwork,
-    Memory,
-    Reach,
+    HistoryEncoder,
+    Neighbourhood,
     bilinear,
     pick,
-    with_nobody,
+    with_unknown_user,
 )
 from opebench.policies.graph.paths import round_trips
 from opebench.policies.task import Space
@@ -30,30 +30,30 @@ class HGT(GraphNetwork):
     """Typed attention along every relation, in both directions."""
 
     def __init__(self, space: Space, dim: int, layers: int, heads: int, neighbours: int) -> None:
-        graph = space.graph_needed()
+        graph = space.require_graph()
         super().__init__(space, (step.start for step in graph.steps), dim)
         patterns = [MetaGraph.of(step) for step in graph.steps]
         self.stack = AttentionStack(graph, patterns, dim, layers, heads, neighbours)
 
-    def encode(self, hidden: Span | None) -> Codes:
+    def encode(self, hidden: LevelRange | None) -> Encoding:
         nodes = self.stack(self.nodes(), hidden)
-        return Codes(with_nobody(nodes[USER]), nodes[ITEM])
+        return Encoding(with_unknown_user(nodes[USER]), nodes[ITEM])
 
 
 class HAN(GraphNetwork):
     """Attention over each meta-path's neighbours, and then over the meta-paths."""
 
     def __init__(self, space: Space, dim: int, layers: int, heads: int, neighbours: int) -> None:
-        graph = space.graph_needed()
+        graph = space.require_graph()
         super().__init__(space, [USER], dim)
         self.towers = nn.ModuleList(
             _Tower(graph, round_trips(graph, kind), dim, layers, heads, neighbours)
             for kind in (USER, ITEM)
         )
 
-    def encode(self, hidden: Span | None) -> Codes:
+    def encode(self, hidden: LevelRange | None) -> Encoding:
         nodes = self.nodes()
-        return Codes(with_nobody(self.towers[0](nodes[USER])), self.towers[1](nodes[ITEM]))
+        return Encoding(with_unknown_user(self.towers[0](nodes[USER])), self.towers[1](nodes[ITEM]))
 
 
 class _Tower(nn.Module):
@@ -63,7 +63,7 @@ class _Tower(nn.Module):
         self, graph: Graph, paths: Sequence[MetaGraph], dim: int, layers: int, heads: int, k: int
     ) -> None:
         super().__init__()
-        self.edges = nn.ModuleList(wire(graph, [path], k, heads)[1] for path in paths)
+        self.edges = nn.ModuleList(build_edges(graph, [path], k, heads)[1] for path in paths)
         self.project = nn.ModuleList(nn.Linear(dim, dim, bias=False) for _ in range(layers))
         self.ends = nn.Parameter(0.1 * torch.randn(layers, len(paths), 2, heads, dim // heads))
         self.semantic = nn.ModuleList(
@@ -73,15 +73,15 @@ class _Tower(nn.Module):
 
     def forward(self, nodes: Tensor) -> Tensor:
         for project, ends, semantic in zip(self.project, self.ends, self.semantic, strict=True):
-            mapped, heard = project(nodes), []
+            mapped, messages = project(nodes), []
             scalars = torch.einsum("nhw,pehw->penh", mapped.unflatten(1, ends.shape[2:]), ends)
             for edges, (own, other) in zip(self.edges, scalars, strict=True):
                 assert isinstance(edges, Edges)
                 logits = own.flatten().index_select(0, edges.target)
                 logits = logits + other.flatten().index_select(0, edges.source)
                 weights = edges.softmax(nn.functional.leaky_relu(logits, 0.2))
-                heard.append(nn.functional.elu(edges.sums(weights, mapped)))
-            by_path = torch.stack(heard)
+                messages.append(nn.functional.elu(edges.sums(weights, mapped)))
+            by_path = torch.stack(messages)
             nodes = nodes + torch.tensordot(semantic(by_path).mean((1, 2)).softmax(0), by_path, 1)
         return nodes
 
@@ -90,21 +90,23 @@ class KGQR(GraphNetwork):
     """A GCN on what is known of items, a GRU state, and a dueling Q-network."""
 
     def __init__(self, space: Space, dim: int, layers: int, neighbours: int, strict: bool) -> None:
-        graph = space.graph_needed()
+        graph = space.require_graph()
         facts = [step for step in graph.steps if USER not in (step.start, step.end)]
         if not any(step.start == ITEM for step in facts):
             facts = []
         super().__init__(space, (step.start for step in facts), dim)
-        self.strict, self.kinds = strict, list[Kind]()
+        self.strict, self.kinds = strict, list[EdgeType]()
         if facts:
-            self.kinds, self.edges = wire(graph, list(map(MetaGraph.of, facts)), neighbours, 1)
+            self.kinds, self.edges = build_edges(
+                graph, list(map(MetaGraph.of, facts)), neighbours, 1
+            )
         self.layers = nn.ModuleList(nn.Linear(dim, dim) for _ in range(layers * bool(facts)))
-        self.memory = Memory(space, dim)
-        self.reach = Reach(space, graph, round_trips(graph, ITEM), neighbours)
+        self.memory = HistoryEncoder(space, dim)
+        self.reach = Neighbourhood(space, graph, round_trips(graph, ITEM), neighbours)
         self.head = Dueling(dim)
-        self._target: tuple[Codes, Dueling, Tensor, Tensor] | None = None
+        self._target: tuple[Encoding, Dueling, Tensor, Tensor] | None = None
 
-    def encode(self, hidden: Span | None) -> Codes:
+    def encode(self, hidden: LevelRange | None) -> Encoding:
         nodes = self.nodes()
         targets = list(dict.fromkeys(kind.target for kind in self.kinds))
         for layer in self.layers:
@@ -112,32 +114,39 @@ class KGQR(GraphNetwork):
             mean = self.edges.sums(self.edges.softmax(self.edges.label), sources)
             shares = layer(mean).relu().split([len(nodes[kind]) for kind in targets])
             nodes |= {kind: nodes[kind] + x for kind, x in zip(targets, shares, strict=True)}
-        return Codes(self.memory(nodes[ITEM]), nodes[ITEM])
+        return Encoding(self.memory(nodes[ITEM]), nodes[ITEM])
 
-    def state(self, codes: Codes, user: Tensor, step: Tensor | None = None) -> Tensor:
-        return self.memory.read(codes.states, user, step)
+    def state(self, encoding: Encoding, user: Tensor, step: Tensor | None = None) -> Tensor:
+        return self.memory.read(encoding.states, user, step)
 
-    def value(self, codes: Codes, state: Tensor, user: Tensor, action: Tensor | None) -> Tensor:
-        q: Tensor = self.head(state, codes.items, action)
-        return q + super().value(codes, state, user, action)
+    def value(
+        self, encoding: Encoding, state: Tensor, user: Tensor, action: Tensor | None
+    ) -> Tensor:
+        q: Tensor = self.head(state, encoding.items, action)
+        return q + super().value(encoding, state, user, action)
 
-    def serve(self, codes: Codes, user: Tensor, action: Tensor | None) -> Tensor:
-        q = super().serve(codes, user, action)
+    def ranking_scores(self, encoding: Encoding, user: Tensor, action: Tensor | None) -> Tensor:
+        q = super().ranking_scores(encoding, user, action)
         return q - GAP * (self.reach.count(user, action) == 0) if self.strict else q
 
     @torch.no_grad()
-    def bootstrap(self, codes: Codes, user: Tensor, step: Tensor, candidates: int) -> Tensor:
-        """What the network, as the round found it, makes of the candidate that it now prefers."""
+    def bootstrap(self, encoding: Encoding, user: Tensor, step: Tensor, candidates: int) -> Tensor:
+        """Return the target network's Q-value of the candidate that the online network prefers.
+
+        The target network is a copy that is taken at the start of each round.
+        """
         if self._target is None:
-            frozen = Codes(codes.states.clone(), codes.items.clone())
-            self._target = frozen, deepcopy(self.head), self.taste.clone(), self.bias.clone()
+            frozen = Encoding(encoding.states.clone(), encoding.items.clone())
+            self._target = frozen, deepcopy(self.head), self.user_offset.clone(), self.bias.clone()
         near, ways = self.reach.sample(user, step, candidates)
-        near = near.where(ways > 0, torch.randint_like(near, len(codes.items)))
-        q = self.value(codes, self.state(codes, user, step), user, near)
+        near = near.where(ways > 0, torch.randint_like(near, len(encoding.items)))
+        q = self.value(encoding, self.state(encoding, user, step), user, near)
         best = near.gather(1, q.argmax(1, keepdim=True))
-        frozen, head, taste, bias = self._target
+        frozen, head, user_offset, bias = self._target
         state = self.state(frozen, user, step)
-        q = head.forward(state, frozen.items, best) + bilinear(state + taste, frozen.items, best)
+        q = head.forward(state, frozen.items, best) + bilinear(
+            state + user_offset, frozen.items, best
+        )
         return (q + pick(bias, best))[:, 0]
 
     def train(self, mode: bool = True) -> Self:

@@ -9,17 +9,24 @@ import numpy as np
 import pandas as pd
 lazy import torch
 
+from opebench.core.blocks import read_only
 from opebench.core.sample import Source
 from opebench.datasets.graphs.graph import pair_level
-from opebench.policies.batch import Batch, Part, Tensor
+from opebench.policies.batch import Batch, BatchData, Tensor
 from opebench.policies.task import Task
 
-MIN_PARTS = 10
+MIN_BATCHES = 10
 MAX_ROWS = 2**16
 
 
-class RowPart(Part):
-    """The rows whose pair has a level within ``span``. Their likes carry no message."""
+class RowBatchData(BatchData):
+    """The rows whose `pair_level` lies within ``span``.
+
+    These rows' edges are left out of message passing, since their rewards are being predicted.
+    """
+
+    has_all_scores = False
+    scale_batches = 1
 
     def __init__(
         self,
@@ -32,12 +39,13 @@ class RowPart(Part):
         self.span, self.columns = span, columns
 
     def batch(self, network: Any, source: Source, baseline: float, device: str) -> Batch:
-        rows = self.keep("rows", lambda: self._rows(device))
-        codes = network.encode(self.span)
-        state = network.state(codes, rows["user"], rows["step"])
-        scores = network.value(codes, state, rows["user"], rows["action"][:, None])[:, 0]
+        kept = self.cached("rows", lambda: self._rows(device))
+        rows = {name: tensor.clone() for name, tensor in kept.items()}
+        encoding = network.encode(self.span)
+        state = network.state(encoding, rows["user"], rows["step"])
+        scores = network.value(encoding, state, rows["user"], rows["action"][:, None])[:, 0]
         return RowBatch(
-            self, scores, source, baseline, network=network, codes=codes, state=state, **rows
+            self, scores, source, baseline, network=network, encoding=encoding, state=state, **rows
         )
 
     def _rows(self, device: str) -> dict[str, Tensor]:
@@ -48,10 +56,13 @@ class RowPart(Part):
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class RowBatch(Batch):
-    """``scores`` has one entry a row. A user's rows, in order, are their trajectory."""
+    """A batch for a learner that comes with its own graph network.
+
+    ``scores`` has one entry a row. A user's rows, in order, are their trajectory.
+    """
 
     network: Any
-    codes: Any
+    encoding: Any
     state: Tensor
     user: Tensor
     action: Tensor
@@ -70,20 +81,21 @@ class RowBatch(Batch):
         return table
 
 
-def cut_rows(task: Task, size: int | None) -> list[Part]:
-    """Deal the rows into parts of about ``size``."""
+def split_by_row(task: Task, size: int | None) -> list[BatchData]:
+    """Split the rows into minibatches of about ``size``."""
     columns = _trajectories(task)
     level = pair_level(columns["user"], columns["action"])
-    count = max(MIN_PARTS if size is None else 2, -(-task.log.n // (size or MAX_ROWS)))
+    count = max(MIN_BATCHES if size is None else 2, -(-task.log.n // (size or MAX_ROWS)))
     spans = pairwise(np.linspace(0, 1, count + 1, dtype=np.float32).tolist())
     found = ((span, np.flatnonzero((span[0] <= level) & (level < span[1]))) for span in spans)
-    return [RowPart(task, span, rows, columns) for span, rows in found if len(rows)]
+    return [RowBatchData(task, span, rows, columns) for span, rows in found if len(rows)]
 
 
 def _trajectories(task: Task) -> dict[str, np.ndarray]:
-    """`RowBatch`'s columns, for the whole log."""
+    """Compute `RowBatch`'s columns for the whole log."""
     user, liked = task.inputs.user[task.log.context_index], task.fraction > 0.5
     by_user = pd.Series(liked).groupby(user)
     step = np.minimum(by_user.cumsum().to_numpy() - liked, task.space.history.shape[1])
     time = by_user.cumcount().to_numpy()
-    return {"user": user, "action": task.log.action, "step": step, "time": time}
+    columns = {"user": user, "action": task.log.action, "step": step, "time": time}
+    return {name: read_only(column) for name, column in columns.items()}
