@@ -75,7 +75,7 @@ class RowBatch(Batch):
     @property
     def next_step(self) -> Tensor:
         """``step``, once the row's own reward is seen."""
-        return (self.step + (self.fraction > 0.5)).clamp(max=self.part.task.space.history.shape[1])
+        return (self.step + (self.fraction > 0.5)).clamp(max=self.data.task.space.history.shape[1])
 
     def at_logged(self, table: Tensor) -> Tensor:
         return table
