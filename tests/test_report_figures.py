@@ -57,7 +57,21 @@ def test_no_word_is_clipped_or_covered(case, tmp_path):
     plots = plots_of(result)
     assert len(plots) >= 2
     for plot in plots:
-        assert not list(faults(draw(plot, result.finished))), plot.name
+        figure = draw(plot, result.finished)
+        if result.finished:  # A report writes the figure as it is, without a layout engine.
+            engine = figure.get_layout_engine()
+            figure.set_layout_engine(None)
+            assert not list(faults(figure)), plot.name
+            figure.set_layout_engine(engine)
+        assert not list(faults(figure)), plot.name
+
+
+def test_a_user_can_resize_a_figure_and_give_it_a_title():
+    data = pd.DataFrame({"name": ["a", "b"], "x": [1, 2]})
+    figure = figures.lines(data, name="name", x="x", y="x", xlabel="x", ylabel="y")
+    figure.set_size_inches(3, 2)
+    figure.suptitle("My title")
+    assert not list(faults(figure))
 
 
 def test_a_method_keeps_its_colour_when_another_is_left_out(tmp_path):

@@ -13,7 +13,7 @@ lazy from opebench.report.figures.learn import learn_plots
 lazy from opebench.report.figures.plot import Plot
 lazy from opebench.report.figures.run import run_plots
 lazy from opebench.report.formats.templating import render
-lazy from opebench.report.style import Chart
+lazy from opebench.report.style import GREY, Chart, theme
 
 type AnyResult = RunResult | LearnResult | Evaluation
 
@@ -38,7 +38,9 @@ def draw(plot: Plot, finished: bool) -> Chart:
     """Draw a figure. It may be seen without the page, so it says itself if a run is unfinished."""
     figure = plot.draw()
     if not finished:
-        figure.add_heading("This run is not finished")
+        figure.set_figheight(figure.get_figheight() + 0.25)
+        with theme():
+            figure.suptitle("This run is not finished", color=GREY)
     return figure
 
 

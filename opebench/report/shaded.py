@@ -43,12 +43,12 @@ def histograms(
     panels, looks = Panels(data, panel or name), looks_for(data[name], looks)
     for ax, rows in panels:
         bins, heights = [*rows[edges[0]], rows[edges[1]].iloc[-1]], rows[height].to_numpy(float)
-        style = {"element": "step", "color": looks[rows[name].iloc[0]].color, "alpha": 1, "lw": 0}
-        sns.histplot(x=bins[:-1], weights=heights, bins=bins, ax=ax, **style)
         base = heights[heights > 0].min(initial=1) / 3 if log else 0
         fit_axis(ax.xaxis, bins, log)
         fit_axis(ax.yaxis, [base, *heights], log)
         ax.set_ylim(bottom=base)
+        colour = looks[rows[name].iloc[0]].color
+        ax.stairs(np.maximum(heights, base), bins, baseline=base, fill=True, color=colour, lw=0)
     return panels.finish(panels.usual_size(), xlabel, ylabel)
 
 

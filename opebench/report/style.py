@@ -89,15 +89,6 @@ class Chart(Figure):
         self.savefig(file, format=form, metadata={"CreationDate": None} if form == "pdf" else None)
         return file.getvalue()
 
-    def add_heading(self, text: str) -> None:
-        """Make the figure a line taller, and write the text above its panels."""
-        height, edges = self.get_figheight(), self.subplotpars
-        self.set_figheight(height + 0.25)
-        share = height / (height + 0.25)
-        self.subplots_adjust(bottom=edges.bottom * share, top=edges.top * share)
-        with theme():
-            self.suptitle(text, y=1 - 0.08 / height, color=GREY)
-
     def _repr_png_(self) -> bytes:
         return self.render("png")
 

@@ -25,7 +25,10 @@ def report(folder: str | Path, versus: str | None = None) -> list[Path]:
     figures, pictures = {}, []
     for plot in plots_of(result):
         figure = draw(plot, result.finished)
+        if result.finished:  # No title was added, so the panels are already in their places.
+            figure.set_layout_engine(None)
         png = figures[f"{plot.name}.png"] = figure.render("png")
+        figure.set_layout_engine(None)  # One layout serves both formats.
         figures[f"{plot.name}.pdf"] = figure.render("pdf")
         width, height = (round(PIXELS_PER_INCH * side) for side in figure.get_size_inches())
         image = {"base64": b64encode(png).decode(), "width": width, "height": height}

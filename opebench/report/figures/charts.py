@@ -121,7 +121,7 @@ def lines(
         codes, levels = pd.factorize(rows[x])
         across = rows[x].to_numpy(float) if numeric else codes
         middle, lower, upper, in_view = _error_bars(rows, y, error, logy)
-        # seaborn's lineplot cannot draw bands that are already computed.
+        # seaborn's lineplot cannot draw given bands, and is far slower with many methods.
         bands, colours = [], []
         for k, (method, found) in enumerate(rows.groupby(name, sort=False).indices.items()):
             own, look = np.asarray(found)[np.argsort(across[found], kind="stable")], looks[method]

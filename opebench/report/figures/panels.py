@@ -38,7 +38,11 @@ class Panels:
         self.rows = math.ceil(count / self.columns)
         self.figure = Chart(dpi=DPI)
         FigureCanvasAgg(self.figure)
-        self.axes = [self.figure.add_subplot(self.rows, self.columns, k + 1) for k in range(count)]
+        # Given no labels, seaborn would lay out every tick to decide whether to show its own.
+        self.axes = [
+            self.figure.add_subplot(self.rows, self.columns, k + 1, xlabel=" ", ylabel=" ")
+            for k in range(count)
+        ]
 
     def __iter__(self) -> Iterator[tuple[Axes, pd.DataFrame]]:
         return zip(self.axes, (rows for _, rows in self.parts), strict=True)
@@ -55,14 +59,18 @@ class Panels:
         width, height = size
         for k, (ax, (title, _)) in enumerate(zip(self.axes, self.parts, strict=True)):
             lowest, leftmost = k + self.columns >= len(self.axes), k % self.columns == 0
-            ax.set_title(wrap(title, width), y=1)  # Given y, matplotlib does not search for one.
-            ax.set_xlabel(wrap(xlabel, width) if lowest else "", visible=True)
-            ax.set_ylabel(wrap(ylabel, height) if leftmost else "", visible=True)
+            heading = ax.set_title(wrap(title, width), y=1)  # Given y, matplotlib seeks no place.
+            if (excess := heading.get_window_extent().width / DPI / width) > 1.05:
+                heading.set_text(wrap(title, width / excess))  # Its letters are wider than usual.
+            ax.set_xlabel(wrap(xlabel, width) if lowest else "")
+            ax.set_ylabel(wrap(ylabel, height) if leftmost else "")
         self.figure.set_size_inches(self.columns * width, self.rows * height)
         self.figure.subplots_adjust(0, 0, 1, 1, 0, 0)
         boxes = [(ax.get_tightbbox(bbox_extra_artists=ax.child_axes), ax.bbox) for ax in self.axes]
         overhangs = [np.subtract(outer.extents, inner.extents) for outer, inner in boxes if outer]
         self._place(size, np.abs(overhangs) / DPI + MARGIN)
+        # The layout then follows if a user resizes the figure or adds a title.
+        self.figure.set_layout_engine("constrained", h_pad=MARGIN, w_pad=MARGIN)
         return self.figure
 
     def add_legend(self, looks: Looks, **overrides: Any) -> None:
@@ -76,7 +84,7 @@ class Panels:
         across = max(1, fitting, min(len(looks) // 8, 3))
         columns = math.ceil(len(looks) / math.ceil(len(looks) / across))
         self.figure.legend(
-            handles, labels, loc="lower center", ncols=columns, handlelength=handle_length
+            handles, labels, loc="outside lower center", ncols=columns, handlelength=handle_length
         )
 
     def _place(self, size: tuple[float, float], margins: np.ndarray) -> None:
