@@ -1,5 +1,5 @@
 """The built-in scenarios. Importing this package registers them."""
 
-from opebench.synthetic.scenarios import classification, generated, graphs
+from opebench.synthetic.scenarios import classification, generated, graphs, tabular
 
-__all__ = ["classification", "generated", "graphs"]
+__all__ = ["classification", "generated", "graphs", "tabular"]
