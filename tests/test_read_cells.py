@@ -1,5 +1,7 @@
 """How the text of a cell becomes a number, a category or an action."""
 
+from unittest.mock import patch
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opebench.core.errors import InputError
+from opebench.io import sql
 from opebench.io.columns import Columns
 from opebench.io.logs import read_log
+from opebench.models.fitted import FittedModels
 
 NAN = np.nan
 
@@ -37,6 +41,7 @@ def feature(cells, **others):
         (["1.234", "2"], [1.234, 2]),
         (["$1,200.50", "-$3", "4 €", "25%"], [1200.5, -3, 4, 0.25]),
         (["01", "2.5"], [1, 2.5]),
+        (["１２．５", "3"], [12.5, 3]),
     ],
 )
 def test_numbers(cells, numbers):
@@ -104,6 +109,63 @@ def test_numbers_survive_any_locale(digits, decimals, marks):
     texts = ["0.5", *(f"{value / 10**decimals:,.{decimals}f}" for value in digits)]
     local = [text.translate(dict(zip(map(ord, ",."), marks, strict=True))) for text in texts]
     assert read(r=local).log.reward.tolist() == [float(text.replace(",", "")) for text in texts]
+
+
+def as_csv(folder, **columns):
+    pd.DataFrame({"a": "left", "r": 0} | columns).to_csv(folder / "log.csv", index=False)
+    return folder / "log.csv"
+
+
+def outcome(source, columns):
+    try:
+        data = read_log(source, columns)
+    except InputError as error:
+        return str(error).partition(", column")[2]
+    return data.log.context.astype(str).fillna("").to_dict("list"), data.notes
+
+
+TEXTS = ["1", "-2", "007", "0.5", "0,5", "1.234", "1,234", "1,234.5", "1e3", "1_0", " 3", "+4"]
+TEXTS += ["", "NA", "nan", "-", "inf", "yes", "4+", "$5", "5%", "0x1f", "2026-03-01"]
+
+
+@settings(derandomize=True, deadline=None, max_examples=80, database=None)
+@given(st.lists(st.tuples(*[st.sampled_from(TEXTS)] * 2), min_size=1, max_size=4))
+def test_a_file_and_a_frame_of_text_are_parsed_alike(tmp_path_factory, rows):
+    """A file's plain numbers take a fast path, which a sample of its first rows chooses."""
+    x, y = zip(*rows, strict=True)
+    path = as_csv(tmp_path_factory.mktemp("alike"), x=x, y=y)
+    columns = Columns("a", "r", context=["x", "y"])
+    with patch.object(sql, "SAMPLE_ROWS", 1):
+        found = outcome(path, columns)
+    assert found == outcome(pd.read_csv(path, dtype=str, keep_default_na=False), columns)
+
+
+def test_categorical_columns_are_categories_whatever_they_hold(tmp_path):
+    columns = Columns("a", "r", context=["x"], categorical=["x"])
+    frame = pd.DataFrame({"a": "left", "r": 0, "x": [7, 7.0, 2.5]})
+    for source in (frame, as_csv(tmp_path, x=["7", "7.0", "2.5"])):
+        column = read_log(source, columns).log.context["x"]
+        assert (column.dtype, column.tolist()) == ("category", ["7", "7", "2.5"])
+    with pytest.raises(InputError, match="column 'x', which is not in the context"):
+        read_log(frame, Columns("a", "r", categorical=["x"]))
+
+
+@pytest.mark.parametrize(
+    ("slots", "positions"),
+    [([1, 3, 2], [0, 2, 1]), ([0.0, 2.0, NAN], [0, 2, 3]), (["s10", "s2", "s2"], [1, 0, 0])],
+)
+def test_positions_count_from_0(slots, positions):
+    assert read({"position": "slot"}, slot=slots).log.position.tolist() == positions
+
+
+def test_the_models_see_the_position_once():
+    log = read({"position": "slot"}, slot=[1, 2, 3] * 10).log
+    assert list(log.context) == ["slot"]
+    assert FittedModels(log).features.shape == (30, 1 + 3)
+
+
+def test_float32_is_read_as_it_prints():
+    assert read(r=np.float32([0.1, 1234.56, 0])).log.reward.tolist() == [0.1, 1234.56, 0]
 
 
 def test_labels_stay_text_in_natural_order():

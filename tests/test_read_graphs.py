@@ -410,3 +410,27 @@ def test_a_damaged_file_is_read_or_refused(tmp_path_factory, layout, which, plac
     except InputError:
         return
     assert found.graph.relations["likes"].edges.size == 0
+
+
+@pytest.mark.parametrize("space", [" ", "   ", "\xa0"])
+def test_atomic_files_with_spaces_between_the_columns(tmp_path, space):
+    text = "user_id:token item_id:token rating:float\n1 7 5\n2 7 1\n"
+    (tmp_path / "own.inter").write_text(text.replace(" ", space), encoding="utf-8")
+    assert liked(read_atomic(tmp_path, 4)) == {("1", "7"): True, ("2", "7"): False}
+
+
+@pytest.mark.parametrize("written", ["1011.0", "1011,00", "1,011", "1.011", "1\xa0011"])
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_edge_list_that_a_spreadsheet_saved(own, written, encoding):
+    clean = {
+        "ratings.csv": "user,item,rating\nzoë,1011,4.5\nzoë,7,2\n",
+        "genres.csv": "item,genre\n1011,Comédie noire\n7,Comédie noire\n",
+        "friends.csv": None,
+    }
+    saved = f"Genres;\r\n;\r\nItem;Genre\r\n{written};Comédie\xa0noire\r\n7;Comédie noire\r\n;\r\n"
+    assert contents(own(clean | {"genres.csv": saved.encode(encoding)})) == contents(own(clean))
+
+
+def test_a_row_of_sums_is_no_user(own):
+    with pytest.raises(InputError, match=r"line 6 .*'Total' looks like a row of sums"):
+        own({"ratings.csv": OWN["ratings.csv"] + "Total,4,14\n"})

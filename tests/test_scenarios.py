@@ -114,6 +114,7 @@ def test_deficient_support_biases_ips_and_not_mips():
     st.sampled_from(["utf-8", "utf-8-sig"]),
 )
 def test_formats_round_trip(tmp_path_factory, features, labels, form, newline, encoding):
+    labels[0] |= form == "libsvm"  # With no first line, a label is known only by occurring.
     is_arff = form in ("dense", "sparse")
     path = tmp_path_factory.mktemp("data") / ("own.arff" if is_arff else "own.txt")
     text = (

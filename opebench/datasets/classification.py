@@ -6,7 +6,7 @@ import io
 import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, NamedTuple
 from xml.etree import ElementTree
 
 import arff
@@ -30,6 +30,15 @@ class Documents:
     """How many of the first rows are the training set, where a test file came after them."""
 
 
+class Part(NamedTuple):
+    """One file's rows. In LIBSVM's format the first column of ``labels`` is the class -1."""
+
+    features: sparse.csr_array
+    labels: sparse.csr_array
+    declared: bool = True
+    """Whether the file states its set of labels."""
+
+
 def read_multilabel(*paths: Path, n_labels: int | None = None) -> Documents:
     """Read a file, or a training file and a test file.
 
@@ -37,18 +46,36 @@ def read_multilabel(*paths: Path, n_labels: int | None = None) -> Documents:
     or a Mulan XML file beside it names.
     """
     parts = [_read(path, n_labels) for path in paths]
-    is_arff = any(".arff" in path.name.lower() for path in paths)
-    if is_arff and len({(x.shape[1], y.shape[1]) for x, y in parts}) > 1:
+    is_arff, *others = {".arff" in path.name.lower() for path in paths}
+    if others:
+        raise InputError(f"{paths[0]} and {paths[1]} must both be ARFF files, or neither")
+    if is_arff and len({(p.features.shape[1], p.labels.shape[1]) for p in parts}) > 1:
         raise InputError(f"{paths[0]} and {paths[1]} have different attributes")
-    features, labels = (_stack([part[k] for part in parts]) for k in (0, 1))
+    features, labels = _stack([p.features for p in parts]), _stack([p.labels for p in parts])
+    if not is_arff:
+        labels = labels[:, _actions(labels, declared=any(part.declared for part in parts))]
     if not labels.nnz or labels.shape[1] < 2:
         raise InputError(f"{paths[0]} needs at least two labels, and a row that has one")
     if not features.nnz or not np.isfinite(features.data).all():
         raise InputError(f"{paths[0]} has no features, or some that are not finite")
-    return Documents(features, labels, parts[0][0].shape[0] if len(parts) > 1 else None)
+    return Documents(features, labels, parts[0].features.shape[0] if len(parts) > 1 else None)
 
 
-def _read(path: Path, n_labels: int | None) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _actions(labels: sparse.csr_array, *, declared: bool) -> np.ndarray:
+    """Choose the columns of a LIBSVM file's labels that are actions.
+
+    Classes may be -1 and 1, count from 0 or from 1, or skip numbers, so only those that occur are
+    actions. With several labels a row, every number from 1 to the highest is one too.
+    """
+    is_action = np.bincount(labels.indices, minlength=labels.shape[1]) > 0
+    if declared:
+        is_action[1:] = True
+    elif np.diff(labels.indptr).max() > 1:
+        is_action[2:] = True
+    return np.flatnonzero(is_action)
+
+
+def _read(path: Path, n_labels: int | None) -> Part:
     is_arff = ".arff" in path.name.lower()
     opener: Any = {".gz": gzip.open, ".bz2": bz2.open}.get(path.suffix.lower(), open)
     try:
@@ -69,7 +96,7 @@ def _read(path: Path, n_labels: int | None) -> tuple[sparse.csr_array, sparse.cs
         raise InputError(f"cannot read {path} as {kind}: {error}") from None
 
 
-def _read_libsvm(file: IO[str]) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _read_libsvm(file: IO[str]) -> Part:
     text = file.read().encode()
     header = re.match(rb"\s*(\d+) +\d+ +(\d+)[ \t]*\n", text)
     body = io.BytesIO(text)
@@ -80,20 +107,20 @@ def _read_libsvm(file: IO[str]) -> tuple[sparse.csr_array, sparse.csr_array]:
     if not lists:
         raise ValueError("it has no rows")
     flat = np.concatenate(lists)
-    flat[flat == -1] = 0  # two-class files write their classes as -1 and +1
+    if header:
+        flat[flat == -1] = 0  # The header has counted -1 and +1 as two classes.
     width = int(header[2]) if header else int(flat.max(initial=0)) + 1
-    if (bad := (flat < 0) | (flat >= width) | (flat % 1 != 0)).any():
+    if (bad := (flat < -1) | (flat >= width) | (flat % 1 != 0)).any():
         raise ValueError(f"the label {flat[bad][0]:g} is not a whole number from 0 to {width - 1}")
     if width > MAX_ACTIONS:
         raise ValueError(f"it has {width:,} labels; the limit is {MAX_ACTIONS:,}")
     rows = np.repeat(np.arange(len(lists)), [len(each) for each in lists])
-    labels = sparse.csr_array((np.ones(len(flat)), (rows, flat.astype(int))), (len(lists), width))
-    return sparse.csr_array(features), sparse.csr_array(labels > 0)
+    places = rows, flat.astype(int) + 1
+    labels = sparse.csr_array((np.ones(len(flat)), places), (len(lists), width + 1))
+    return Part(sparse.csr_array(features), sparse.csr_array(labels > 0), declared=bool(header))
 
 
-def _read_arff(
-    text: str, path: Path, n_labels: int | None
-) -> tuple[sparse.csr_array, sparse.csr_array]:
+def _read_arff(text: str, path: Path, n_labels: int | None) -> Part:
     is_sparse = re.search(r"^\s*\{", text, re.MULTILINE)
     content = arff.loads(
         text, encode_nominal=True, return_type=arff.LOD if is_sparse else arff.DENSE
@@ -107,14 +134,14 @@ def _read_arff(
         values = np.array([value for row in rows for value in row.values()], dtype=np.float32)
         columns = [column for row in rows for column in row]
         starts = np.cumsum([0, *map(len, rows)])
-        cells = sparse.csr_array((values, columns, starts), (len(rows), len(attributes))).tocsc()
+        matrix = sparse.csr_array((values, columns, starts), (len(rows), len(attributes))).tocsc()
     else:
-        cells = sparse.csc_array(np.array(rows, dtype=np.float32))
+        matrix = sparse.csc_array(np.array(rows, dtype=np.float32))
     is_label = _label_mask([name for name, _ in attributes], content["relation"], path, n_labels)
     features, labels = [], []
     for place, (name, kind) in enumerate(attributes):
-        column, own = np.zeros(len(rows), np.float32), slice(*cells.indptr[place : place + 2])
-        column[cells.indices[own]] = cells.data[own]
+        column, own = np.zeros(len(rows), np.float32), slice(*matrix.indptr[place : place + 2])
+        column[matrix.indices[own]] = matrix.data[own]
         if is_label[place]:
             labels.append(_label(name, kind, column))
         elif isinstance(kind, list):
@@ -122,7 +149,9 @@ def _read_arff(
         else:
             known = column[~np.isnan(column)]
             features.append(np.where(np.isnan(column), known.mean() if len(known) else 0, column))
-    return sparse.csr_array(np.array(features, np.float32).T), sparse.csr_array(np.array(labels).T)
+    return Part(
+        sparse.csr_array(np.array(features, np.float32).T), sparse.csr_array(np.array(labels).T)
+    )
 
 
 def _label(name: str, kind: str | list[str], column: np.ndarray) -> np.ndarray:

@@ -1,6 +1,7 @@
-"""Files in a publisher's fixed layout, which need no sniffing."""
+"""Files in a publisher's fixed layout, whose format need not be detected."""
 
 import csv
+import re
 import warnings
 from codecs import BOM_UTF8
 from collections.abc import Mapping
@@ -13,24 +14,31 @@ import pandas as pd
 
 from opebench.core.errors import InputError
 from opebench.core.log import MAX_ACTIONS
+from opebench.io.files import File
 
 Bounds = tuple[int, int]
 ID = (0, MAX_ACTIONS - 1)
+_OTHER_SPACES = re.compile(r"[^\S \t\n]")  # such as the non-breaking space
 
 
 def numbers(
     path: Path,
     columns: Bounds | Mapping[Any, Bounds | None],
     width: int | None = None,
-    gaps: str | None = None,
+    optional: str | None = None,
 ) -> pd.DataFrame:
     """Read a CSV's named columns, or lines of numbers with no header."""
     named = isinstance(columns, Mapping) and all(isinstance(name, str) for name in columns)
-    rows = table(path, usecols=list(columns)) if named else table(path, sep=r"\s+", header=None)
+    if named:
+        rows = table(path, usecols=list(columns))
+    else:
+        with File.at(path).open() as file:
+            content = _OTHER_SPACES.sub(" ", file.read()).encode()
+        rows = table(path, content, sep=r"\s+", header=None)
     if width not in (None, rows.shape[1]):
         raise InputError(f"{path} has {rows.shape[1]} numbers a line, but needs {width}")
     wanted = columns if isinstance(columns, Mapping) else dict.fromkeys(rows.columns, columns)
-    return checked(path, rows, wanted, gaps)
+    return checked(path, rows, wanted, optional)
 
 
 def fields(path: Path, separator: str, width: int, text: tuple[int, ...] = ()) -> pd.DataFrame:
@@ -61,26 +69,33 @@ def fields(path: Path, separator: str, width: int, text: tuple[int, ...] = ()) -
 
 
 def checked(
-    path: Path, rows: pd.DataFrame, columns: Mapping[Any, Bounds | None], gaps: str | None = None
+    path: Path,
+    rows: pd.DataFrame,
+    columns: Mapping[Any, Bounds | None],
+    optional: str | None = None,
 ) -> pd.DataFrame:
-    """The columns as floats. One with bounds holds whole numbers. Only ``gaps`` may have any."""
+    """Return columns as floats.
+
+    A column with bounds must hold whole numbers. Only the ``optional`` one may lack values.
+    """
     found = {}
     for name, bounds in columns.items():
-        cells = rows[name].to_numpy()
-        found[name] = values = np.asarray(pd.to_numeric(cells, errors="coerce"), dtype=float)
-        bad = ~np.isfinite(values) & (name != gaps or pd.notna(cells))
+        given = rows[name].to_numpy()
+        found[name] = values = np.asarray(pd.to_numeric(given, errors="coerce"), dtype=float)
+        bad = ~np.isfinite(values) & (name != optional or pd.notna(given))
         if bounds is not None:
             bad |= (values < bounds[0]) | (values > bounds[1]) | (np.floor(values) != values)
         if bad.any():
             row = int(bad.argmax())
             kind = "a whole number from {:,} to {:,}".format(*bounds) if bounds else "a number"
-            cell = "nothing" if pd.isna(cells[row]) else repr(str(cells[row]))
+            shown = "nothing" if pd.isna(given[row]) else repr(str(given[row]))
             where = f"row {row + 1:,}, column {name if isinstance(name, str) else int(name) + 1}"
-            raise InputError(f"{path}, {where}: expected {kind}, but found {cell}")
+            raise InputError(f"{path}, {where}: expected {kind}, but found {shown}")
     return pd.DataFrame(found, copy=False)
 
 
 def table(path: Path, content: bytes | None = None, **options: Any) -> pd.DataFrame:
+    """Read a file, or its ``content``, with these options of ``pandas.read_csv``."""
     source = path if content is None else BytesIO(content)
     try:
         with warnings.catch_warnings():

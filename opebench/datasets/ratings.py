@@ -36,11 +36,14 @@ class Feedback(NamedTuple):
     liked: np.ndarray
 
     def where(self, keep: np.ndarray) -> Feedback:
+        """Return the rows that a mask or an array of indices selects."""
         return Feedback(self.user[keep], self.item[keep], self.liked[keep])
 
 
 @dataclass(frozen=True)
 class Ratings:
+    """A training log and a test set, with the features of their users and items."""
+
     train: Feedback
     test: Feedback
     users: pd.DataFrame
@@ -54,7 +57,7 @@ class Ratings:
 
 
 def read_coat(folder: Path) -> Ratings:
-    """Schnabel et al. 2016: dense matrices with a row for each user, in which 0 is unrated."""
+    """Read Coat (Schnabel et al. 2016). Its matrices have a row a user, and 0 is unrated."""
     train, test, users, items = (
         numbers(COAT.file(folder, f"{name}.ascii"), (0, most))
         for name, most in [("train", 5), ("test", 5), ("user_features", 1), ("item_features", 1)]
@@ -74,7 +77,7 @@ def read_coat(folder: Path) -> Ratings:
 
 
 def read_yahoo(folder: Path) -> Ratings:
-    """Yahoo! R3: lines of user, song and rating. Line n of the survey is user n's answers."""
+    """Read Yahoo! R3's lines of user, song and rating. Line n of its survey is user n's."""
     paths = [folder / YAHOO_FILE.format(part) for part in ("train", "test", "survey-answers")]
     if missing := [path for path in paths[:2] if not path.is_file()]:
         raise InputError(
@@ -89,11 +92,11 @@ def read_yahoo(folder: Path) -> Ratings:
 
 
 def read_kuairec(folder: Path) -> Ratings:
-    """Gao et al. 2022: the big matrix trains, and the nearly full small one tests."""
+    """Read KuaiRec (Gao et al. 2022). Its small matrix is nearly full, and is the test set."""
     columns = {"user_id": ID, "video_id": ID, "watch_ratio": None, "timestamp": None}
 
     def views(name: str) -> np.ndarray:
-        rows = numbers(KUAIREC.file(folder, name), columns, gaps="timestamp")
+        rows = numbers(KUAIREC.file(folder, name), columns, optional="timestamp")
         order = np.argsort(rows.pop("timestamp").to_numpy(), kind="stable")
         return rows.to_numpy().take(order, axis=0)
 

@@ -1,8 +1,8 @@
 """Excel workbooks."""
 
 import re
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Iterator
+from typing import IO, Any, NamedTuple
 lazy import zipfile
 
 import pandas as pd
@@ -10,11 +10,21 @@ lazy import python_calamine
 
 from opebench.core.errors import InputError
 from opebench.io.delimited import count_wanted
-from opebench.io.files import HEAD_LINES, File, reading
+from opebench.io.files import BLOCK_SIZE, HEAD_LINES, File, reading
 from opebench.io.tables import Frame, NoRowsError, check_limit
 
 MAX_UNPACKED_BYTES = 1_000_000_000
 MAX_SHEET_CELLS = 20_000_000
+
+_FILLED_CELL = re.compile(rb'c (?:[^>]* )?r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
+
+
+class Header(NamedTuple):
+    """A row of a sheet that may be the header."""
+
+    sheet: python_calamine.CalamineSheet
+    row: int
+    names: list[str]
 
 
 class Worksheet(Frame):
@@ -22,28 +32,31 @@ class Worksheet(Frame):
 
     def __init__(self, file: File, wanted: Collection[str]) -> None:
         _check_size(file)
+
+        def fit(header: Header) -> tuple[int, int]:
+            return count_wanted(header.names, wanted), sum(map(bool, header.names))
+
         try:
             with file.path.open("rb") as content:
                 book = python_calamine.CalamineWorkbook.from_filelike(content)
-            headers = [(*_find_header(book, name, wanted), name) for name in book.sheet_names]
-            _, header, name = max(headers, key=lambda found: found[0])
-            rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            header = max(_headers(book), key=fit, default=None)
         except python_calamine.CalamineError as error:
             raise InputError(f"cannot read {file.title}: {error}") from None
-        title = f"{file.title}, sheet {name!r}" if len(headers) > 1 else file.title
-        if not rows:
-            raise NoRowsError(title)
+        if header is None:
+            raise NoRowsError(file.title)
+        title, name = file.title, header.sheet.name
+        if len(book.sheet_names) > 1:
+            title += f", sheet {name!r}"
+            self.notes = [f"Of the workbook's {len(book.sheet_names)} sheets, {name!r} is read."]
+        rows: list[Any] = header.sheet.to_python(skip_empty_area=False, preserve_errors=True)
         # The index is the row's number as Excel shows it.
         filled = {
             number: list(map(_as_shown, row))
-            for number, row in enumerate(rows[header + 1 :], start=header + 2)
+            for number, row in enumerate(rows[header.row + 1 :], start=header.row + 2)
             if any(str(value).strip() for value in row)
         }
-        names = [str(_as_shown(value) if value != "" else "") for value in rows[header]]
-        frame = pd.DataFrame(list(filled.values()), list(filled), names, dtype=object)
+        frame = pd.DataFrame(list(filled.values()), list(filled), header.names, dtype=object)
         super().__init__(frame, title)
-        if len(headers) > 1:
-            self.notes = [f"Of the workbook's {len(headers)} sheets, only {name!r} is read."]
 
     def locate(self, row: int) -> str:
         return f"{self.title}, row {self.frame.index[row]}"
@@ -56,32 +69,43 @@ def is_workbook(archive: File) -> bool:
 
 
 def _check_size(file: File) -> None:
-    """A sheet is loaded whole, empty cells included, so check the size that it declares."""
     with reading(file.title), zipfile.ZipFile(file.path) as content:
         size = sum(member.file_size for member in content.infolist())
         check_limit(file.title, "bytes when unpacked", size, MAX_UNPACKED_BYTES)
         for name in content.namelist():
             if name.startswith("xl/worksheets/") and name.endswith(".xml"):
                 with content.open(name) as sheet:
-                    end = re.search(rb'dimension ref="(?:\w+:)?([A-Z]+)(\d+)"', sheet.read(4096))
-                if end:
-                    width = sum((code - 64) * 26**k for k, code in enumerate(reversed(end[1])))
-                    cells = width * int(end[2])
-                    check_limit(file.title, "cells in a sheet", cells, MAX_SHEET_CELLS)
+                    _check_area(file.title, sheet)
 
 
-def _find_header(
-    book: python_calamine.CalamineWorkbook, name: str, wanted: Collection[str]
-) -> tuple[tuple[int, int], int]:
-    """Return how well a sheet's best row fits as the header, and that row's index."""
-    rows = book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=HEAD_LINES)
-    heads = ([str(value) for value in row if value != ""] for row in rows)
-    fits = [(count_wanted(names, wanted), len(names)) for names in heads] or [(0, 0)]
-    return max(fits), fits.index(max(fits))
+def _check_area(title: str, sheet: IO[bytes]) -> None:
+    """A sheet is loaded as one rectangle, so a single distant cell could use up the memory."""
+    width = height = 0
+    tail = b""
+    while block := sheet.read(BLOCK_SIZE):
+        if cells := _FILLED_CELL.findall(tail + block):
+            columns, rows = map(set, zip(*cells, strict=True))
+            width = max(width, *map(_column_number, columns))
+            height = max(height, *map(int, rows))
+            check_limit(title, "cells in a sheet", width * height, MAX_SHEET_CELLS)
+        tail = block[-200:]
+
+
+def _column_number(letters: bytes) -> int:
+    return int(sum((code - ord("A") + 1) * 26**k for k, code in enumerate(reversed(letters))))
+
+
+def _headers(book: python_calamine.CalamineWorkbook) -> Iterator[Header]:
+    for name in book.sheet_names:
+        sheet = book.get_sheet_by_name(name, load_merged_cells=False)
+        for row, values in enumerate(sheet.to_python(skip_empty_area=False, nrows=HEAD_LINES)):
+            yield Header(sheet, row, [str(_as_shown(v)) if v != "" else "" for v in values])
 
 
 def _as_shown(value: Any) -> Any:
-    """Excel stores every number as a float, and an empty cell is read as empty text."""
+    """Undo Excel's storing of whole numbers as floats, and give errors such as #N/A as text."""
     if isinstance(value, float) and value.is_integer():
         return int(value)
+    if isinstance(value, python_calamine.CellError):
+        return str(value)
     return None if value == "" else value

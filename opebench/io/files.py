@@ -93,10 +93,8 @@ class File:
     @cached_property
     def encoding(self) -> str:
         """The encoding, which shows in the first block that is not ASCII."""
-        with reading(self.title), self._open_bytes() as file:
-            blocks = islice(iter(lambda: file.read(BLOCK_SIZE), b""), MAX_ASCII_BLOCKS)
-            sample = next((block for block in blocks if not block.isascii()), b"")
-            sample += file.readline(BLOCK_SIZE) if sample else b""
+        if not (sample := self._first_block_beyond_ascii()):
+            return "utf-8"
         found = chardet.detect(sample, max_bytes=2 * BLOCK_SIZE, include_encodings=ENCODINGS)
         return (found["encoding"] or "utf-8").lower()
 
@@ -138,6 +136,16 @@ class File:
         with self.open() as text, copy.path.open("w", encoding="utf-8") as out:
             shutil.copyfileobj(text, out)
         return copy
+
+    def _first_block_beyond_ascii(self) -> bytes:
+        breaks = 0
+        with reading(self.title), self._open_bytes() as file:
+            for block in islice(iter(lambda: file.read(BLOCK_SIZE), b""), MAX_ASCII_BLOCKS):
+                if not block.isascii():
+                    return bytes(block + file.readline(BLOCK_SIZE))
+                breaks += block.count(b"\n")
+                check_limit(self.title, "rows", breaks - HEAD_LINES, tables.MAX_ROWS)
+        return b""
 
     def _open_bytes(self) -> Any:
         if self.compression == "uncompressed":

@@ -74,6 +74,15 @@ class JsonLines(TextTable):
                 if not text.isspace():
                     with at_line(self.file, line):
                         parse_object(text)
+            return
+        try:
+            with self.file.open() as file:
+                json.load(file, object_pairs_hook=lambda _: None)
+        except json.JSONDecodeError as error:
+            where = f"{self.file.title}, line {error.lineno}"
+            raise InputError(f"{where}: this is not valid JSON ({error.msg})") from None
+        except RecursionError:
+            raise InputError(f"{self.file.title} is nested too deeply") from None
 
 
 def parse_object(text: str) -> dict[str, Any]:

@@ -42,6 +42,12 @@ def relabel(codes: np.ndarray, texts: Sequence[str | None]) -> pd.Categorical:
     )
 
 
+def ends_with_totals(labels: pd.Categorical) -> bool:
+    """Tell whether a column's last row is a spreadsheet's row of sums."""
+    last = str(labels[-1])
+    return bool(re.fullmatch(r"(?i)((grand )?totals?|sum):?", last) and (labels == last).sum() == 1)
+
+
 def lookalikes(field: str, labels: Collection[str]) -> list[str]:
     """Point out labels that may be one label written in two ways. They stay apart."""
     spellings = defaultdict(list)

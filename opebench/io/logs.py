@@ -13,7 +13,14 @@ from opebench.core.policy import Target
 from opebench.io import open_bandit, targets
 from opebench.io.columns import Columns, Layout, find
 from opebench.io.formats import open_log
-from opebench.io.labels import listed, lookalikes, merge_spellings, natural_order, untyped
+from opebench.io.labels import (
+    ends_with_totals,
+    listed,
+    lookalikes,
+    merge_spellings,
+    natural_order,
+    untyped,
+)
 from opebench.io.tables import RawTable
 from opebench.io.values import Values
 
@@ -101,7 +108,9 @@ class LogBuilder:
             self.table, {*labels, *self.categories}, {*numbers, *self.context} - self.categories
         )
         taken = untyped(values.labels(self.action))
-        targets.refuse_totals(taken)
+        if ends_with_totals(taken):  # It would pass for one action with a huge reward.
+            problem = f"{taken[-1]!r} looks like a row of sums. Remove it"
+            raise RowError("action", len(taken) - 1, problem)
         offered = self.layout.actions if self._is_default("action") else ()
         known = targets.Actions(self.table.title, [*taken.categories.tolist(), *offered])
         choices = {name: values.labels(self.place[name]) for name in columns.target_action}

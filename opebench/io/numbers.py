@@ -30,6 +30,7 @@ DECIMAL_MARKS = frozenset([Form.POINT, Form.COMMA])
 AMBIGUOUS = {Form.POINT_OR_THOUSANDS: Form.POINT, Form.COMMA_OR_THOUSANDS: Form.COMMA}
 """The forms that have two readings, each with the decimal mark that makes it a fraction."""
 
+_TO_ASCII = str.maketrans("−－０１２３４５６７８９．，", "--0123456789.,")
 _UNITS = re.compile(r"^[\s%]+|[\s%]+$|\s*[$¢-¥֏؋৳฿៛₠-⃀﷼＄￠￡￥￦]\s*")
 _SPACED_THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2}([\s'’]\d{3})+([.,]\d*)?")
 _EXPONENT = r"(?:e[+-]?\d+)?"
@@ -59,7 +60,7 @@ def parse_number(text: str) -> tuple[float, Form]:
             return TRUTH_VALUES[text], Form.TRUTH
         if text[0].isalpha():
             return math.nan, Form.WORD
-        digits = _UNITS.sub("", text).replace("−", "-")
+        digits = _UNITS.sub("", text.translate(_TO_ASCII))
         if _SPACED_THOUSANDS.fullmatch(digits):
             digits = re.sub(r"[\s'’]", "", digits)
         if not (match := _NUMBER.fullmatch(digits)):

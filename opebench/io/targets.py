@@ -17,13 +17,6 @@ from opebench.io.labels import listed, lookalikes, natural_order, plain
 from opebench.io.tables import check_limit
 
 
-def refuse_totals(taken: pd.Categorical) -> None:
-    """A spreadsheet's last row of sums would pass for one action with a huge reward."""
-    last = str(taken[-1])
-    if re.fullmatch(r"(?i)((grand )?totals?|sum):?", last) and (taken == last).sum() == 1:
-        raise RowError("action", len(taken) - 1, f"{last!r} looks like a row of sums. Remove it")
-
-
 class Actions:
     """The actions that were logged or on offer, joined by those that targets name."""
 

@@ -22,7 +22,7 @@ MONTHS = {
     for length in (3, 4, None)
 }
 _CLOCK = re.compile(
-    r"""(?:^|(?<=[\st_])|(?<=/\d{4}):)
+    r"""(?:^|(?<=[\st_])|(?<=[/a-z]\d{4}):)
     (?P<hour>\d\d?) (?=:\d\d|\s*[ap]\.?m\b)
     (?::(?P<minute>[0-5]\d))? (?::(?P<second>[0-6]\d(?:[.,]\d+)?))?
     (?:\s*(?P<half>[ap])\.?m\b\.?)?
@@ -107,7 +107,7 @@ def as_trained(
 
 def _parse(text: str) -> tuple[int, int]:
     """Return the microseconds since 1970 if the month comes first, and if the day does."""
-    seconds = 0.0
+    seconds, text = 0.0, " ".join(text.split())  # Some locales write a narrow space before PM.
     if clock := _CLOCK.search(text):
         hour, minute, second, half, sign, zone_hour, zone_minute = clock.groups("0")
         if int(hour) > (24 if half == "0" else 12):

@@ -155,7 +155,9 @@ class Wiki10(Simulated):
     def world(self, data_dir: Path | None) -> World:
         folder = self.download.folder(data_dir)
         paths = (
-            self.download.file(folder, name, name.removesuffix(".bz2"), f"{part}.txt")
+            self.download.file(
+                folder, name, name.removesuffix(".bz2"), f"{part}.txt", f"[Ww]iki10*_{part}.txt"
+            )
             for name, part in zip(self.download.checksums, ["train", "test"], strict=True)
         )
         return labelled_world(read_multilabel(*paths))

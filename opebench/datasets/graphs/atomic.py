@@ -19,6 +19,8 @@ MAX_KNOWLEDGE_RELATIONS = 6
 
 
 class AtomicFile(GraphFile):
+    """One of RecBole's files, with the place and the type of each field."""
+
     def __init__(self, path: Path) -> None:
         super().__init__(path, [*KNOWN_HEADS, "rating:float", "label:float"])
         self.fields: dict[str, int] = {}
@@ -37,24 +39,25 @@ class AtomicFile(GraphFile):
             self.fields[name], self.types[name] = place, kind
 
     def field(self, *names: str) -> str:
-        """The first of these that it has."""
+        """Return the first of these fields that the file has."""
         for name in names:
             if name in self.fields:
                 return name
         raise self.lacks(f"field {' or '.join(dict.fromkeys(names))}")
 
     def columns(self, names: Sequence[str]) -> dict[str, pd.Series[str]]:
+        """Read fields as text."""
         places = {name: self.fields[self.field(name)] for name in names}
         labels = self.labels(places.values())
         return {name: pd.Series(labels[place], dtype="string") for name, place in places.items()}
 
     def described(self, kind: str, key: str) -> tuple[Ids, dict[str, pd.Series[str]]]:
-        """The nodes of a ``.user`` or ``.item`` file, and its other token fields."""
+        """Read the nodes of a ``.user`` or ``.item`` file, and its other token fields."""
         columns = self.columns([key, *(name for name in self.fields if self.types[name] in TOKENS)])
         return self.ids(kind, pd.Categorical(columns.pop(key))), columns
 
     def keys(self) -> dict[str, str]:
-        """The user's and the item's field in an ``.inter`` file. Some sets say ``business_id``."""
+        """Find the user's and the item's field. Some data sets say ``business_id``."""
         usual = {kind: f"{kind}_id" for kind in (USER, ITEM)}
         others = (n for n in self.fields if self.types[n] == "token" and n not in usual.values())
         ids = (name for name in others if name.endswith("id"))
@@ -64,6 +67,7 @@ class AtomicFile(GraphFile):
         }
 
     def interactions(self, threshold: float) -> Rated:
+        """Read the ratings of an ``.inter`` file."""
         if not {"rating", "label"} & {*self.fields}:
             raise self.lacks("rating or label field, so nothing says which items were not liked")
         user, item = (self.fields[name] for name in self.keys().values())
@@ -72,7 +76,7 @@ class AtomicFile(GraphFile):
 
 
 def read_atomic(path: Path, threshold: float) -> RatedGraph:
-    """``path`` is a folder with NAME.inter, or that file."""
+    """Read a folder with NAME.inter, or that file. Ratings from ``threshold`` up are likes."""
     inter = AtomicFile(_interactions(path))
     rated = inter.interactions(threshold)
     nodes, fields, numeric, notes = [rated.user, rated.item], [], [], inter.notes
@@ -111,7 +115,7 @@ def _interactions(path: Path) -> Path:
 
 
 def _knowledge(inter: Path, items: Sequence[Ids]) -> tuple[list[Field], list[str]]:
-    """The largest relations of a knowledge graph, in the triples whose head is an item."""
+    """Return a knowledge graph's largest relations, in the triples whose head is an item."""
     kg, link = inter.with_suffix(".kg"), inter.with_suffix(".link")
     if not kg.is_file():
         return [], []

@@ -17,6 +17,8 @@ PROSE = re.compile(r"(^|_)(title|name|description|summary|text|url)$")
 
 
 class Field(NamedTuple):
+    """A column that describes users or items, as edges from them to its values."""
+
     name: str
     edges: Edges
     words: bool = False
@@ -24,7 +26,7 @@ class Field(NamedTuple):
 
 
 def useful(field: Field) -> bool:
-    """Whether it has several values, and half of the nodes that have any share one."""
+    """Tell whether a field has several values, and half of its nodes share one with another."""
     nodes, values = (end.labels.codes for end in field.edges)
     counts = np.bincount(values)
     joined = np.unique(nodes[counts[values] > 1])
@@ -33,7 +35,7 @@ def useful(field: Field) -> bool:
 
 
 def unmatched(path: Path, listed: Ids, rated: Ids) -> list[str]:
-    """A note if a table describes none of the rated nodes, as when it spells ids another way."""
+    """Return a note if a table describes no rated node, as when it spells ids another way."""
     ours, theirs = listed.labels.categories, rated.labels.categories
     if ours.empty or ours.isin(theirs).any():
         return []
@@ -62,4 +64,5 @@ def as_relations(
 
 
 def omitted(reason: str, names: Collection[str]) -> list[str]:
+    """Return a note that names what was left out, if anything was."""
     return [f"Left out, because {reason}: {', '.join(names)}."] if names else []

@@ -22,7 +22,7 @@ ADVICE = ". If it has no rating, list it in users.csv or items.csv"
 
 
 def read_edge_lists(path: Path, threshold: float) -> RatedGraph:
-    """``docs/data.md`` describes the folder."""
+    """Read a folder as ``docs/data.md`` describes it. Ratings from ``threshold`` up are likes."""
     files, others = _files(path)
     tables = {name: GraphFile(file, [*HEADS, "rating"]) for name, file in files.items()}
     notes = [note for table in tables.values() for note in table.notes]
@@ -41,7 +41,7 @@ def read_edge_lists(path: Path, threshold: float) -> RatedGraph:
     kinds = {end.kind for ends in relations.values() for end in ends}
     attributes, dropped = as_relations(fields, taken={*relations, *kinds})
     relations |= attributes
-    _refuse_islands(relations, tables)
+    _refuse_disconnected(relations, tables)
 
     declared = others.pop(PATTERNS, None)
     unread = [file.name for file in others.values()]
@@ -51,7 +51,7 @@ def read_edge_lists(path: Path, threshold: float) -> RatedGraph:
 
 
 def _files(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
-    """The tables by the names that they give, and the other files by their lower-case names."""
+    """Return the tables by their relations' names, and the other files by lower-case name."""
     try:
         files = sorted(file for file in folder.iterdir() if file.name[0] not in ".~")
     except OSError as error:
@@ -72,7 +72,7 @@ def _files(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
 
 
 def _kinds(table: GraphFile) -> dict[int, str]:
-    """What each named column holds. ``User ID`` and ``user_2`` both hold users."""
+    """Say what each named column holds. ``User ID`` and ``user_2`` both hold users."""
     kinds = {}
     for place, name in enumerate(map(identifier, table.names)):
         if name:
@@ -82,7 +82,7 @@ def _kinds(table: GraphFile) -> dict[int, str]:
 
 
 def _column(table: GraphFile, kind: str) -> int | None:
-    """The one column that holds ``kind``, or failing that a synonym of it."""
+    """Find the one column that holds ``kind``, or failing that a synonym of it."""
     kinds = _kinds(table)
     for name in (kind, *(synonym for synonym in SYNONYMS if SYNONYMS[synonym] == kind)):
         places = [place for place in kinds if kinds[place] == name]
@@ -105,7 +105,7 @@ def _ratings(table: GraphFile, threshold: float) -> Rated:
 
 
 def _listed(table: GraphFile, kind: str) -> tuple[Ids, list[Field]]:
-    """The nodes of users.csv or items.csv, and what its further columns say of them."""
+    """Read the nodes of users.csv or items.csv, and what its further columns say of them."""
     key, kinds = _required(table, kind), _kinds(table)
     if {USER, ITEM} <= {*kinds.values()}:
         raise table.leak()
@@ -116,7 +116,7 @@ def _listed(table: GraphFile, kind: str) -> tuple[Ids, list[Field]]:
 
 
 def _relation(name: str, table: GraphFile) -> tuple[Edges, list[str]]:
-    """The edges, and the names of any further columns, such as a weight."""
+    """Return the edges, and the names of any further columns, such as a weight."""
     kinds = _kinds(table)
     if name in ("", LIKES):
         raise InputError(f"{table.path}: a relation cannot be named {name!r}. Rename the file")
@@ -133,8 +133,8 @@ def _relation(name: str, table: GraphFile) -> tuple[Edges, list[str]]:
     return edges, [table.names[place] for place in kinds if place not in ends]
 
 
-def _refuse_islands(relations: Mapping[str, Edges], tables: Mapping[str, GraphFile]) -> None:
-    """A header that is missing, or says ``movie`` for ``item``, would add nodes of no use."""
+def _refuse_disconnected(relations: Mapping[str, Edges], tables: Mapping[str, GraphFile]) -> None:
+    """Refuse a relation that reaches no user or item, as when a header says ``movie``."""
     joins = {name: {end.kind for end in ends} for name, ends in relations.items()}
     reached = {USER, ITEM}
     for _ in joins:

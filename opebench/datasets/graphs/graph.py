@@ -23,12 +23,12 @@ class Relation(NamedTuple):
     start: str
     end: str
     edges: np.ndarray
-    """(2, edges): each edge's node of type ``start``, and its node of type ``end``."""
+    """A (2, edges) array of each edge's node of type ``start`` and its node of type ``end``."""
 
 
 @dataclass(frozen=True, eq=False)
 class Graph:
-    """Nodes are numbered from 0 within their type. An item's number is its action's."""
+    """A heterogeneous graph, whose nodes count from 0 in each type. Item j is action j."""
 
     sizes: Mapping[str, int]
     """The number of nodes of each type, ``user`` and ``item`` among them."""
@@ -50,9 +50,9 @@ class Graph:
             for kind, nodes in zip((start, end), edges, strict=True):
                 if kind not in self.sizes:
                     raise InputError(f"the relation {name} joins {kind}, which is not a node type")
-                if len(strays := nodes[(nodes < 0) | (nodes >= self.sizes[kind])]):
+                if len(outside := nodes[(nodes < 0) | (nodes >= self.sizes[kind])]):
                     raise InputError(
-                        f"the relation {name} has an edge to {kind} {strays[0]}, "
+                        f"the relation {name} has an edge to {kind} {outside[0]}, "
                         f"but there are only {self.sizes[kind]:,} nodes of that type"
                     )
         for text, found in zip(self.patterns, self.metagraphs, strict=True):
@@ -66,16 +66,17 @@ class Graph:
 
     @property
     def steps(self) -> list[Step]:
-        """Every relation, in each direction."""
+        """The steps that follow each relation, in both directions."""
         forward = [Step(name, each.start, each.end) for name, each in self.relations.items()]
         return list(dict.fromkeys(way for step in forward for way in (step, step.back())))
 
     def with_likes(self, user: np.ndarray, item: np.ndarray) -> Graph:
+        """Return the graph with an edge from each of these users to the item that they liked."""
         likes = Relation(USER, ITEM, np.array([user, item], np.int32))
         return replace(self, relations={**self.relations, LIKES: likes})
 
     def matrix(self, step: Step) -> sparse.csr_array:
-        """(start, end): 1 where there is an edge."""
+        """Return the (start nodes, end nodes) adjacency matrix of a step."""
         return self._matrices[step]
 
     def instances(self, pattern: MetaGraph) -> Iterator[tuple[int, sparse.csr_array]]:
@@ -94,7 +95,7 @@ class Graph:
             yield first, _without(counts, nodes) if pattern.start == pattern.end else counts
 
     def neighbours(self, pattern: MetaGraph | Step, k: int) -> np.ndarray:
-        """(start nodes, at most k) distinct end nodes, padded with -1.
+        """Return a (start nodes, at most k) array of distinct end nodes, padded with -1.
 
         They are drawn in proportion to their instances, and are the same in every process.
         """
@@ -138,7 +139,7 @@ class Graph:
 
 
 def pair_level(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-    """A number in (0, 1) for each pair of nodes, as good as random, and always the same."""
+    """Hash each pair of nodes to a number in (0, 1) that looks random but never changes."""
     mixed = first.astype(np.uint32) * np.uint32(0x9E3779B1) + second.astype(np.uint32)
     for factor in (0x85EBCA6B, 0xC2B2AE35):
         mixed ^= mixed >> np.uint32(15)
@@ -155,7 +156,7 @@ def _without(counts: sparse.csr_array, nodes: np.ndarray) -> sparse.csr_array:
 
 
 def _draw(counts: sparse.csr_array, first: int, k: int) -> tuple[np.ndarray, ...]:
-    """The row, rank and column of each row's k first finishers in an exponential race."""
+    """Sample k entries a row by an exponential race, and return their rows, ranks and columns."""
     row = np.repeat(np.arange(counts.shape[0]), np.diff(counts.indptr))
     # Offset, so that the draw is independent of the share of a log that a pair falls in.
     time = -np.log(pair_level(counts.indices + 1, row + first)) / counts.data

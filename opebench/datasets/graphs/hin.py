@@ -45,6 +45,7 @@ KINDS = {"book": ITEM, "business": ITEM}
 
 
 def read_douban(data_dir: Path | None) -> RatedGraph:
+    """Read Douban Book from ``data_dir``, or download it."""
     folder = DOUBAN.folder(data_dir)
     path = DOUBAN.file(folder, "user_book.dat", REBUILT)
     sides = ["book_author", "book_publisher", "book_year", "user_location", "user_user"]
@@ -72,6 +73,7 @@ def read_douban(data_dir: Path | None) -> RatedGraph:
 
 
 def read_yelp(data_dir: Path | None) -> RatedGraph:
+    """Read Yelp from ``data_dir``, or download it."""
     folder = YELP.folder(data_dir)
     path = YELP.file(folder, "user_business.dat")
     rated = _ratings(path, STARS, LIKED_RATING)
@@ -92,7 +94,7 @@ def _ratings(path: Path, scale: Bounds, least_liked: int) -> Rated:
 
 
 def _sides(source: Download, folder: Path, stems: list[str]) -> Mapping[str, Edges]:
-    """Each file is named for the two types that it joins."""
+    """Read the side relations. Each file is named for the two node types that it joins."""
     relations = {}
     for stem in stems:
         path = source.file(folder, f"{stem}.dat")

@@ -41,13 +41,15 @@ Stage = tuple[Path, ...]
 
 @dataclass(frozen=True)
 class MetaGraph:
+    """A pattern of edges: stages that follow one another, each with one or more branches."""
+
     stages: tuple[Stage, ...]
 
     @classmethod
     def parse(
         cls, text: str, types: Collection[str], relations: Mapping[str, tuple[str, str]]
     ) -> MetaGraph:
-        """``relations`` gives the two types that each relation joins."""
+        """Parse a pattern over these node ``types``, and the two that each relation joins."""
         try:
             return cls(tuple(_stages(text, types, relations)))
         except InputError as error:
@@ -55,7 +57,7 @@ class MetaGraph:
 
     @classmethod
     def of(cls, *steps: Step) -> MetaGraph:
-        """A meta-path."""
+        """Return the meta-path that takes these steps."""
         return cls(((steps,),))
 
     @property
@@ -72,7 +74,7 @@ class MetaGraph:
         return [sum(branches, ()) for branches in product(*self.stages)]
 
     def back(self) -> MetaGraph:
-        """The same pattern, read from its end."""
+        """Return the same pattern, read from its end."""
         return MetaGraph(
             tuple(
                 tuple(tuple(step.back() for step in path[::-1]) for path in stage)

@@ -43,6 +43,8 @@ GENRE_FLAGS = (
 
 
 class People(NamedTuple):
+    """The users, and what is known of them."""
+
     ids: Ids
     age: pd.Series[str]
     gender: pd.Series[str]
@@ -50,6 +52,8 @@ class People(NamedTuple):
 
 
 class Films(NamedTuple):
+    """The films, and what is known of them."""
+
     ids: Ids
     year: pd.Series[str]
     genre: pd.Series[str]
@@ -60,10 +64,12 @@ Find = Callable[[str], Path]
 
 
 def read_ml100k(data_dir: Path | None) -> RatedGraph:
+    """Read MovieLens 100K from ``data_dir``, or download it."""
     return _read(ML_100K, data_dir, "u.data", "\t", _sides_100k)
 
 
 def read_ml1m(data_dir: Path | None) -> RatedGraph:
+    """Read MovieLens 1M from ``data_dir``, or download it."""
     return _read(ML_1M, data_dir, "ratings.dat", "::", _sides_1m)
 
 
@@ -140,7 +146,7 @@ def _year(dates: pd.Series[str]) -> pd.Series[str]:
 
 
 def _age_bands(people: People) -> pd.Series[int]:
-    """1M's ages are the bands' lower ends, so they fall in the same bands as 100K's."""
+    """Put ages in 1M's bands. Its own ages are the bands' lower ends."""
     bands = pd.cut(pd.to_numeric(people.age, errors="coerce"), AGE_BANDS, right=False, labels=False)
     if (bad := bands.isna() & people.age.notna()).any():
         row = int(bad.argmax())

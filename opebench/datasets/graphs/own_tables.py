@@ -15,10 +15,15 @@ from opebench.datasets.graphs.rated_graph import Ids, Rated
 from opebench.datasets.ratings import LIKED_RATING
 from opebench.io.files import File
 from opebench.io.formats import open_table
+from opebench.io.labels import ends_with_totals, relabel
 from opebench.io.numbers import MISSING
 from opebench.io.tables import NoRowsError, RawTable
 from opebench.io.times import parse_times
 from opebench.io.values import Values
+
+# Whole numbers as a spreadsheet or pandas may write them: 12.0, or 1,234 with any separator.
+_ZERO_FRACTION = re.compile(r"(0|[1-9]\d*)(?:[.,]00?)?")
+_THOUSANDS = re.compile(r"0|[1-9]\d{0,2}(?:[,. '’]\d{3})*")
 
 
 class GraphFile:
@@ -40,9 +45,11 @@ class GraphFile:
         return [f"{self.path.name}: {note}" for note in self.table.notes] if self.table else []
 
     def lacks(self, what: str) -> InputError:
+        """Build the error for a header that lacks something."""
         return InputError(f"{self.path} has no {what}. Its header is {', '.join(self.names)}")
 
     def leak(self) -> InputError:
+        """Build the error for a table of both users and items."""
         return InputError(
             f"{self.path} joins users and items directly, which could give away the ratings that "
             "are held out. Such edges come only from the ratings"
@@ -57,15 +64,15 @@ class GraphFile:
         try:
             if self.table is not None:
                 values = Values(self.table, labels=columns)
-                return {place: values.labels(place) for place in columns}
+                return {place: _unformatted(values.labels(place)) for place in columns}
         except NoRowsError:
             pass
         return dict.fromkeys(columns, pd.Categorical([]))
 
     def ids(self, kind: str, labels: pd.Categorical[Any]) -> Ids:
         """Check a column that must name a node in every row."""
-        if (gaps := labels.codes < 0).any():
-            raise InputError(f"{self.locate(int(gaps.argmax()))}: the {kind} is missing")
+        if (missing := labels.codes < 0).any():
+            raise InputError(f"{self.locate(int(missing.argmax()))}: the {kind} is missing")
         return Ids(kind, labels, self.locate)
 
     def rated(self, user: int, item: int, rating: int, time: int | None, threshold: float) -> Rated:
@@ -73,12 +80,17 @@ class GraphFile:
         if self.table is None:
             raise NoRowsError(str(self.path))
         values = Values(self.table, [user, item], [rating] if time is None else [rating, time])
+        users, items = (_unformatted(values.labels(place)) for place in (user, item))
+        for labels in (users, items):
+            if ends_with_totals(labels):
+                where = self.locate(len(labels) - 1)
+                raise InputError(f"{where}: {labels[-1]!r} looks like a row of sums. Remove it")
         try:
             ratings = values.numbers(rating)
             order = None if time is None else _time_order(values, time)
         except RowError as error:
             raise InputError(f"{self.locate(error.row)}, {error.field}: {error.problem}") from None
-        ends = self.ids(USER, values.labels(user)), self.ids(ITEM, values.labels(item))
+        ends = self.ids(USER, users), self.ids(ITEM, items)
         return Rated(*ends, self._liked(ratings, threshold), order)
 
     def _liked(self, ratings: np.ndarray, threshold: float) -> np.ndarray:
@@ -100,6 +112,17 @@ class GraphFile:
 def identifier(text: str) -> str:
     """Spell a column's or a file's name as a meta graph can."""
     return re.sub(r"[\W_]+", "_", text.lower()).strip("_")
+
+
+def _unformatted(labels: pd.Categorical[Any]) -> pd.Categorical[Any]:
+    """Undo a spreadsheet's formatting of ids, which may differ between the files of one graph."""
+    texts = [re.sub("[\xa0\u202f]", " ", text) for text in labels.categories.tolist()]
+    whole = texts
+    if all(map(_ZERO_FRACTION.fullmatch, texts)):
+        whole = [_ZERO_FRACTION.sub(r"\1", text) for text in texts]
+    elif all(map(_THOUSANDS.fullmatch, texts)):
+        whole = [re.sub(r"\D", "", text) for text in texts]
+    return relabel(labels.codes, whole if len(set(whole)) == len(set(texts)) else texts)
 
 
 def _time_order(values: Values, place: int) -> np.ndarray:

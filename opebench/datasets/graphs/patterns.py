@@ -26,7 +26,7 @@ def _all(branches: list[str]) -> str:
 
 
 def _branches(kind: str, sizes: Mapping[str, int], relations: Mapping[str, Relation]) -> list[str]:
-    """The ways from one node of this type to another, best first."""
+    """List the paths from one node of this type to another, best first."""
     ranked = []
     for name, (start, end, edges) in relations.items():
         if kind not in (start, end):

@@ -19,6 +19,8 @@ from opebench.io.tables import check_limit
 
 @dataclass(frozen=True, eq=False)
 class RatedGraph:
+    """Ratings, and a graph that describes their users and items."""
+
     ratings: Feedback
     """One row for each pair that was rated, sorted by time (if any), then user, then item."""
 
@@ -32,7 +34,7 @@ class RatedGraph:
     """Each item's id, as text."""
 
     notes: Sequence[str] = ()
-    """What any result on it must be read with."""
+    """The caveats that a result on this data set should state."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,16 +44,16 @@ class Ids:
     kind: str
     labels: pd.Categorical[Any]
     locate: Callable[[int], str]
-    """Names the file and the place of a row."""
+    """This names the file and the place of a row."""
 
     @classmethod
     def numbered(cls, kind: str, path: Path, numbers: pd.Series[Any]) -> Ids:
-        """A column of whole numbers, in a file with no header."""
+        """Take ids from a column of whole numbers, in a file with no header."""
         labels = pd.Categorical(numbers.to_numpy(np.int64)).rename_categories(str)
         return cls(kind, labels, lambda row: f"{path}, row {row + 1:,}")
 
     def having(self, kind: str, values: pd.Series[Any]) -> Edges:
-        """Edges from these nodes to ``values``, whose index holds their rows. A gap makes none."""
+        """Join these nodes to the ``values`` that are not missing, whose index holds their rows."""
         values = values.dropna()
         rows = values.index.to_numpy(np.intp)
 
@@ -120,7 +122,7 @@ def assemble(
 
 
 def _natural(label: str) -> tuple[float, str]:
-    """Sorts 9 before 10, and both before words."""
+    """Sort 9 before 10, and both before words."""
     return len(label) if label.isdecimal() else np.inf, label
 
 

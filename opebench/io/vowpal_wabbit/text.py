@@ -62,7 +62,9 @@ def _has_several_lines(head: Sequence[str]) -> bool:
     if any(block[0].split()[:1] == [SHARED] for block in blocks):
         return True
     costs = [sum(":" in labels for labels in block) for block in blocks]
-    return costs[0] <= 1 and any(len(block) > 1 for block in blocks)
+    return 2 * sum(count > 1 for count in costs) < len(blocks) and any(
+        len(block) > 1 for block in blocks
+    )
 
 
 def _from_line(file: File, line: Line) -> Decision | str:
