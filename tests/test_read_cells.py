@@ -58,6 +58,7 @@ def test_numbers(cells, numbers):
         ["1", "2", "3", "4+", "4+"],
         ["1.2.10", "1.3.11"],
         ["May", "June"],
+        ["sunglasses 2026-03", "monitors 2026-04"],
         ["18-24", "25-34"],
     ],
 )

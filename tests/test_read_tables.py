@@ -218,6 +218,7 @@ def test_limits(read, monkeypatch, module, limit, what):
         read(CLEAN)
 
 
-def test_importing_the_reader_does_not_import_duckdb():
-    code = "import sys, opebench.io.logs; sys.exit('duckdb' in sys.modules)"
+def test_importing_the_reader_does_not_import_its_libraries():
+    libraries = {"duckdb", "chardet", "narwhals", "python_calamine"}
+    code = f"import sys, opebench.io.logs; sys.exit(sorted({libraries} & set(sys.modules)) or 0)"
     subprocess.run([sys.executable, "-c", code], check=True)

@@ -56,7 +56,7 @@ def test_spellings(text):
 @settings(derandomize=True, deadline=None, max_examples=60, database=None)
 @given(
     st.lists(st.datetimes(datetime(1970, 1, 1), datetime(2060, 1, 1)), max_size=5),
-    st.sampled_from(["%Y-%m-%d", "%m/%d/%Y", "%d/%m/%y", "%d.%m.%Y", "%d %B %Y", "%a %b %d, %Y"]),
+    st.sampled_from(["%Y-%m-%d", "%m/%d/%Y", "%d/%m/%y", "%d.%m.%Y", "%d %B %Y", "%A %b %d, %Y"]),
     st.sampled_from(["", " %H:%M", " %I:%M:%S %p", " %H:%M:%S.%f"]),
 )
 def test_times_survive_any_format(times, date, clock):

@@ -18,11 +18,13 @@ MAX_SHEET_CELLS = 20_000_000
 
 _FILLED_CELL = re.compile(rb'c (?:[^>]* )?r="([A-Z]{1,3})(\d{1,7})"[^>/]*>')
 
+type Sheet = python_calamine.CalamineSheet  # An alias is lazy, which keeps the import lazy.
+
 
 class Header(NamedTuple):
     """A row of a sheet that may be the header."""
 
-    sheet: python_calamine.CalamineSheet
+    sheet: Sheet
     row: int
     names: list[str]
 

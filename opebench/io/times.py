@@ -32,7 +32,8 @@ _CLOCK = re.compile(
     re.VERBOSE | re.ASCII,
 )
 _FILLERS = re.compile(
-    r"\b(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*|at|of)\b|(?<=\d)(?:st|nd|rd|th|t)\b"
+    r"\b(?:(?:mon|tues?|wed(?:nes)?|thu(?:rs)?|fri|sat(?:ur)?|sun)(?:day)?|at|of)\b"
+    r"|(?<=\d)(?:st|nd|rd|th|t)\b"
 )
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年] ?(\d\d?)[-/.月] ?(\d\d?)日?|((?:19|20)\d\d)-(\d\d)")
 _YEAR_LAST = re.compile(r"(\d\d?)([-/])(\d\d?)\2(\d{4}|\d\d)")

@@ -184,7 +184,7 @@ class NamedOffers:
         others = np.add.reduceat(probs * twin, self.starts[:-1])
         table = csr_array((probs, places, self.starts), shape=(len(sizes), len(actions)))
         return arguments | {
-            "propensity": np.where(exact & (propensity > 0), probs[taken], propensity) + others,
+            "propensity": np.where(exact, probs[taken], propensity) + others,
             "logging_probs": lambda contexts: table[contexts].toarray(),
         }
 
