@@ -21,12 +21,11 @@ def write(folder: str, rows: int) -> None:
     import duckdb
     import pandas as pd
 
-    from opebench.experiments.trial import draw_sample
     from opebench.synthetic import SCENARIOS
 
     settings = SCENARIOS["synthetic"](n=rows, contexts=rows, actions=50, target="model-greedy")
     world = settings.world(None)
-    log = draw_sample(world, settings).log
+    log = settings.sample(world).log
     frame = pd.DataFrame(log.context.round(4)).add_prefix("x")
     for name in ("x0", "x1", "x2"):
         frame[name] = pd.qcut(frame[name], 8, labels=list("abcdefgh"))

@@ -7,7 +7,6 @@ from measure import table
 
 import opebench as ob
 from opebench.estimators import ESTIMATORS, RULES
-from opebench.experiments.trial import draw_sample
 from opebench.synthetic import SCENARIOS
 
 SHAPES = [(2000, 7), (200_000, 40), (20_000, 2000)]
@@ -19,7 +18,7 @@ def rows() -> Iterator[list[str]]:
         settings = SCENARIOS["synthetic"](
             n=n, contexts=n, actions=actions, features=16, target="model-softmax"
         )
-        samples.append(draw_sample(settings.world(None), settings))
+        samples.append(settings.sample(settings.world(None)))
     targets = [sample.policy.prob(slice(None)) for sample in samples]
     forms = {prefix + name for name in RULES for prefix in ("sn-", "dr-", "sndr-")}
     for name in ESTIMATORS:

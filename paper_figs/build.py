@@ -15,7 +15,7 @@ import exhibits
 from exhibits import Files
 
 import opebench as ob
-from opebench.experiments.fingerprint import fingerprint
+from opebench.experiments.fingerprint import value_digest
 
 HERE = Path(__file__).parent
 
@@ -61,7 +61,7 @@ def build(name: str, size: str, runs: Path, jobs: int | None) -> Files:
         return DESCRIBED[name](config["scenario"], settings)
     command = ob.learn if "learners" in config else ob.run
     problem = {key: config.get(key) for key in ("scenario", "cells", "seed")}
-    folder = runs / f"{command.__name__}-{fingerprint(problem, settings)[:8]}"
+    folder = runs / f"{command.__name__}-{value_digest([problem, settings])[:8]}"
     result = command(**config, settings=settings, out=folder, jobs=jobs)
     if result.failures:
         raise SystemExit(f"{name}: {result.failures}")

@@ -10,9 +10,9 @@ from hindsight import auto_against_rivals
 from opebench.datasets.downloads import data_folder
 from opebench.experiments.cells import Cell, expand
 from opebench.experiments.isolation import isolated
-from opebench.experiments.learn import scenario_kinds
+from opebench.experiments.learn import with_training
 from opebench.experiments.learn_result import LearnResult
-from opebench.experiments.learn_trial import draw_problem
+from opebench.experiments.learn_scenario import draw_trial
 from opebench.policies.learners import parse_learner
 from opebench.policies.ranker import Ranker
 from opebench.policies.zoo import parse_network
@@ -45,7 +45,7 @@ def with_figure(name: str) -> Exhibit:
     def exhibit(result: Any, versus: str | None) -> Files:
         plots = plots_of(result)
         if isinstance(result, LearnResult):
-            plots = learn_plots(result, MGPOLICY if "mgpolicy" in result.stored.trials else UIPS)
+            plots = learn_plots(result, MGPOLICY if "mgpolicy" in result.learners else UIPS)
         (figure,) = (plot.draw() for plot in plots if plot.name == name)
         return tables(result, versus) | {".png": figure.render("png")}
 
@@ -85,7 +85,7 @@ def frequency(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
     """Plot the estimated propensity and its uncertainty U by decile of the actions' frequency."""
     parts, correlations = [], []
     for cell in _cells(scenarios, settings):
-        sample = draw_problem(cell, cell.settings.world(data_folder(None)), 0, 0)[0].task.sample()
+        sample = draw_trial(cell, cell.settings.world(data_folder(None)), 0, 0)[0].task.sample()
         rows = {"estimated probability": sample.using("estimated").propensity}
         rows["uncertainty U"] = sample.uncertainty
         actions = pd.DataFrame(rows).groupby(sample.action).mean()
@@ -137,14 +137,14 @@ def _ceilings(cell: Cell) -> list[float]:
     """Return the NDCG@10 of two oracles: one ranks by test popularity, and one is perfect."""
     world = cell.settings.world(data_folder(None))
     labels = np.unpackbits(world.labels, axis=1, count=len(world.schema.actions))
-    liking, scorer = labels.mean(axis=0), draw_problem(cell, world, 0, 0)[0].score
+    liking, scorer = labels.mean(axis=0), draw_trial(cell, world, 0, 0)[0].score
     oracles = [
         Ranker(lambda inputs: np.tile(liking, (len(inputs), 1))),
         Ranker(lambda inputs: labels[np.searchsorted(world.scored, inputs.user)].astype(float)),
     ]
-    return [scorer(oracle)["metrics"]["ndcg@10"] for oracle in oracles]
+    return [scorer(oracle).by_label["ndcg@10"] for oracle in oracles]
 
 
 def _cells(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Iterator[Cell]:
     with isolated():
-        yield from expand(scenario_kinds(), [{"scenario": scenarios, **settings}], {})
+        yield from expand(with_training, [{"scenario": scenarios, **settings}])

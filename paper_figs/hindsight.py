@@ -32,7 +32,7 @@ def picked(errors: np.ndarray, judged_on: slice) -> np.ndarray:
 
 
 def auto_against_rivals(result: RunResult) -> Table:
-    names, estimates = list(result.stored.trials), result.estimates
+    names, estimates = result.stored.labels("estimator"), result.estimates
     squared = ((estimates["value"] - estimates["truth"]) ** 2).to_numpy()
     squared = squared.reshape(len(result.cells), len(names), -1)
     shown = [cell["shown"] for cell in result.cells.values()]

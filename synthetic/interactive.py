@@ -4,7 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import joblib
 import numpy as np
@@ -24,7 +24,8 @@ from opebench.policies.devices import require
 from opebench.policies.fixed import uniform
 from opebench.policies.schema import HISTORY, Schema
 from opebench.policies.task import Inputs, Policy, Space, Task
-from opebench.synthetic.learning import Learning, Problem
+from opebench.synthetic.learning import Learning, LearningTrial
+from opebench.synthetic.metrics import Metric, Scores
 from opebench.synthetic.ranking import METRICS, metrics_of, ranking
 from opebench.synthetic.scoring import finite_scores
 from opebench.synthetic.simulator import Simulator, fit_simulator
@@ -63,8 +64,10 @@ class Environment:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Interactive(Learning):
+class Interactive(Learning[Environment]):
     """Extend this with `read` to add a data set of ratings on a graph."""
+
+    slow_learners = True
 
     draws: Annotated[
         int | None,
@@ -136,7 +139,7 @@ class Interactive(Learning):
             joblib.hash([data.ratings, edges, graph.patterns]),
         )
 
-    def make_trial(self, world: Environment, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: Environment, rng: np.random.Generator) -> LearningTrial:
         whole, seed = self._log(world, rng), int(rng.integers(2**31))
         count, kept = whole.n_contexts, world.draws * 3 // 4
         log = whole.take(np.flatnonzero(np.arange(whole.n) % world.draws < kept))
@@ -150,7 +153,7 @@ class Interactive(Learning):
         space = Space(1, np.zeros((log.n_actions, 0), np.float32), history, graph)
         inputs = Inputs(np.ones((count, 1), np.float32), np.arange(count))
         validate = HeldOut(inputs, whole, kept, self.propensities, FittedModels(whole, seed), seed)
-        return Problem(
+        return LearningTrial(
             Task(log, inputs, space, FittedModels(log, seed), self.propensities, validate),
             world.schema,
             Catalogue(world, inputs, shown, np.bincount(user, minlength=count), seed),
@@ -222,8 +225,8 @@ class HeldOut:
         shown, reward, propensity = (
             x.reshape(log.n_contexts, -1)[:, self.first :] for x in columns
         )
-        cell = (log.context_index * log.n_actions + log.action).reshape(log.n_contexts, -1)
-        time = ~np.isin(cell[:, self.first :], cell[:, : self.first]) / propensity
+        pair = (log.context_index * log.n_actions + log.action).reshape(log.n_contexts, -1)
+        time = ~np.isin(pair[:, self.first :], pair[:, : self.first]) / propensity
         return shown, reward, time / np.maximum(time.mean(axis=1, keepdims=True), 1e-300)
 
 
@@ -239,20 +242,20 @@ class Catalogue:
 
     seed: int
 
-    def __call__(self, policy: Policy) -> dict[str, Any]:
+    def __call__(self, policy: Policy) -> Scores:
         rng, users = np.random.default_rng(self.seed), self.world.scored
         # Drawn first, so that users with as many positives are grouped alike for every policy.
         sparsest = np.lexsort((rng.random(len(users)), self.positives[users]))
         shares = blocks(len(users), len(self.world.schema.actions))
         values = np.concatenate([self._block(policy, block, rng) for block in shares], axis=2)
         by_user = {
-            f"{name}@{k}": values[CUTOFFS.index(k), METRICS.index(name)]
+            Metric(name, k): values[CUTOFFS.index(k), METRICS.index(name)]
             for name, cutoffs in [("ndcg", CUTOFFS), ("map", sorted(CUTOFFS))]
             for k in cutoffs
         }
         for number, members in enumerate(np.array_split(sparsest, min(GROUPS, len(users)))):
-            by_user[f"ndcg@10:group{number + 1}"] = by_user["ndcg@10"][members]
-        return {"metrics": {name: float(each.mean()) for name, each in by_user.items()}}
+            by_user[Metric("ndcg", 10, f"group{number + 1}")] = by_user[Metric("ndcg", 10)][members]
+        return Scores([(metric, float(each.mean())) for metric, each in by_user.items()])
 
     def _block(self, policy: Policy, block: slice, rng: np.random.Generator) -> np.ndarray:
         """(cutoffs, metrics, users)."""

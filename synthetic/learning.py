@@ -1,11 +1,10 @@
 """What a scenario of ``learn`` is, and how any scenario of ``run`` becomes one."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from annotated_types import Interval
@@ -15,60 +14,67 @@ from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import logged_task
 from opebench.policies.schema import Schema
 from opebench.policies.task import Policy, Task
-from opebench.synthetic.scenario import Simulated, registrar
+from opebench.synthetic.metrics import Scores
+from opebench.synthetic.scenario import HasData, ScenarioSettings, Simulated, registrar
 from opebench.synthetic.scoring import RankingScorer, uncertainty_of
 from opebench.synthetic.world import World
-
-S = TypeVar("S", bound="type[Learning]")
 
 Cutoff = Annotated[int, Interval(ge=1, le=10**6), "The K of P@K, R@K, NDCG@K and MAP@K."]
 
 
 @dataclass(frozen=True)
-class Problem:
-    """One trial. Learners get the task, and never the scorer."""
+class CrossFitted:
+    """A way of scoring that runs the learner again, on tasks such as the folds of a log."""
+
+    score: Callable[[Callable[[Task], Policy]], Scores]
+    """It gets a function that trains the learner on any task, its search included."""
+
+
+@dataclass(frozen=True)
+class LearningTrial:
+    """One trial of a learning scenario. Learners get its task, and never its scorer."""
 
     task: Task
     schema: Schema
-    score: Callable[[Policy], dict[str, Any]]
-    """A policy's test results: numbers by name under ``metrics``, and any other facts."""
-
+    score: Callable[[Policy], Scores] | CrossFitted
+    """It scores the policy that was trained on `task`, or else the learner itself."""
     validation: str
     """What ``task.validate`` measures, in words."""
-
     notes: Sequence[str] = ()
     """What else the results must be read with."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class Learning(ABC):
-    """A scenario's settings."""
+class Learning[W: HasData](ScenarioSettings[W]):
+    """The base of a scenario that only `learn` has. A subclass defines `world` and `make_trial`."""
+
+    slow_learners: ClassVar[bool] = False
+    """Whether learners take long and share little, so that each is run and stored by itself."""
 
     @abstractmethod
-    def world(self, data_dir: Path | None) -> Any:
-        """Load what all trials share. Its ``data`` is a digest of the files that it read."""
-
-    @abstractmethod
-    def make_trial(self, world: Any, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: W, rng: np.random.Generator) -> LearningTrial:
         """Draw a trial, and leave all fitting until it is needed."""
 
 
-LEARNING: Registry[type[Learning]] = Registry("scenario")
+LEARNING: Registry[type[Learning[Any]]] = Registry("scenario")
 """The scenarios that only ``learn`` has."""
 
 
-def learning_scenario(name: str) -> Callable[[S], S]:
+def learning_scenario[S: type](name: str) -> Callable[[S], S]:
     """Register a class that extends `Learning`. Its annotated attributes are its own settings."""
     return registrar(LEARNING, name, Learning)
 
 
 @dataclass(frozen=True, kw_only=True)
-class Drawn(Learning):
+class SimulatedLearning(Learning[World]):
     """Added to a `Simulated` scenario: its log is drawn on the training contexts."""
 
     k: Cutoff = 5
 
-    def make_trial(self, world: World, rng: np.random.Generator) -> Problem:
+    def trial_settings(self) -> list[str]:
+        return ["k"]
+
+    def make_trial(self, world: World, rng: np.random.Generator) -> LearningTrial:
         assert isinstance(self, Simulated)
         for_task, for_scorer = rng.spawn(2)
         task, schema = drawn_task(self, world, for_task)
@@ -83,7 +89,7 @@ class Drawn(Learning):
             int(for_scorer.integers(2**31)),
             uncertainty_of(task.models, contexts),
         )
-        return Problem(task, schema, scorer, "SNIPS on a fifth of the log")
+        return LearningTrial(task, schema, scorer, "SNIPS on a fifth of the log")
 
 
 def drawn_task(settings: Simulated, world: World, rng: np.random.Generator) -> tuple[Task, Schema]:

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, Protocol
 
 import numpy as np
 from annotated_types import Interval
@@ -12,7 +12,9 @@ from annotated_types import Interval
 from opebench.core.blocks import Index, Table
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.policy import Target
 from opebench.core.registry import Registry
+from opebench.core.sample import Sample, Source
 from opebench.core.settings import Positive
 from opebench.models.fitted import FittedModels, LoggingFit
 from opebench.models.logging import UncertaintyForm
@@ -20,15 +22,57 @@ from opebench.policies import fixed
 from opebench.synthetic.targets import find_target
 from opebench.synthetic.world import World
 
-S = TypeVar("S", bound=type)
-
 Uncertainty = Annotated[UncertaintyForm, "UIPS's matrix M: one an action, or one."]
 
 
+class HasData(Protocol):
+    """What the trials of a scenario share, such as a `World` or a data set."""
+
+    @property
+    def data(self) -> str:
+        """A digest of the files that it was built from."""
+
+
 @dataclass(frozen=True, kw_only=True)
-class Simulated(ABC):
-    """A scenario's settings. These decide what is drawn from its world; a subclass adds those that
-    decide the world itself."""
+class ScenarioSettings[W: HasData](ABC):
+    """The base of every scenario. Its fields are the scenario's settings."""
+
+    @abstractmethod
+    def world(self, data_dir: Path | None) -> W:
+        """Load or generate what all trials share. ``data_dir`` is where data sets lie."""
+
+    def memory(self) -> float:
+        """Return about how many bytes a trial takes at its peak, before anything is built."""
+        return 0
+
+    def trial_settings(self) -> list[str]:
+        """List the settings that `world` does not read. Cells that differ in these share it."""
+        return []
+
+
+@dataclass(frozen=True)
+class DrawnLog:
+    """One trial's log, with the models that all its targets share."""
+
+    models: FittedModels
+    ids: np.ndarray
+    """The world's indices of the log's contexts."""
+
+    def sample(self, policy: Table, source: Source) -> Sample:
+        """Return what estimators see, given a target's probabilities in the world's contexts."""
+        target = Target.of(lambda contexts: policy(self.ids[contexts]), self.models.log.space)
+        return Sample(self.models.log, target, self.models, source)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Simulated(ScenarioSettings[World]):
+    """The base of a scenario whose true values are known, which serves `run` and `learn`.
+
+    A subclass defines `world`, and adds its own settings as annotated attributes with defaults.
+    The settings here, which every such scenario has, decide what is drawn from that world: the
+    size of a log, the logging policy, the target and how models are fitted. A scenario of another
+    kind may also override `logging_policy`, `target_policy` or `draw`.
+    """
 
     n: Annotated[
         int | None, Interval(ge=10, le=10**12), "Rows in a log. Each scenario has a default."
@@ -56,15 +100,31 @@ class Simulated(ABC):
     def __post_init__(self) -> None:
         find_target(self.target)
 
-    @abstractmethod
-    def world(self, data_dir: Path | None) -> World:
-        """Load or generate the population."""
-
     def memory(self) -> float:
-        """About the bytes that a trial takes at its peak, known before anything is built."""
         return 2e8 + 170 * (self.n or 0)
 
+    def trial_settings(self) -> list[str]:
+        return [each.name for each in fields(Simulated)]
+
+    def draw(self, world: World, seed: int, trial: int) -> DrawnLog:
+        """Draw one trial's log on the world's test contexts. No model is fitted yet."""
+        for_log, for_separate, for_models = np.random.default_rng([seed, trial]).spawn(3)
+        logging, n = self.logging_policy(world), self.n or world.rows
+        log, ids = world.draw(logging, world.test, n, for_log)
+        separate_rows = max(1, round(n * len(world.train) / len(world.test)))
+        models = self.models(
+            log,
+            seed=int(for_models.integers(2**31)),
+            separate=lambda: world.draw(logging, world.train, separate_rows, for_separate)[0],
+        )
+        return DrawnLog(models, ids)
+
+    def sample(self, world: World, seed: int = 0, trial: int = 0) -> Sample:
+        """Return what estimators see in one trial."""
+        return self.draw(world, seed, trial).sample(self.target_policy(world), self.propensities)
+
     def logging_policy(self, world: World) -> Table:
+        """Return the function from indices of contexts to the logging policy's probabilities."""
         supported = max(1, round(world.n_actions * (1 - self.unsupported)))
 
         def scores(contexts: Index) -> np.ndarray:
@@ -78,10 +138,11 @@ class Simulated(ABC):
         return lambda contexts: np.pad(policy(contexts), [(0, 0), (0, world.n_actions - supported)])
 
     def target_policy(self, world: World) -> Table:
+        """Return the function from indices of contexts to the target's probabilities."""
         return find_target(self.target)(world, self.epsilon)
 
     def models(self, log: Log, seed: int, separate: Callable[[], Log]) -> FittedModels:
-        """The models of a log. ``separate`` draws another, if the logging model is to need one."""
+        """Return a log's models. ``separate`` draws another log, if the logging model needs one."""
         return FittedModels(
             log,
             seed,
@@ -96,13 +157,21 @@ class Simulated(ABC):
 SCENARIOS: Registry[type[Simulated]] = Registry("scenario")
 
 
-def scenario(name: str) -> Callable[[S], S]:
-    """Register a class that extends `Simulated`. Its annotated attributes are its own settings."""
+def scenario[S: type](name: str) -> Callable[[S], S]:
+    """Return a decorator that registers a scenario for `run` and `learn`.
+
+    Args:
+        name: What ``--scenario`` calls it. No other scenario may have this name.
+
+    The decorated class extends `Simulated` and defines ``world``. Each annotated attribute becomes
+    a setting, whose help is any text in its ``Annotated``, and the docstring describes it in
+    ``opebench list``.
+    """
     return registrar(SCENARIOS, name, Simulated)
 
 
-def registrar(registry: Registry[Any], name: str, base: type) -> Callable[[S], S]:
-    """The decorator that adds a scenario, as a frozen dataclass if it is not one yet."""
+def registrar[S: type](registry: Registry[Any], name: str, base: type) -> Callable[[S], S]:
+    """Return the decorator that adds a scenario, as a frozen dataclass if it is not one yet."""
     if not isinstance(name, str):
         raise InputError('give the scenario a name, as in @scenario("nearest")')
 

@@ -11,6 +11,7 @@ from opebench.core.blocks import Table, blocks
 from opebench.core.log import Log
 from opebench.models.fitted import FittedModels
 from opebench.policies.task import Inputs, Policy
+from opebench.synthetic.metrics import VALUE, Metric, Scores
 from opebench.synthetic.ranking import METRICS, ranking_metrics
 
 
@@ -32,14 +33,14 @@ class RankingScorer:
     uncertainty: Callable[[np.ndarray, np.ndarray], np.ndarray] | None = None
     """U for pairs of one of these contexts and an action."""
 
-    def __call__(self, policy: Policy) -> dict[str, Any]:
+    def __call__(self, policy: Policy) -> Scores:
         values = self.by_context(policy)
-        names = [f"{name}@{self.k}" for name in METRICS]
-        metrics = dict(zip([*names, "value"], values.mean(axis=1), strict=False))
+        everyone = [*(Metric(name, self.k) for name in METRICS), VALUE]
+        metrics = list(zip(everyone, values.mean(axis=1).tolist(), strict=False))
         for half, members in self._halves.items():
-            means = values[: len(names), members].mean(axis=1)
-            metrics |= {f"{name}:{half}": mean for name, mean in zip(names, means, strict=True)}
-        return {"metrics": {name: float(value) for name, value in metrics.items()}}
+            means = values[: len(METRICS), members].mean(axis=1).tolist()
+            metrics += zip((Metric(name, self.k, half) for name in METRICS), means, strict=True)
+        return Scores(metrics)
 
     def by_context(self, policy: Policy) -> np.ndarray:
         """(metrics, contexts): `METRICS`, and then the value if it is known."""

@@ -63,9 +63,12 @@ def find_target(request: str) -> Callable[[World, float], Table]:
     return partial(_trained, request)
 
 
-def target_code(request: str) -> tuple[Any, ...]:
-    """What a plug-in can change about a target."""
-    return () if request in TARGETS else (parse_target(request).method.function,)
+def target_code(request: str) -> dict[str, Any]:
+    """Return by name the function of a target, which may be a plug-in's."""
+    if request in TARGETS:
+        return {}
+    method = parse_target(request).method
+    return {method.name: method.function}
 
 
 def _trained(request: str, world: World, epsilon: float) -> Table:

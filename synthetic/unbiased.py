@@ -23,7 +23,7 @@ from opebench.policies.task import Inputs, Policy, Space, Task
 from opebench.synthetic.learning import (
     Cutoff,
     Learning,
-    Problem,
+    LearningTrial,
     learning_scenario,
 )
 from opebench.synthetic.ranking import METRICS
@@ -57,12 +57,13 @@ class RatingsWorld:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Unbiased(Learning):
+class Unbiased(Learning[RatingsWorld]):
     """Extend this with `read` to add a data set that has a test set of randomly shown items."""
 
     k: Cutoff = 5
     overlap: Annotated[
-        Literal["drop", "keep"], "Training rows whose cell is also tested. The poster keeps them."
+        Literal["drop", "keep"],
+        "Training rows whose pair is also tested. The poster keeps them.",
     ] = "drop"
     validation: Validation = None
     scored: Annotated[
@@ -100,7 +101,7 @@ class Unbiased(Learning):
             users, schema, inputs, space, *_test_candidates(test, data.rank_all), digest
         )
 
-    def make_trial(self, world: RatingsWorld, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: RatingsWorld, rng: np.random.Generator) -> LearningTrial:
         count = self.validation or max(1, round(0.05 * len(world.tested)))
         if count >= len(world.tested):
             raise InputError(
@@ -126,7 +127,7 @@ class Unbiased(Learning):
         def validate(policy: Policy) -> float:
             return float(held_out.by_context(policy)[METRICS.index("ndcg")].mean())
 
-        return Problem(
+        return LearningTrial(
             Task(world.log, world.inputs, world.space, models, "estimated", validate),
             world.schema,
             scorer(order if self.scored == "all" else order[count:]),
@@ -137,10 +138,10 @@ class Unbiased(Learning):
     def _filtered(self, data: Ratings) -> tuple[Feedback, Feedback]:
         train, test = data.train, data.test
         if self.overlap == "drop":
-            cells = [
+            pairs = [
                 rows.user.astype(np.int64) * len(data.items) + rows.item for rows in (train, test)
             ]
-            train = train.where(~np.isin(*cells))
+            train = train.where(~np.isin(*pairs))
         if self.users == "liked":
             kept = np.intersect1d(train.user[train.liked], test.user[test.liked])
             train, test = (rows.where(np.isin(rows.user, kept)) for rows in (train, test))
@@ -159,14 +160,14 @@ def user_factors(counts: sparse.csr_array) -> np.ndarray:
 
 
 def _test_candidates(test: Feedback, rank_all: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The tested users, their candidates and the candidates' gains. A repeated cell counts once."""
+    """The tested users, their candidates and the candidates' gains. A repeated pair counts once."""
     tested, row = np.unique(test.user, return_inverse=True)
     if rank_all:
         items, column = np.unique(test.item, return_inverse=True)
         candidates = np.tile(items, (len(tested), 1))
     else:
-        cells, of_row = np.unique(np.column_stack([row, test.item]), axis=0, return_inverse=True)
-        column = (np.arange(len(cells)) - np.searchsorted(cells[:, 0], cells[:, 0]))[of_row.ravel()]
+        pairs, of_row = np.unique(np.column_stack([row, test.item]), axis=0, return_inverse=True)
+        column = (np.arange(len(pairs)) - np.searchsorted(pairs[:, 0], pairs[:, 0]))[of_row.ravel()]
         candidates = np.full((len(tested), column.max() + 1), -1)
         candidates[row, column] = test.item
     gains = np.zeros(candidates.shape, np.float32)

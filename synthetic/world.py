@@ -14,18 +14,21 @@ from opebench.core.settings import NonNegative, Setting
 
 @dataclass(frozen=True, eq=False)
 class World:
-    """All that is true of a scenario. Its tables take arrays of indices into ``context``.
+    """A world is a finite population of contexts, in which every action's reward is known.
 
-    Estimators never see it: they get the logs that `draw` makes.
+    Estimators never see it: they get the logs that `draw` makes. Its three functions each take an
+    array of indices into ``context``, and return a (contexts, actions) array.
     """
 
     context: np.ndarray
+    """The (contexts, features) population."""
+
     n_actions: int
     reward: Table
     """The expected reward."""
 
     logging_scores: Table
-    """What the logging policy goes by."""
+    """The scores whose softmax is the logging policy."""
 
     model_scores: Table
     """The scores of an imperfect model of the reward, which targets can follow."""
@@ -79,7 +82,7 @@ class World:
                 )
 
     def value(self, policy: Table) -> float:
-        """The exact value of a policy."""
+        """Return a policy's exact value: its expected reward over the test contexts."""
         parts = (self.test[block] for block in blocks(len(self.test), self.n_actions))
         total = sum(
             np.einsum("ca,ca->c", policy(ids), self.reward(ids)).sum(dtype=float) for ids in parts

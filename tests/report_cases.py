@@ -7,30 +7,34 @@ import numpy as np
 import pandas as pd
 
 import opebench as ob
-from opebench.experiments.store import FILE, Key, open_store
+from opebench.experiments.calls import Call
+from opebench.experiments.outcomes import EstimatorOutcome, Key, LearnerOutcome, MethodId
+from opebench.experiments.store import FILE, open_store
+from opebench.synthetic.metrics import Metric, Scores
 
 NASTY = "<script>alert(1)</script>$a_b$|&50%[b]"
 LONG = "sndr-implicit-exploration:tune=slope:lam=0.000125:gamma=2.5:eta1=0.75:and_" + "w" * 40
 AWKWARD = [NASTY, "=1+1", "_hidden", LONG, "größe-τ-中文"]
 CROWD = [*AWKWARD, *(f"method-{k}" for k in range(25))]
 GROUPS = [
-    *(f"{name}@{k}" for name in ("ndcg", "map") for k in (10, 5, 20, 40)),
-    *(f"ndcg@10:group{k}" for k in (1, 2, 3, 4)),
+    *(Metric(name, k) for name in ("ndcg", "map") for k in (10, 5, 20, 40)),
+    *(Metric("ndcg", 10, f"group{k}") for k in (1, 2, 3, 4)),
 ]
-HALVES = ["p@5", "r@5", "ndcg@5", "ndcg@5:high", "ndcg@5:low"]
+HALVES = [Metric("p", 5), Metric("r", 5), *(Metric("ndcg", 5, x) for x in (None, "high", "low"))]
 
 
 def _store(folder, command, cells, labels, trials, outcome):
-    cells = {str(about["shown"]): about for about in cells}
-    arguments = {"log": None, "estimators": labels, "learners": labels, "settings": {}}
+    cells = {str(about["shown"]): about | {"settings": about["shown"]} for about in cells}
+    methods = [MethodId("learner" if command == "learn" else "estimator", x) for x in labels]
     meta = {"command": command, "identity": {}, "basis": "", "cells": cells}
-    meta["arguments"] = {**arguments, "plugins": []}
-    with open_store(folder, meta, dict.fromkeys(labels, ""), trials) as store:
+    with open_store(folder, meta, dict.fromkeys(methods, ""), Call({}, methods, trials)) as store:
         store.save(
-            (Key(cell, trial, label), {"source": "logged", "warnings": [], **outcome(k, label)})
-            for cell in cells
-            for trial in range(trials)
-            for k, label in enumerate(labels)
+            {
+                Key(cell, trial, method): outcome(k, method.label)
+                for cell in cells
+                for trial in range(trials)
+                for k, method in enumerate(methods)
+            }
         )
     return folder
 
@@ -42,12 +46,13 @@ def made_up_run(folder, labels, settings=({},), trials=4):
     def outcome(k, label):
         values = 0.5 + (label != "exact") * rng.normal(0.002 * k, 0.01 * 1.1**k, 2)
         if label == "broken":
-            return {"truth": 0.5, "error": f"ValueError: {NASTY}"}
+            return EstimatorOutcome(propensities="logged", error=f"ValueError: {NASTY}")
         if label.endswith("oracle"):
-            return {"truth": 0.5, "candidates": list(values), "grid": [{"lam": 1}, {"lam": 2}]}
-        return {"truth": 0.5, "value": values[0], "chosen": {}, "tuning": None}
+            tried = {"candidates": list(values), "grid": [{"lam": 1}, {"lam": 2}]}
+            return EstimatorOutcome(propensities="logged", tuning="oracle", **tried)
+        return EstimatorOutcome(propensities="logged", value=values[0])
 
-    about = {"rows": 1000, "actions": 10, "target": "uniform", "logging_fit": "same"}
+    about = {"rows": 1000, "actions": 10, "target": "uniform", "logging_fit": "same", "truth": 0.5}
     cells = [
         {"shown": {"scenario": "toy", **each}, "contest": str(each), **about} for each in settings
     ]
@@ -59,10 +64,15 @@ def made_up_learning(folder, labels, metrics, settings=({},), trials=3, budget=N
 
     def outcome(k, label):
         if label == "broken":
-            return {"error": "ValueError: no"}
-        scores = {x: rng.normal(0.2 + 0.01 * ((k + j) % 7), 0.01) for j, x in enumerate(metrics)}
+            return LearnerOutcome(propensities="logged", error="ValueError: no")
+        scores = [(x, rng.normal(0.2 + 0.01 * ((k + j) % 7), 0.01)) for j, x in enumerate(metrics)]
         curve = (0.2 + 0.005 * k) * (1 - 0.7 ** np.arange(1, rng.integers(8, 30)))
-        return {"metrics": scores, "chosen": {}, "validation": 0.2, "curve": list(curve[: 99 * k])}
+        return LearnerOutcome(
+            propensities="logged",
+            scores=Scores(scores),
+            validation=0.2,
+            curve=list(curve[: 99 * k]),
+        )
 
     about = {"rows": 1000, "actions": 10, "budget": budget, "notes": []}
     about["validation"] = "NDCG@10 on each user's held-out positives"
@@ -119,7 +129,9 @@ CASES = {
     ),
     "groups": lambda folder: made_up_learning(folder, ["ce", *CROWD, "broken"], GROUPS),
     "halves": lambda folder: made_up_learning(folder, ["ce", "uips"], HALVES, GRID[:2], budget=6),
-    "learning-grid": lambda folder: made_up_learning(folder, ODD, ["value"], GRID, trials=1),
+    "learning-grid": lambda folder: made_up_learning(
+        folder, ODD, [Metric("value")], GRID, trials=1
+    ),
     "logged": lambda folder: evaluation(folder, propensity="p"),
     "estimated": lambda folder: evaluation(folder, target_action=[NASTY, "=1+1", LONG]),
 }

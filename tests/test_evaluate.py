@@ -70,7 +70,7 @@ def test_a_table_and_an_array_meet_only_by_number():
     assert numbered.value == pytest.approx(np.average(CASE.reward[kept], weights=weight))
 
 
-def test_a_lazy_result_keeps_the_target_that_it_was_given():
+def test_a_result_keeps_the_target_that_it_was_given():
     result = ob.evaluate(CASE.log(), buffer := CASE.target.copy(), "snips")
     buffer.fill(0.25)
     assert result.value == ob.evaluate(CASE.log(), CASE.target, "snips").value
@@ -305,16 +305,10 @@ def test_a_headline_outside_the_interval_is_pointed_out():
     assert "ips's value lies outside the interval" in " ".join(result.warnings)
 
 
-def test_a_function_made_in_a_loop(monkeypatch):
-    def results():
-        policies = (lambda x: np.eye(4)[(sign * x).argmax(1)] for sign in (1, -1))  # noqa: B023
-        return [ob.evaluate(CASE.log(), policy, "snips") for policy in policies]
-
-    first, second = results()
+def test_a_function_made_in_a_loop():
+    policies = (lambda x: np.eye(4)[(sign * x).argmax(1)] for sign in (1, -1))  # noqa: B023
+    first, second = [ob.evaluate(CASE.log(), policy, "snips") for policy in policies]
     assert first.value != second.value
-    monkeypatch.setattr("opebench.core.checks.MAX_COPIED", 10)
-    with pytest.raises(ob.InputError, match="has changed since it was passed"):
-        _ = results()[0].value
 
 
 def test_a_target_in_another_order_is_refused():

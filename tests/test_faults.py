@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack, suppress
+from pathlib import Path
 
 import psutil
 import pytest
@@ -22,7 +23,8 @@ PLUGIN = """
 import os, time
 from pathlib import Path
 import opebench as ob
-import beside
+lazy import beside
+lazy import scipy.special
 
 HERE = Path(__file__).parent
 
@@ -32,7 +34,7 @@ def gated(sample):
         (HERE / f"started-{os.getpid()}-{time.time_ns()}").touch()
         while (HERE / "hold").exists() and len(list(HERE.glob("started-*"))) > 3:
             time.sleep(0.02)
-    return beside.capped(sample.ratio)
+    return beside.capped(sample.ratio) * 2 * scipy.special.expit(0)
 """
 COMMON = "--scenario synthetic --set n=300 --set contexts=5000 --set tau=1 --plugin mine.py"
 JOBS = {
@@ -159,7 +161,7 @@ def test_two_processes_share_a_folder(start, folder, unbroken):
 
 
 def test_a_full_disk(folder, unbroken):
-    rows_of(*JOBS["run"], "--trials", 1, "--out", "out", cwd=folder)
+    rows_of(*JOBS["run"][:-1], 1, "--out", "out", cwd=folder)
     room = (folder / "out/run.sqlite").stat().st_size
 
     def fill():
@@ -206,3 +208,14 @@ def test_an_unreachable_scheduler(folder):
         done = cli(*JOBS["run"], "--scheduler", f"127.0.0.1:{ours.getsockname()[1]}", cwd=folder)
     assert done.returncode == 2
     assert done.stderr.startswith("error: cannot reach a Dask scheduler")
+
+
+@pytest.mark.skipif(not Path("/dev/full").exists(), reason="it needs Linux's /dev/full")
+@pytest.mark.parametrize("arguments", ["list", "list --format json", "--version"])
+def test_a_full_disk_under_standard_output(arguments):
+    with Path("/dev/full").open("w") as full:
+        done = subprocess.run(
+            command(*arguments.split()), stdout=full, stderr=subprocess.PIPE, text=True
+        )
+    assert done.returncode == 1
+    assert done.stderr == "error: cannot write the output: No space left on device\n"

@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import opebench as ob
 from opebench.datasets.graphs.graph import LIKED
-from opebench.experiments.learn import scenario_kinds
+from opebench.experiments.learn import with_training
 from opebench.policies import devices
 from opebench.policies.graph.rows import split_by_row
 from opebench.policies.learners import parse_learner
@@ -38,7 +38,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GP
 
 
 def scenario(**settings):
-    return scenario_kinds()["graph"](**{**SMALL, "rounds": 2, **settings})
+    return with_training("graph")(**{**SMALL, "rounds": 2, **settings})
 
 
 @pytest.fixture(scope="module")
@@ -89,7 +89,7 @@ def test_a_saved_policy_scores_as_it_did(learner, trained, world):
     rng = np.random.default_rng([0, 0]).spawn(2)[0]
     problem, policy = scenario().make_trial(world, rng), trained.policy(learner)
     stored = trained.table.query("learner == @learner").set_index("metric")["mean"]
-    assert problem.score(policy.ranker)["metrics"] == pytest.approx(stored.to_dict())
+    assert problem.score(policy.ranker).by_label == pytest.approx(stored.to_dict())
     assert problem.task.validate(policy.ranker) == pytest.approx(
         trained.table.query("learner == @learner")["validation"].iloc[0]
     )
@@ -162,7 +162,7 @@ def test_the_truth_scores_1_even_if_it_puts_logged_items_first(world):
         np.unpackbits(world.labels, axis=1, count=120).astype(float),
     )
     np.put_along_axis(labels, problem.score.shown, 5, axis=1)
-    metrics = problem.score(Ranker(lambda inputs: labels[inputs.user]))["metrics"]
+    metrics = problem.score(Ranker(lambda inputs: labels[inputs.user])).by_label
     assert metrics["ndcg@40"] == metrics["map@5"] == pytest.approx((labels == 1).any(axis=1).mean())
 
 

@@ -9,13 +9,11 @@ import pandas as pd
 import pytest
 import torch
 from learning_data import QUICK
-from typer.testing import CliRunner
 
 import opebench as ob
-from opebench.cli import app
 from opebench.experiments.cells import expand
-from opebench.experiments.learn import scenario_kinds
-from opebench.experiments.learn_trial import draw_problem
+from opebench.experiments.learn import with_training
+from opebench.experiments.learn_scenario import draw_trial
 from opebench.policies.learners import parse_learner
 from opebench.policies.search import Search
 
@@ -34,8 +32,8 @@ def values(result) -> pd.Series:
 
 def small_search(**settings) -> Search:
     given = {key: value for key, value in SMALL.items() if key != "jobs"} | settings
-    [cell] = expand(scenario_kinds(), [given], {})
-    problem, seed = draw_problem(cell, cell.settings.world(None), 0, 0)
+    [cell] = expand(with_training, [given])
+    problem, seed = draw_trial(cell, cell.settings.world(None), 0, 0)
     return Search(problem.task, cell.settings, seed)
 
 
@@ -213,12 +211,12 @@ ob.learn("ce", **small)
     assert "[learn]" in done.stderr
 
 
-def test_the_command_prints_flat_rows_and_tests_against_the_strongest_rival():
+def test_the_command_prints_flat_rows_and_tests_against_the_strongest_rival(opebench):
     command = "learn --learners random,ce,adaptive,ce:lr=1e30 --trials 2 --jobs 1 --versus ce"
     command += " --set budget=1 --set rounds=2 --set n=500 --set tau=1,2 --format"
-    done = CliRunner().invoke(app, [*command.split(), "json"])
-    assert done.exit_code == 1, "one learner failed"
-    printed = json.loads(done.stdout)
+    done = opebench(*command.split(), "json")
+    assert done.code == 1, "one learner failed"
+    printed = json.loads(done.out)
     table = pd.DataFrame(printed["rows"])
     assert {"scenario", "tau", "learner", "metric", "mean", "se", "trials"} <= set(table)
     assert {"p@5", "r@5", "ndcg@5", "map@5", "value", "ndcg@5:high"} <= set(table["metric"])
@@ -227,6 +225,6 @@ def test_the_command_prints_flat_rows_and_tests_against_the_strongest_rival():
         assert row["rival"] == cell["mean"].drop(name).idxmax()
         assert row["gap"] == pytest.approx(row["mean"] - cell["mean"][row["rival"]])
     assert {row["learner"] for row in printed["versus"]} == {"ce"}
-    text = CliRunner().invoke(app, [*command.split(), "markdown"]).stdout
+    text = opebench(*command.split(), "markdown").out
     assert "adaptive (stand-in)" in text
     assert "| ce:lr=1e30 | failed |" in text

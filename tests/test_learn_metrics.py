@@ -55,9 +55,7 @@ def test_an_exam_ranks_only_the_candidates_and_splits_at_the_median_of_u():
     scorer = RankingScorer(
         inputs, gains.__getitem__, candidates, 4, 1, 0, lambda _, action: u[action]
     )
-    found = scorer(Ranker(lambda some: np.tile(np.float32([0, 1, 2, 9]), (len(some), 1))))[
-        "metrics"
-    ]
+    found = scorer(Ranker(lambda some: np.tile(np.float32([0, 1, 2, 9]), (len(some), 1)))).by_label
     assert (found["p@1"], found["p@1:high"], found["p@1:low"]) == (2 / 5, 1, 0)
     assert "value" not in found
 

@@ -19,8 +19,8 @@ from learning_data import QUICK, write_coat, write_kuairec, write_yahoo
 import opebench as ob
 from opebench.datasets import ratings
 from opebench.experiments.cells import expand
-from opebench.experiments.learn import scenario_kinds
-from opebench.experiments.learn_trial import draw_problem
+from opebench.experiments.learn import with_training
+from opebench.experiments.learn_scenario import draw_trial
 
 SMALL = {"validation": 20, "k": 5, **QUICK}
 
@@ -34,9 +34,9 @@ def data(tmp_path_factory):
 
 
 def posed(data, scenario="coat", trial=0, **settings):
-    [cell] = expand(scenario_kinds(), [{"scenario": scenario, **settings}], {})
+    [cell] = expand(with_training, [{"scenario": scenario, **settings}])
     world = cell.settings.world(data)
-    return world, draw_problem(cell, world, 0, trial)[0]
+    return world, draw_trial(cell, world, 0, trial)[0]
 
 
 @pytest.mark.parametrize("scenario", ["coat", "yahoo", "kuairec"])

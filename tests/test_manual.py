@@ -97,7 +97,8 @@ def brief(command, trials):
     def call(*arguments, **options):
         bound = signature(command).bind(*arguments, **options)
         if trials:
-            bound.arguments |= {"trials": trials, "jobs": 1}
+            bound.arguments["options"] = bound.arguments.get("options", {}) | {"jobs": 1}
+            bound.arguments["trials"] = trials
         result = command(*bound.args, **bound.kwargs)
         assert not result.failures
         return result

@@ -9,10 +9,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from learning_data import QUICK, best_offer, shop_log
-from typer.testing import CliRunner
 
 import opebench as ob
-from opebench.cli import app
 from opebench.policies.holdout import split
 
 COLUMNS = {"action": "offer", "reward": "paid", "propensity": "p", "context": ["age", "town"]}
@@ -103,18 +101,18 @@ def test_a_log_that_cannot_serve_is_refused(arguments, message):
         ob.learn(**{"learners": "dr", "log": shop_log(200), **COLUMNS, **QUICK, **arguments})
 
 
-def test_the_commands_go_from_a_file_to_an_evaluated_policy(tmp_path):
+def test_the_commands_go_from_a_file_to_an_evaluated_policy(tmp_path, opebench):
     old, new, out = (str(tmp_path / name) for name in ("old.csv", "new.csv", "run"))
     shop_log().to_csv(old, index=False)
     shop_log(seed=1).to_csv(new, index=False)
     quick = ["--set", "budget=2", "--jobs", "1", "--learners", "ce,random"]
-    done = CliRunner().invoke(app, ["learn", old, *OPTIONS, *quick, "--out", out])
-    assert done.exit_code == 0
-    assert "rows that chose nothing" in done.stdout
+    done = opebench("learn", old, *OPTIONS, *quick, "--out", out)
+    assert done.code == 0
+    assert "rows that chose nothing" in done.out
 
     def evaluated(log):
         command = ["evaluate", log, *OPTIONS, "--target-policy", out, "--estimators", "ips"]
-        return CliRunner().invoke(app, [*command, "--format", "json"]).stdout
+        return opebench(*command, "--format", "json").out
 
     found = {row["target"].rpartition("/")[2]: row for row in json.loads(evaluated(new))["rows"]}
     for name, row in found.items():

@@ -128,7 +128,7 @@ def test_what_is_not_a_run_is_refused(what, tmp_path, opebench):
         ("halves", "cell LIKE '%400%' OR label = 'ce'"),
         ("halves", "1"),
         ("logged", "label = 'snips'"),
-        ("logged", "label = ':lift'"),
+        ("logged", "kind = 'assessment'"),
     ],
 )
 def test_a_half_finished_run_is_reported_as_one(case, lost, tmp_path):

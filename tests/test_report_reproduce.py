@@ -97,10 +97,16 @@ def test_an_evaluation_that_was_added_to():
     assert_repeats("runs")
 
 
-def test_what_only_python_can_ask_for_is_given_as_python():
-    options = {**COLUMNS, "propensity": "p", "propensities": "estimated"}
+def test_a_column_with_a_comma_in_its_name():
+    user_log().rename(columns={"x": "x, scaled"}).to_csv("my log.csv", index=False)
+    options = {**COLUMNS, "context": ["x, scaled"], "propensity": "p", "propensities": "estimated"}
     ob.evaluate("my log.csv", "uniform", "snips,ips", **options, out="runs")
-    assert assert_repeats("runs").startswith("python")
+    assert_repeats("runs")
+
+
+def test_a_sweep_that_leaves_a_setting_unset():
+    ob.run("ips", trials=1, tau=1, clusters=[None, 3], out="runs", **SMALL)
+    assert_repeats("runs")
 
 
 def test_learning_from_a_log():

@@ -146,7 +146,7 @@ def test_a_config_equals_its_options_and_yields_to_them(opebench, tmp_path):
         ("trials = true", "whole number"),
         ("estimators = 3", "unknown estimator '3'"),
         ("intervals = 3", "unknown interval"),
-        ("format = 'xml'", "unknown format"),
+        ("format = 'xml'", "format must be one of table, json"),
         ("out = ['a', 'b']", "one value"),
         ("[set]\ntau = []", "tau has no values"),
     ],
@@ -179,6 +179,11 @@ def test_a_bad_config(opebench, tmp_path, text, message):
         ("--set reward_model=sklearn.Nothing", "cannot import the reward model"),
         ("--set reward_model=sklearn.svm.LinearSVC", "without predict_proba"),
         ("--set n=1e11", "GB of memory"),
+        ("--trials 2 --trials 3", "--trials takes one value, but is given as 2 and as 3"),
+        ("--trails 2", "Did you mean --trials"),
+        ("--trials", "expected one argument"),
+        ("digits", "one argument too many"),
+        ("--scenario coat", "opebench learn --scenario coat"),
         ("--trials 0", "trials must be greater than or equal to 1"),
         ("--jobs 0", "jobs must be greater than or equal to 1"),
         ("--backend spark", "one of joblib, dask"),
@@ -294,7 +299,7 @@ def test_help_imports_nothing_heavy():
     done = cli("run", "--help", env=os.environ | {"PYTHONPROFILEIMPORTTIME": "1"})
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "--estimators" in done.stdout
-    assert "typer" in imported
+    assert "argparse" in imported
     assert not imported & {"numpy", "pandas", "rich", "torch"}
 
 

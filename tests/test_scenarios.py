@@ -14,7 +14,6 @@ from problems import needs_data
 import opebench as ob
 from opebench.datasets.classification import read_multilabel
 from opebench.datasets.downloads import Download, data_folder
-from opebench.experiments.trial import draw_sample
 from opebench.synthetic import SCENARIOS
 from opebench.synthetic.scenarios.classification import Scene
 
@@ -85,7 +84,7 @@ def test_targets_range_from_high_to_low():
 def test_each_trial_draws_fresh_noise():
     settings = SCENARIOS["synthetic"](contexts=500, n=500, tau=100)
     world = settings.world(None)
-    first, second = (draw_sample(world, settings, 0, trial) for trial in (0, 1))
+    first, second = (settings.sample(world, 0, trial) for trial in (0, 1))
     assert np.array_equal(first.log.context, second.log.context)
     assert (first.action == second.action).mean() < 0.2
 

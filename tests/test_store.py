@@ -1,11 +1,14 @@
+import runpy
 import sqlite3
+import sys
 from contextlib import closing
 
 import pandas as pd
 import pytest
 
 import opebench as ob
-from opebench.experiments.fingerprint import fingerprint
+from opebench.core.errors import StoreWarning
+from opebench.experiments.fingerprint import code_version
 from opebench.experiments.store import FILE
 
 SMALL = {"scenario": "synthetic", "n": 200, "contexts": 500, "tau": 1, "jobs": 1}
@@ -44,58 +47,96 @@ def test_only_what_is_missing_is_computed(tmp_path, scratch_registry):
     assert calls("counted", 3, source) == 3
     assert calls("counted", 3, source) == 0
     assert calls("counted", 5, source) == 2
-    assert calls("ips,counted", 2, f"# a comment\n{source}\nunrelated = 1") == 0
+    assert calls("ips,counted", 2, source) == 0
     assert calls("counted", 5, COUNTING.format(2)) == 5
     loaded = ob.load(out).table
     assert loaded[["estimator", "trials"]].to_numpy().tolist() == [["counted", 5], ["ips", 2]]
 
 
-@pytest.mark.parametrize(
-    "change",
-    [
-        ("return LIMIT", "return -LIMIT"),
-        ("LIMIT = [1]", "LIMIT = [2]"),
-        ("k=1", "k=2"),
-        ("return 3", "return 4"),
-        ("np.zeros(2)", "np.ones(2)"),
-        ("_hidden = 5", "_hidden = 6"),
-        ("return 7", "return 8"),
-        ("DEFAULT = limit", "DEFAULT = rule"),
-    ],
-)
-def test_a_fingerprint_sees_what_the_code_refers_to(change):
-    source = """
-import numpy as np
-from functools import cached_property
-LIMIT = [1]
-TABLE = np.zeros(2)
-class Helper:
-    _hidden = 5
-    def get(self): return 3
-    @cached_property
-    def kept(self): return 7
-get = Helper().get
-def limit(): return LIMIT
-def rule(sample, k=1): return [limit() for _ in TABLE], get(), DEFAULT
-DEFAULT = limit
+SCRIPT = """
+import os
+from functools import partial
+lazy import late_helper
+LIMIT = [os.environ["LIMIT"]]
+def make(cap):
+    def rule(sample, k=1):
+        from late_package import inner
+        return LIMIT, cap, late_helper.CAP, inner.CAP
+    return rule
+rule = partial(make(os.environ["CLOSED"]), k=os.environ["BOUND"])
 """
 
-    def of(text):
-        exec(text, space := {"__name__": "__main__"})
-        return fingerprint(space["rule"])
 
-    assert of(source) == of("\n\n" + source)
-    assert of(source) != of(source.replace(*change))
-
-
-def test_a_fingerprint_sees_a_module_that_a_function_imports(tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    "change", ["LIMIT", "CLOSED", "BOUND", "script.py", "late_helper.py", "late_package/inner.py"]
+)
+def test_a_version_follows_source_files_and_the_values_that_a_script_was_given(
+    tmp_path, monkeypatch, change
+):
     monkeypatch.syspath_prepend(tmp_path)
-    exec("def rule(sample):\n    import late_helper", space := {"__name__": "__main__"})
-    found = set()
-    for text in ("CAP = 1", "CAP = 2"):
-        (tmp_path / "late_helper.py").write_text(text)
-        found.add(fingerprint(space["rule"]))
-    assert len(found) == 2
+    (tmp_path / "late_package").mkdir()
+    for name in ("late_helper.py", "late_package/__init__.py", "late_package/inner.py"):
+        (tmp_path / name).write_text("CAP = 1")
+    (tmp_path / "script.py").write_text(SCRIPT)
+    for name in ("LIMIT", "CLOSED", "BOUND"):
+        monkeypatch.setenv(name, "1")
+
+    def version_in_a_new_process():
+        found = code_version({"rule": runpy.run_path(str(tmp_path / "script.py"))["rule"]})
+        for name in ("late_helper", "late_package", "late_package.inner"):
+            del sys.modules[name]
+        return found
+
+    before = version_in_a_new_process()
+    assert version_in_a_new_process() == before
+    if change.endswith(".py"):
+        (tmp_path / change).write_text((tmp_path / change).read_text() + "\ndef more(): pass")
+    else:
+        monkeypatch.setenv(change, "2")
+    assert version_in_a_new_process() != before
+
+
+def test_a_method_without_a_source_file_is_always_recomputed(tmp_path, scratch_registry):
+    source = "import opebench as ob\n@ob.estimator('mine')\ndef mine(sample): return calls.pop()"
+    exec(source, {"__name__": "__main__", "calls": [2.0, 1.0]})
+    values = [ob.run("mine", trials=1, out=tmp_path, **SMALL).estimates["value"][0] for _ in "ab"]
+    assert values == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "damage",
+    ["'{not json'", "'[]'", "NULL", "x'ff00'", "replace(outcome, '\"value\": 0', '\"value\": 7')"],
+)
+def test_a_damaged_row_is_named_and_recomputed(tmp_path, damage):
+    whole = ob.run("ips,snips", trials=2, out=tmp_path, **SMALL).table
+    with closing(sqlite3.connect(tmp_path / FILE)) as db, db:
+        db.execute(f"UPDATE results SET outcome = {damage} WHERE label = 'snips' AND trial = 1")
+    named = "snips's result in trial 1 of synthetic .* is damaged"
+    with pytest.warns(StoreWarning, match=named):
+        assert not ob.load(tmp_path).finished
+    with pytest.warns(StoreWarning, match=named):
+        ob.run("ips,snips", trials=2, out=tmp_path, **SMALL)
+    pd.testing.assert_frame_equal(ob.load(tmp_path).table, whole)
+
+
+def test_a_damaged_description_is_named_and_repaired(tmp_path):
+    ob.run("ips", trials=1, out=tmp_path, **SMALL)
+    with closing(sqlite3.connect(tmp_path / FILE)) as db, db:
+        db.execute("UPDATE meta SET value = '{' WHERE key IN ('cells', 'calls')")
+    with pytest.raises(ob.InputError, match=r"the entry 'cells' of .* is damaged"):
+        ob.load(tmp_path)
+    ob.run("ips", trials=1, out=tmp_path, **SMALL)
+    assert ob.load(tmp_path).finished
+
+
+@pytest.mark.parametrize("name", ["policy.json", "weights.safetensors"])
+def test_a_damaged_policy_is_named_and_trained_again(tmp_path, opebench, name):
+    arguments = ["learn", "--learners", "popularity", "--trials", 1, "--out", tmp_path]
+    assert opebench(*arguments).err == ""
+    whole = (file := tmp_path / "policies/popularity" / name).read_bytes()
+    file.write_bytes(whole[:-9])
+    assert opebench(*arguments).err.startswith(f"warning: {file} is missing or damaged")
+    assert file.read_bytes() == whole
 
 
 def test_a_change_to_opebench_itself_is_recomputed(tmp_path, monkeypatch):
@@ -170,8 +211,8 @@ def test_the_empty_file_of_a_crash_is_a_new_run(tmp_path):
 def test_the_call_and_the_versions_are_kept(tmp_path):
     ob.run("ips", trials=1, out=tmp_path, **SMALL)
     meta = ob.load(tmp_path).stored.meta
-    [arguments] = (call["arguments"] for call in meta["calls"])
-    assert (arguments["estimators"], arguments["out"]) == ("ips", str(tmp_path))
+    [options] = (call["options"] for call in meta["calls"])
+    assert (options["estimators"], options["settings"]["n"]) == (["ips"], 200)
     assert meta["versions"]["pandas"] == pd.__version__
 
 

@@ -1,6 +1,8 @@
 """Folders that a release wrote must open whole in every later one. Never regenerate these."""
 
 import json
+import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,40 @@ def test_a_stored_run_gives_the_rows_that_it_printed(folder, command):
     numbers = [name for name in printed.select_dtypes("number") if name in loaded]
     assert len(numbers) >= 2
     pd.testing.assert_frame_equal(loaded[numbers], printed[numbers], check_dtype=False)
-    assert recipe(ob.load(folder / command).stored, "x").commands.startswith(f"opebench {command} ")
+
+
+@pytest.mark.parametrize("command", ["run", "evaluate", "learn"])
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_run_is_reported_whole_and_left_as_it_was(folder, command, tmp_path):
+    printed = json.loads((folder / f"{command}.json").read_text())
+    ob.report(copy := shutil.copytree(folder / command, tmp_path / command))
+    assert (copy / "run.sqlite").read_bytes() == (folder / command / "run.sqlite").read_bytes()
+    for name in {"rows", "targets", "intervals", "selection"} & printed.keys():
+        written = pd.read_csv(copy / f"{'results' if name == 'rows' else name}.csv")
+        before = pd.DataFrame(printed[name]).drop(columns="warnings", errors="ignore")
+        before = before.dropna(axis=1, how="all").fillna(np.nan)
+        pd.testing.assert_frame_equal(written[before.columns], before, check_dtype=False)
+
+
+@pytest.mark.parametrize("command", ["run", "evaluate", "learn"])
+@pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
+def test_a_stored_runs_command_repeats_it(folder, command, tmp_path, monkeypatch, opebench):
+    monkeypatch.chdir(shutil.copytree(folder, tmp_path / "copy"))
+    before = ob.load(command).stored
+    line = recipe(before, "x").commands.replace("\\\n", "").splitlines()[0]
+    assert opebench(*shlex.split(line)[1:], "--jobs", 1).code == 0
+    assert ob.load("x-again").stored.outcomes.keys() == before.outcomes.keys()
+
+
+def test_a_run_of_format_1_is_resumed_in_its_own_folder(tmp_path):
+    copy = shutil.copytree(FORMATS[0] / "run", tmp_path / "run")
+    before = ob.load(copy).table.query("estimator == 'ips'")
+    settings = {"n": 200, "contexts": 500, "tau": 1, "target": ["uniform", "eps-greedy"]}
+    with pytest.raises(ob.InputError, match="holds another run"):
+        ob.run("ips", "synthetic", 2, seed=1, jobs=1, out=copy, **settings)
+    assert (copy / "run.sqlite").read_bytes() == (FORMATS[0] / "run/run.sqlite").read_bytes()
+    ob.run("ips", "synthetic", 2, jobs=1, out=copy, **settings)
+    assert ob.load(copy).table["mse"].tolist() == pytest.approx(before["mse"].tolist(), rel=1e-4)
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)

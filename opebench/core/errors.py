@@ -27,6 +27,10 @@ class FitWarning(UserWarning):
     """A model was fitted, with a flaw that its results must be read with."""
 
 
+class StoreWarning(UserWarning):
+    """A part of a stored run is damaged, and was left out."""
+
+
 def unknown(kind: str, name: str, known: Iterable[str]) -> InputError:
     """Build the error for a name that does not exist, with the nearest ones that do."""
     names = list(known)

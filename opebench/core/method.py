@@ -12,7 +12,9 @@ from opebench.core.needs import NEEDS
 from opebench.core.sample import Sample, Source
 from opebench.core.settings import Setting, read_settings, settings_of
 
-type Kind = Literal["estimator", "interval", "learner", "network", "fixed policy", "target"]
+type Kind = Literal[
+    "estimator", "interval", "learner", "network", "fixed policy", "target", "assessment"
+]
 type Grid = Mapping[str, Iterable[Any] | Callable[[Sample], Iterable[Any]]]
 """The values to try for each parameter, or a function of the sample that gives them."""
 type Pin = Source | Literal["none"]

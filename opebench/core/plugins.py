@@ -1,13 +1,16 @@
 """Loading users' code, so that its decorators run."""
 
+import copyreg
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache
 from importlib.metadata import EntryPoints, entry_points
+from operator import getitem
 from pathlib import Path
-from types import ModuleType
+from types import LazyImportType, ModuleType
+from typing import Any
 
 import cloudpickle
 
@@ -39,13 +42,26 @@ def user_modules() -> list[ModuleType]:
 def code_by_value() -> Iterator[None]:
     """Pickle the user's modules as code, so that workers run them as they stand in this process."""
     already = cloudpickle.list_registry_pickle_by_value()
-    added = [module for module in user_modules() if module.__name__ not in already]
-    for module in added:
-        cloudpickle.register_pickle_by_value(module)
+    added: dict[str, ModuleType] = {}
+
+    def register() -> None:
+        for module in user_modules():
+            if module.__name__ not in already:
+                cloudpickle.register_pickle_by_value(added.setdefault(module.__name__, module))
+
+    def resolved(name: LazyImportType) -> tuple[Any, ...]:
+        """Send what a ``lazy import`` stands for, which cloudpickle cannot do by itself."""
+        loaded, value = len(sys.modules), name.resolve()
+        if len(sys.modules) != loaded:
+            register()
+        return getitem, ([value], 0)
+
+    register()
+    copyreg.pickle(LazyImportType, resolved)
     try:
         yield
     finally:
-        for module in added:
+        for module in added.values():
             cloudpickle.unregister_pickle_by_value(module)
 
 

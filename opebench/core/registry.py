@@ -1,16 +1,15 @@
 """Names for the things that users can add: estimators, scenarios, and the like."""
 
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import partial
-from typing import Any, TypeVar
+from pathlib import Path
+from typing import Any
 
 from opebench.core.errors import InputError, unknown
-
-T = TypeVar("T")
-
 
 _ADDED: ContextVar[set[tuple[str, str]]] = ContextVar("added")
 
@@ -21,7 +20,7 @@ REGISTRIES: list[Registry[Any]] = []
 
 @contextmanager
 def each_name_once() -> Iterator[None]:
-    """While a file is run, a name that comes again is a slip, and not a cell that was run again."""
+    """While a file is run, a name that comes again is a slip, and not a redefinition."""
     token = _ADDED.set(set())
     try:
         yield
@@ -33,6 +32,7 @@ class Registry[T]:
     """Things of one kind, by a name that ignores case."""
 
     def __init__(self, kind: str) -> None:
+        """Registries of the same ``kind`` share their names, so that none can shadow another."""
         REGISTRIES.append(self)
         self.kind = kind
         self._items: dict[str, T] = {}
@@ -47,14 +47,19 @@ class Registry[T]:
         for name in named:
             if not re.fullmatch(r"[^\s,:=]+", name):
                 raise InputError(f"{name!r} cannot be a name: leave out spaces and , : =")
-            if self._owners.get(name, owner) != owner:
-                raise InputError(
-                    f"the {self.kind} {name!r} is already registered by {self._owners[name]}. "
-                    "Choose another name"
-                )
+            for each in REGISTRIES:
+                holder = each.owners.get(name) if each.kind == self.kind else None
+                if holder and (holder != owner or each is not self):
+                    raise InputError(
+                        f"the {self.kind} {name!r} is already registered by {holder}. "
+                        "Choose another name"
+                    )
             if (self.kind, name) in _ADDED.get(()):
                 raise InputError(f"the {self.kind} {name!r} is defined twice")
         _ADDED.get(set()).update((self.kind, name) for name in named)
+        if not owner.startswith("opebench."):
+            with suppress(KeyError, OSError):
+                loaded_source(vars(sys.modules[owner]))  # before it can be edited
         self._items.update(named)
         self._owners.update(dict.fromkeys(named, owner))
 
@@ -91,3 +96,18 @@ class Registry[T]:
 def module_of(function: Callable[..., Any]) -> str:
     """Return the name of the module that defines a function, which may be a partial."""
     return module_of(function.func) if isinstance(function, partial) else function.__module__
+
+
+_SOURCES: dict[str, tuple[object, bytes]] = {}
+
+
+def loaded_source(module: Mapping[str, Any]) -> bytes:
+    """Return the source that a module was loaded from, given its globals.
+
+    The file is read once for each time that the module is loaded, since a later edit does not
+    change the code that runs.
+    """
+    file, loading = module["__file__"], module.get("__spec__") or module
+    if file not in _SOURCES or _SOURCES[file][0] is not loading:
+        _SOURCES[file] = loading, Path(file).read_bytes()
+    return _SOURCES[file][1]

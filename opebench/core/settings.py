@@ -48,7 +48,10 @@ class Setting:
     def read(self, value: Any) -> Any:
         """Convert ``value``, which may be text, to this setting's type, and check its bounds."""
         kinds = [part for part in _parts(self.annotation) if part in (int, float, bool, str)]
-        if (value is None and self.default is None) or not (kinds or self.choices):
+        is_none = value is None or (isinstance(value, str) and value.strip().lower() == "none")
+        if is_none and self.default is None and "none" not in self.choices:
+            return None
+        if not (kinds or self.choices):
             return value
         text = str(value).strip()
         given: Any = text.lower() if self.choices else text
@@ -67,6 +70,12 @@ class Setting:
 def requirement(error: ValidationError) -> str:
     """Word pydantic's complaint as the end of a sentence, such as "must be greater than 0"."""
     last = error.errors()[-1]
+    if last["type"] == "value_error":
+        return str(last["ctx"]["error"])
+    if last["type"] == "literal_error":
+        return "must be one of " + str(last["ctx"]["expected"]).replace("'", "").replace(
+            " or ", ", "
+        )
     if last["type"].startswith("int_"):
         return "must be a whole number"
     if last["type"] == "finite_number" or last.get("ctx", {}).get("lt") == math.inf:

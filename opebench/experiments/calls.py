@@ -1,11 +1,6 @@
-"""What the store keeps of each call that added to it, so that a report can repeat them.
+"""What the store keeps of each call that added to it, so that a report can repeat them."""
 
-Names, numbers and paths are kept. Data and models never are: only their type is.
-"""
-
-import json
-import re
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from importlib.metadata import entry_points
 from pathlib import Path
@@ -14,106 +9,75 @@ from typing import Any
 import numpy as np
 
 from opebench.core.plugins import is_library
-from opebench.estimators import ESTIMATORS
-from opebench.policies import LEARNERS, POLICIES
-from opebench.synthetic import LEARNING, SCENARIOS
-
-OBJECT = "<object>"
-"""The key under which a type's name stands for something that only Python can give."""
-
-_DATA = ("log", "target", "target_action", "target_prob")
-_MODELS = ("reward_model", "logging_model")
-_PATHS = ("log", "target_policy", "plugins", "data_dir", "path", "test_path")
-_SETTINGS = ("settings", "more_settings", "cells")
+from opebench.core.registry import module_of
+from opebench.experiments.config import Config
+from opebench.experiments.options import PATH_SETTINGS
+from opebench.experiments.outcomes import MethodId, Stored
 
 
 @dataclass(frozen=True)
 class Call:
-    arguments: Mapping[str, Any]
-    labels: Sequence[str]
-    """The methods whose stored results it accounts for."""
+    """One use of a command. Names, numbers and paths are kept, but never data or models."""
 
+    options: Mapping[str, Any]
+    """The fields of its config that were given, with absolute paths."""
+    methods: Sequence[MethodId]
+    """The methods whose stored results it accounts for."""
     trials: int
-    unfiled: Sequence[str] = ()
-    """Names that it used, and that the user's code registered outside any plug-in."""
+    objects: Sequence[str] = ()
+    """The arguments that only Python can give, with their types. With any, no option is kept."""
+    outside_plugins: Sequence[str] = ()
+    """The names that it used, and that the user's code registered outside any plug-in."""
 
     @classmethod
-    def of(cls, arguments: Mapping[str, Any], labels: Collection[str], trials: int) -> Call:
-        kept = {key: _absolute(key, value) for key, value in _recorded(arguments).items()}
-        owners = dict(_users_names(json.dumps([kept, list(labels)], ensure_ascii=False)))
+    def of(
+        cls, config: Config, methods: Iterable[MethodId], trials: int, code: Mapping[str, Any]
+    ) -> Call:
+        """Record a call. ``code`` has the functions and classes that it uses, by name."""
+        objects: dict[str, None] = {}
+
+        def plain(name: str, value: Any, is_path: bool = False, is_data: bool = False) -> Any:
+            if isinstance(value, type) and is_library(value.__module__):
+                return f"{value.__module__}.{value.__qualname__}"
+            if isinstance(value, str | Path):
+                return str(Path(value).expanduser().resolve() if is_path else value)
+            is_names = isinstance(value, list | tuple) and all(isinstance(x, str) for x in value)
+            if is_names or not is_data:
+                if value is None or isinstance(value, int | float | np.generic):
+                    return np.asarray(value).item()
+                if isinstance(value, Mapping):
+                    return {k: plain(k, x, k.lower() in PATH_SETTINGS) for k, x in value.items()}
+                if isinstance(value, list | tuple | range | np.ndarray):
+                    return [plain(name, each, is_path) for each in value]
+            objects[f"{name} ({type(value).__name__})"] = None
+            return None
+
+        options = {
+            name: plain(name, getattr(config, name), option.path, option.data)
+            for name, option in config.options().items()
+            if name in config.model_fields_set and option.affects_results
+        }
+        modules = {name: module_of(each) for name, each in code.items() if callable(each)}
+        modules = {name: module for name, module in modules.items() if not is_library(module)}
         # A plug-in's module is named for its path. An earlier call may have loaded it.
-        given = kept["plugins"] if isinstance(kept["plugins"], list | str) else []
-        loaded = [owner for owner in owners.values() if Path(owner).is_absolute()]
-        plugins = list(dict.fromkeys([*([given] if isinstance(given, str) else given), *loaded]))
-        unfiled = [name for name, owner in owners.items() if not _loads(plugins, owner)]
-        return cls({**kept, "plugins": plugins}, list(labels), trials, unfiled)
+        loaded = [module for module in modules.values() if Path(module).is_absolute()]
+        options["plugins"] = list(dict.fromkeys([*options.get("plugins", []), *loaded]))
+        outside = [name for name, each in modules.items() if not _loads(options["plugins"], each)]
+        return cls({} if objects else options, list(methods), trials, list(objects), outside)
 
 
-def calls_of(meta: Mapping[str, Any], trials: Mapping[str, int]) -> list[Call]:
-    """The calls that make a stored run's methods, given how many trials each has."""
-    return [
-        Call(**{**call, "labels": labels})
-        for call in meta["calls"]
-        if (labels := [label for label in call["labels"] if label in trials])
-    ]
-
-
-def _recorded(arguments: Mapping[str, Any]) -> dict[str, Any]:
-    """A call's arguments as JSON can hold them."""
-    from_file = isinstance(arguments.get("log"), str | Path)
-
-    def is_data(key: str, value: Any) -> bool:
-        # Beside a table in memory, a list of words can be an action for each row.
-        names = from_file and isinstance(value, list | tuple) and key != "log"
-        named = names and all(isinstance(each, str) for each in value)
-        return key in _DATA and not (value is None or isinstance(value, str | Path) or named)
-
-    return {
-        key: _object(value) if is_data(key, value) else _plain(key, value)
-        for key, value in arguments.items()
-    }
-
-
-def _plain(key: str, value: Any) -> Any:
-    if isinstance(value, np.generic):
-        value = value.item()
-    if value is None or isinstance(value, str | int | float | Path):
-        return str(value) if isinstance(value, Path) else value
-    if isinstance(value, Mapping):
-        return {str(name): _plain(str(name), each) for name, each in value.items()}
-    is_sweep = isinstance(value, np.ndarray) and value.ndim == 1 and key not in _MODELS
-    if isinstance(value, list | tuple | range) or is_sweep:
-        return [_plain(key, each) for each in value]
-    if isinstance(value, type) and is_library(value.__module__):
-        return f"{value.__module__}.{value.__qualname__}"
-    return _object(value)
-
-
-def _object(value: Any) -> dict[str, str]:
-    return {OBJECT: type(value).__name__}
-
-
-def _absolute(key: str, value: Any) -> Any:
-    if isinstance(value, list):
-        return [_absolute(key, each) for each in value]
-    if isinstance(value, dict) and key in _SETTINGS:
-        return {name: _absolute(name.lower(), each) for name, each in value.items()}
-    if isinstance(value, str) and key in _PATHS:
-        return str(Path(value).expanduser().resolve())
-    return value
-
-
-def _users_names(text: str) -> Iterator[tuple[str, str]]:
-    """Each name in ``text`` that the user's own code registered, with its module."""
-    for registry in (ESTIMATORS, LEARNERS, POLICIES, SCENARIOS, LEARNING):
-        for name, owner in registry.owners.items():
-            word = re.escape(json.dumps(name, ensure_ascii=False)[1:-1])
-            if not is_library(owner) and re.search(rf'["=,]\s*{word}\s*[":,]', text, re.I):
-                yield name, owner
+def calls_of(stored: Stored) -> list[Call]:
+    """Return the calls whose results a stored run still holds."""
+    calls = []
+    for call in stored.meta["calls"]:
+        methods = [MethodId(*each) for each in call["methods"] if tuple(each) in stored.trials]
+        if methods:
+            calls.append(Call(**call | {"methods": methods}))
+    return calls
 
 
 def _loads(plugins: Sequence[str], module: str) -> bool:
-    """Whether a module is a plug-in, lies beside one to be imported, or is an installed one's."""
+    """Say whether a module is a plug-in, lies beside one, or belongs to an installed one."""
     package = module.partition(".")[0]
     beside = [
         Path(each).with_name(name)

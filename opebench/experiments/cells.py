@@ -1,34 +1,37 @@
-"""From a scenario's name and swept settings to cells: one for each combination."""
+"""From scenarios and swept settings to cells, which have one value of each setting."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from itertools import product
-from typing import Annotated, Any
+from math import prod
+from pathlib import Path
+from typing import Any
 
 import numpy as np
-from annotated_types import Interval
 
 from opebench.core.errors import InputError
-from opebench.core.registry import Registry
-from opebench.core.settings import Setting, read_settings, settings_of
-from opebench.experiments.fingerprint import fingerprint
+from opebench.core.settings import read_settings, settings_of
+from opebench.experiments.options import setting_name
 from opebench.models.external import resolve_model
+from opebench.synthetic.scenario import ScenarioSettings
+lazy from opebench.experiments.fingerprint import value_digest
 
 MAX_CELLS = 10_000
-TRIALS = Setting("trials", Annotated[int, Interval(ge=1, le=1_000_000)], 20)
-SEED = Setting("seed", Annotated[int, Interval(ge=0, le=2**53)], 0)
+MODELS = ("logging_model", "reward_model")
 
 
 @dataclass(frozen=True, eq=False)
-class Cell:
+class Cell[S: ScenarioSettings[Any]]:
     """A scenario with one value for each setting."""
 
     scenario: str
-    settings: Any
+    settings: S
     named: tuple[str, ...]
-    """The settings that were given, which the tables show."""
+    """The settings that were given for this cell."""
+    columns: tuple[str, ...] = ()
+    """The settings that were given for any cell of its run."""
 
     @cached_property
     def values(self) -> dict[str, Any]:
@@ -38,7 +41,7 @@ class Cell:
         }
 
     def key(self, without: Iterable[str] = ()) -> str:
-        """Names the cell by the settings that are not defaults."""
+        """Name the cell by the settings that differ from their defaults."""
         defaults = {each.name: each.default for each in fields(self.settings)}
         ignored = {*without, *(name for name in defaults if self.values[name] == defaults[name])}
         changed = (
@@ -48,37 +51,69 @@ class Cell:
 
     @property
     def shown(self) -> dict[str, Any]:
+        """Its scenario and the settings that were given for it, which make its title."""
         return {"scenario": self.scenario, **{name: self.values[name] for name in self.named}}
 
+    @property
+    def coordinates(self) -> dict[str, Any]:
+        """Its scenario and its value of each setting that the run gives, as its rows have them."""
+        names = (name for name in self.columns if name in self.values)
+        return {"scenario": self.scenario, **{name: self.values[name] for name in names}}
 
-def expand(
-    scenarios: Registry[Any], sweeps: Sequence[Mapping[str, Any]], defaults: Mapping[str, Any]
-) -> list[Cell]:
-    """Each sweep has a ``scenario`` and settings, and any of them may be a list of values."""
-    cells: dict[str, Cell] = {}
+    @property
+    def models(self) -> dict[str, Any]:
+        """The user's own models among its settings."""
+        given = (name for name in MODELS if self.values.get(name) is not None)
+        return {self.values[name]: getattr(self.settings, name) for name in given}
+
+
+def expand[S: ScenarioSettings[Any]](
+    find: Callable[[str], type[S]], sweeps: Sequence[Mapping[str, Any]]
+) -> list[Cell[S]]:
+    """Return each distinct combination of settings.
+
+    Args:
+        find: It returns the class of a scenario's settings, given the scenario's name.
+        sweeps: Each has a ``scenario`` and settings, any of which may be a list of values.
+    """
+    cells: dict[str, Cell[S]] = {}
     for sweep in sweeps:
-        given = {
-            **defaults,
-            **{key.strip().lower().replace("-", "_"): v for key, v in sweep.items()},
-        }
-        axes = {key: _listed(key, value) for key, value in given.items()}
-        if np.prod([float(len(values)) for values in axes.values()]) + len(cells) > MAX_CELLS:
+        axes = {setting_name(key): _listed(key, value) for key, value in sweep.items()}
+        if prod(map(len, axes.values())) + len(cells) > MAX_CELLS:
             raise InputError(f"the sweep has more than the limit of {MAX_CELLS:,} cells")
         for name in axes.pop("scenario"):
             for point in product(*axes.values()):
-                cell = _cell(scenarios, str(name), dict(zip(axes, point, strict=True)))
-                cells.setdefault(cell.key(), cell)
-    return list(cells.values())
+                cell = _cell(find, str(name).strip().lower(), dict(zip(axes, point, strict=True)))
+                earlier = cells.get(cell.key(), cell).named
+                cells[cell.key()] = replace(cell, named=tuple(dict.fromkeys(earlier + cell.named)))
+    columns = tuple(dict.fromkeys(name for cell in cells.values() for name in cell.named))
+    return [replace(cell, columns=columns) for cell in cells.values()]
 
 
-def _cell(scenarios: Registry[Any], name: str, given: Mapping[str, Any]) -> Cell:
-    kind, name = scenarios[name], name.strip().lower()
+def build_worlds[S: ScenarioSettings[Any]](
+    cells: Sequence[Cell[S]], data_dir: Path | None
+) -> dict[Cell[S], Any]:
+    """Return each cell's world. Cells share one unless they differ in a setting that decides it."""
+    built: dict[str, Any] = {}
+    worlds = {}
+    for cell in cells:
+        key = cell.key(without=cell.settings.trial_settings())
+        if key not in built:
+            built[key] = cell.settings.world(data_dir)
+        worlds[cell] = built[key]
+    return worlds
+
+
+def _cell[S: ScenarioSettings[Any]](
+    find: Callable[[str], type[S]], name: str, given: Mapping[str, Any]
+) -> Cell[S]:
+    kind = find(name)
     declared = settings_of(kind)
     values = read_settings(declared, given, f"setting of {name}")
     for key, setting in declared.items():
         if setting.required and key not in values:
             raise InputError(f"the scenario {name} needs --set {key}=... ({setting.doc})")
-        if key in ("logging_model", "reward_model") and values.get(key) is not None:
+        if key in MODELS and values.get(key) is not None:
             values[key] = resolve_model(key.replace("_", " "), values[key])
     return Cell(name, kind(**values), tuple(values))
 
@@ -94,4 +129,4 @@ def _listed(key: str, value: Any) -> list[Any]:
 def _plain(value: Any) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
-    return f"{type(value).__name__}#{fingerprint(value)[:6]}"
+    return f"{type(value).__name__}#{value_digest(value)[:6]}"

@@ -8,7 +8,7 @@ import warnings
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import islice
-from typing import Any, TypeVar
+from typing import Any
 
 import cloudpickle
 import distributed
@@ -18,8 +18,6 @@ from dask import config
 from opebench import __version__
 from opebench.core.errors import InputError, RunError
 from opebench.experiments.isolation import isolated
-
-T = TypeVar("T")
 
 CONNECT_SECONDS = 5
 WORKER_SECONDS = 30

@@ -1,15 +1,19 @@
-"""Telling whether the code behind a stored result has changed."""
+"""Digests of code and data, which tell whether a stored result is still current."""
 
-import dis
+import ast
 import hashlib
+import inspect
+import sys
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache, cached_property, partial
-from importlib.util import find_spec
+from functools import cache, partial
+from importlib.util import find_spec, resolve_name
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
+from uuid import uuid4
 
+import cloudpickle
 import joblib
 import numpy as np
 import pandas as pd
@@ -18,33 +22,24 @@ from opebench.core.blocks import Table, blocks
 from opebench.core.log import Log
 from opebench.core.method import Request
 from opebench.core.plugins import is_library
+from opebench.core.registry import loaded_source
+lazy from opebench.policies.zoo import parse_network
+
+_VALUES = (str, bytes, int, float, np.generic, np.ndarray, pd.DataFrame, list, tuple, dict)
 
 
-def fingerprint(*things: Any) -> str:
-    """Hash functions, classes and data, with the user's code and values that they refer to.
-
-    Comments, line numbers and unrelated code in the same file do not count. Nor does opebench's
-    own code, which `own_digest` covers.
-    """
-    digest = hashlib.sha256()
-    for thing in things:
-        for piece in _pieces(thing, {_package(thing)}, {}):
-            digest.update(piece.encode(errors="backslashreplace") + b"\0")
-    return digest.hexdigest()[:16]
+def digest(*parts: str | bytes) -> str:
+    """Hash texts and bytes."""
+    encoded = (x if isinstance(x, bytes) else x.encode(errors="backslashreplace") for x in parts)
+    return hashlib.sha256(b"\0".join(encoded)).hexdigest()[:16]
 
 
-def code_of(request: Request) -> tuple[Any, ...]:
-    """All that decides a method's results, apart from its label and the settings."""
-    method = request.method
-    return method.function, method.grid, method.propensities, method.form, method.tune
-
-
-@cache
-def own_digest() -> str:
-    """Hash the source behind results, which in a checkout changes without its version."""
-    folders = [x for x in Path(__file__).parents[1].iterdir() if x.name not in ("cli", "report")]
-    files = (file for folder in folders for file in folder.rglob("*.py"))
-    return fingerprint(sorted(file.read_bytes() for file in files))
+def value_digest(value: Any) -> str:
+    """Hash any object that can be sent to a worker."""
+    try:
+        return str(joblib.hash(value))
+    except Exception:  # pickle cannot name a lambda, or a class that a plug-in defines
+        return digest(cloudpickle.dumps(value))
 
 
 def log_digest(log: Log) -> str:
@@ -57,91 +52,105 @@ def log_digest(log: Log) -> str:
 
 
 def table_digest(log: Log, table: Table) -> str:
+    """Hash a function's values at all of a log's contexts and actions."""
     parts = blocks(log.n_contexts, log.n_actions)
     return str(joblib.hash([joblib.hash(np.ascontiguousarray(table(part))) for part in parts]))
 
 
-def _pieces(thing: Any, own: set[str], seen: dict[int, tuple[int, Any]]) -> Iterator[str]:
-    """``own`` names the packages to look into even though they are installed."""
-    if thing is None or isinstance(thing, str | bytes | int | float):
-        yield repr(thing)
-    elif isinstance(thing, tuple):  # whether equal tuples are one object is the compiler's choice
-        for part in [len(thing), *thing]:
-            yield from _pieces(part, own, seen)
-    elif id(thing) in seen:
-        yield f"again {seen[id(thing)][0]}"
-    else:
-        seen[id(thing)] = len(seen), thing  # kept alive, so that its id is not used again
-        for part in _parts(thing, own):
-            yield from _pieces(part, own, seen)
+@cache
+def own_digest() -> str:
+    """Hash opebench's own source, which in a checkout changes without its version."""
+    folders = [x for x in Path(__file__).parents[1].iterdir() if x.name not in ("cli", "report")]
+    files = (file for folder in folders for file in folder.rglob("*.py"))
+    return digest(*sorted(file.read_bytes() for file in files))
 
 
-def _parts(thing: Any, own: set[str]) -> list[Any]:
-    if isinstance(thing, list):
-        return [len(thing), *thing]
-    if isinstance(thing, set | frozenset):
-        return sorted(map(repr, thing))
-    if isinstance(thing, Mapping):
-        return list(thing.items())
+def method_code(request: Request) -> dict[str, Any]:
+    """Return by name the functions and the values that decide a method's results."""
+    method = request.method
+    grid = {name: values for name, values in method.grid.items() if not callable(values)}
+    code = {method.name: method.function, "": [grid, request.params, method.tune]}
+    if "policy" in request.options:
+        code |= method_code(parse_network(request.options["policy"])) | {"": code[""]}
+    return code
+
+
+def code_version(code: Mapping[str, Any]) -> str:
+    """Hash functions, classes and models by their source files.
+
+    The user's modules that those files import count too, and so do the plain values that the
+    modules hold, which may come from a script's arguments. Code without a source file, such as a
+    notebook's, gets a new version each time, so that its results are always recomputed.
+    """
+    try:
+        return digest(*(part for name in sorted(code) for part in _parts(code[name], set())))
+    except Exception:  # there is no source, or a value cannot be hashed
+        return uuid4().hex
+
+
+def _parts(thing: Any, seen: set[Any]) -> Iterator[str | bytes]:
+    if id(thing) in seen and callable(thing):
+        return
+    seen.add(id(thing))
     if isinstance(thing, partial):
-        return [thing.func, thing.args, thing.keywords]
-    if isinstance(thing, CodeType):
-        return [thing.co_code, thing.co_names, thing.co_consts, *_imported(thing)]
-    if isinstance(thing, MethodType):
-        return [thing.__func__, thing.__self__]
-    if isinstance(thing, property | cached_property):
-        return [thing.fget if isinstance(thing, property) else thing.func]
-    if hasattr(thing, "__wrapped__") and not isinstance(thing, FunctionType):
-        return [thing.__wrapped__]
-    if not isinstance(thing, FunctionType | type | ModuleType):
-        if not _is_library(type(thing), own) and hasattr(thing, "__dict__"):
-            return [type(thing), vars(thing)]
-        try:
-            return [joblib.hash(thing)]
-        except Exception:  # a lock or an open file has no value to compare
-            return [type(thing)]
-    if _is_library(thing, own):
-        return [getattr(thing, "__qualname__", thing.__name__)]
-    if isinstance(thing, ModuleType):
-        return [{key: value for key, value in vars(thing).items() if not key.startswith("__")}]
-    if isinstance(thing, type):
-        members = vars(thing).items()
-        return [
-            thing.__bases__,
-            [m for m in members if not m[0].startswith(("__", "_abc_")) or callable(m[1])],
-        ]
-    used = {name: thing.__globals__.get(name) for name in _names(thing.__code__)}
-    closed = [cell.cell_contents for cell in thing.__closure__ or ()]
-    return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, closed, used]
+        inside = [thing.func, *thing.args, thing.keywords]
+    elif inspect.ismethod(thing):
+        inside = [thing.__func__, thing.__self__]
+    elif isinstance(thing, FunctionType):
+        closure = [cell.cell_contents for cell in thing.__closure__ or ()]
+        inside = [*closure, thing.__defaults__, thing.__kwdefaults__]
+        yield thing.__qualname__
+        yield from _module_parts(thing.__globals__, seen)
+    elif isinstance(thing, type):
+        inside = list(thing.__bases__)
+        yield from _module_parts(vars(sys.modules[thing.__module__]), seen)
+    elif isinstance(thing, ModuleType):
+        inside = []
+        yield from _module_parts(vars(thing), seen) if not is_library(thing.__name__) else ()
+    elif isinstance(thing, dict):
+        inside = [*thing, *thing.values()]
+    elif isinstance(thing, list | tuple) and any(map(callable, thing)):
+        inside = list(thing)
+    elif is_library(type(thing).__module__):
+        inside = []
+        yield value_digest(thing)
+    else:
+        inside = [type(thing), vars(thing)]
+    for each in inside:
+        yield from _parts(each, seen)
 
 
-def _imported(code: CodeType) -> Iterator[bytes]:
-    """The source of the user's modules that a function imports when it runs."""
-    for step in dis.get_instructions(code):
-        if step.opname == "IMPORT_NAME" and step.argval:
-            with suppress(ImportError, ValueError):
-                spec = find_spec(step.argval)
-                if spec and spec.has_location and not is_library(spec.name, str(spec.origin)):
-                    yield Path(str(spec.origin)).read_bytes()
+def _module_parts(module: Mapping[str, Any], seen: set[Any]) -> Iterator[str | bytes]:
+    """Yield a module's source, and for a module of the user's, its values and what it imports."""
+    name = module["__name__"]
+    if name in seen or name.partition(".")[0] in ("opebench", *sys.stdlib_module_names):
+        return
+    seen.add(name)
+    source = loaded_source(module)
+    yield source
+    if is_library(name):
+        return
+    for key, value in list(module.items()):
+        if isinstance(value, _VALUES) and not key.startswith("__"):
+            yield from _parts(value, seen)
+    for imported in _imports(source, module.get("__package__")):
+        if imported in sys.modules and not is_library(imported):
+            loaded = vars(sys.modules[imported])
+            yield from _module_parts(loaded, seen) if loaded.get("__file__") else ()
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
-
-
-def _module(thing: Any) -> str:
-    return (
-        thing.__name__ if isinstance(thing, ModuleType) else getattr(thing, "__module__", "") or ""
-    )
-
-
-def _package(thing: Any) -> str:
-    return _module(thing).partition(".")[0] if isinstance(thing, FunctionType | type) else ""
-
-
-def _is_library(thing: Any, own: set[str]) -> bool:
-    package = _module(thing).partition(".")[0]
-    return is_library(_module(thing)) and (package == "opebench" or package not in own)
+def _imports(source: bytes, package: str | None) -> Iterator[str]:
+    """Import the user's modules that a source names anywhere, and yield their names."""
+    for node in ast.walk(ast.parse(source)):
+        names = []
+        if isinstance(node, ast.Import):
+            names = [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom):
+            parent = resolve_name("." * node.level + (node.module or ""), package)
+            names = [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+        for name in names:
+            with suppress(ImportError, ValueError):  # it is optional, or no module
+                top = find_spec(name.partition(".")[0])
+                if top and not is_library(top.name, top.origin):
+                    __import__(name)
+                    yield name

@@ -1,9 +1,10 @@
 """A user's own log as a scenario of ``learn``."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 from annotated_types import Interval
@@ -13,15 +14,19 @@ from opebench.core.log import Log
 from opebench.core.policy import Target
 from opebench.core.sample import Sample
 from opebench.estimators.apply import parse_estimators
-from opebench.experiments.assessment import Assessment
-from opebench.experiments.evaluate import evaluate
+from opebench.experiments.assessment import Limits
+from opebench.experiments.config import EvaluateConfig, LearnConfig
+from opebench.experiments.evaluate import TargetScenario
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.fingerprint import log_digest
+from opebench.experiments.parallel import Pool
+from opebench.experiments.runner import run_scenarios
 from opebench.experiments.sources import read_source
 from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import logged_task, split
 from opebench.policies.task import Policy
-from opebench.synthetic.learning import Learning, Problem
+from opebench.synthetic.learning import Learning, LearningTrial
+from opebench.synthetic.metrics import VALUE, Scores
 
 _REPORTED = ("lower", "upper", "lift", "lift_lower", "lift_upper", "verdict", "ess")
 
@@ -29,33 +34,24 @@ _REPORTED = ("lower", "upper", "lift", "lift_lower", "lift_upper", "verdict", "e
 @dataclass(frozen=True, eq=False)
 class OwnLog:
     log: Log
-    reward_range: tuple[float, float]
-    level: float
-    min_propensity: float
+    limits: Limits
     notes: Sequence[str]
 
     @classmethod
-    def read(
-        cls, source: Any, columns: Mapping[str, Any], reward_range: Any, min_propensity: Any
-    ) -> OwnLog:
-        found = read_source(source, columns)
+    def read(cls, config: LearnConfig) -> OwnLog:
+        found = read_source(config.log, config.columns)
         if np.ptp(found.log.reward) == 0:
             raise InputError(f"every reward is {found.log.reward[0]:g}: there is nothing to learn")
-        # An evaluation is lazy, so this only checks the log against what is stated of it.
-        limits = {"reward_range": reward_range, "min_propensity": min_propensity}
-        plan = evaluate(found.log, "uniform", "snips", **limits).plan
-        notes = [*found.notes, *plan["notes"]]
-        return cls(
-            found.log, tuple(plan["reward_range"]), plan["level"], min_propensity or 0, notes
-        )
+        limits = Limits.of(found.log, config.reward_range, config.min_propensity, 0.95, logged=True)
+        return cls(found.log, limits, [*found.notes, *limits.notes])
 
-    @property
+    @cached_property
     def data(self) -> str:
-        return f"{log_digest(self.log)} {self.reward_range} {self.min_propensity}"
+        return f"{log_digest(self.log)} {self.limits.reward_range} {self.limits.min_propensity}"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Logged(Learning):
+class Logged(Learning[OwnLog]):
     """Your own log. Some rows are set aside, and choose nothing but the reported values."""
 
     test: Annotated[float, Interval(ge=0.01, le=0.9), "The share of the log that is set aside."] = (
@@ -69,7 +65,7 @@ class Logged(Learning):
     def world(self, data_dir: Path | None) -> OwnLog:
         raise InputError("name the log to learn from")
 
-    def make_trial(self, world: OwnLog, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: OwnLog, rng: np.random.Generator) -> LearningTrial:
         log = world.log
         source = self.propensities or ("estimated" if log.propensity is None else "logged")
         if source == "logged" and log.propensity is None:
@@ -81,26 +77,20 @@ class Logged(Learning):
             FittedModels(unseen, task.models.seed, adapt=True),
         )
 
-        def score(policy: Policy) -> dict[str, Any]:
+        def score(policy: Policy) -> Scores:
             target = Target.of(lambda contexts: policy.probs(inputs[contexts]), unseen.space)
-            assessment = Assessment(
-                {"policy": Sample(unseen, target, models, source)},
-                {"policy": parse_estimators("auto")},
-                world.reward_range,
-                world.level,
-                world.min_propensity,
-                notes=(),
-            )
-            found = Evaluation(assessment.plan, assessment.outcome)
+            sample = Sample(unseen, target, models, source)
+            one = TargetScenario("policy", sample, models, parse_estimators("auto"), world.limits)
+            found = Evaluation(run_scenarios(EvaluateConfig(log=unseen), [one], 1, Pool(workers=1)))
             value, [summary] = found.value, found.targets.to_dict("records")
             estimate = {key: summary[key] for key in _REPORTED}
             estimate |= {"se": found.table["se"].item(), "warnings": " ".join(found.warnings)}
-            return {"metrics": {"value": value}, "estimate": estimate}
+            return Scores([(VALUE, value)], estimate)
 
         held_out = (
             f"Values are auto's estimates on {unseen.n:,} rows that chose nothing, where the "
             f"logging policy's mean reward is {unseen.reward.mean():.4g}."
         )
-        return Problem(
+        return LearningTrial(
             task, schema, score, "SNIPS on other held-out rows", [held_out, *world.notes]
         )

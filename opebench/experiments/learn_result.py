@@ -1,10 +1,10 @@
 """What a ``learn`` found."""
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
@@ -13,16 +13,24 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
 from opebench.core.errors import InputError, unknown
+from opebench.experiments.outcomes import LearnerOutcome
 from opebench.experiments.result import Result, failure, typical
-from opebench.experiments.store import Outcome
 from opebench.policies.saved import TrainedPolicy, load_policy
+from opebench.synthetic.metrics import VALUE, Metric
 
 UNTESTED = dict.fromkeys(["gap", "gap_se", "p_value"], math.nan)
 
 
 @dataclass(frozen=True, repr=False)
 class LearnResult(Result):
-    """The tables of a learning run. Each is a DataFrame, computed when it is first read."""
+    """The learners' scores and policies, as `learn` returns them. Each table is a DataFrame.
+
+    Attributes:
+        table: A row for each cell, learner and metric, with its ``mean`` and ``se`` over trials.
+        scores: Every single score.
+        curves: The validation score after each round of training.
+        folder: Where the run is stored, if it is.
+    """
 
     folder: Path | None = None
 
@@ -30,13 +38,13 @@ class LearnResult(Result):
         """A row for each learner and metric: its mean, and a test against the strongest rival."""
         summaries = {metric: _summary(scores) for metric, scores in self._scores[cell].items()}
         rows = []
-        for label in self.stored.trials:
+        for label in self.learners:
             outcomes = list(self._outcomes(cell, label).values())
-            facts = _facts(outcomes)
+            facts = _facts(outcomes, self.folder is not None)
             for metric, summary in summaries.items():
                 row = {"learner": label, "metric": metric, **summary[label]}
-                if row["trials"] == 1 and "estimate" in outcomes[0]:
-                    row |= outcomes[0]["estimate"]
+                if row["trials"] == 1:
+                    row |= outcomes[0].scores.estimate
                 rows.append(row | facts)
         return rows
 
@@ -64,15 +72,19 @@ class LearnResult(Result):
         """One cell's part of `curves`."""
         return [
             {"learner": label, "trial": trial, "round": k + 1, "validation": score}
-            for label in self.stored.trials
+            for label in self.learners
             for trial, outcome in self._outcomes(cell, label).items()
-            for k, score in enumerate(outcome.get("curve", ()))
+            for k, score in enumerate(outcome.curve)
         ]
 
     @property
     def warnings(self) -> list[str]:
         """What the models warned of, and on a user's log what each estimate must be read with."""
-        estimates = {k.label: x.get("estimate", {}) for k, x in self.stored.outcomes.items()}
+        estimates = {
+            key.method.label: outcome.scores.estimate
+            for key, outcome in self.stored.outcomes.items()
+            if isinstance(outcome, LearnerOutcome)
+        }
         own = [f"{label}: {x['warnings']}" for label, x in estimates.items() if x.get("warnings")]
         return [*super().warnings, *sorted(own)]
 
@@ -84,25 +96,44 @@ class LearnResult(Result):
                 "metric": metric,
                 **paired(scores[self._label(learner)], scores[rival]),
             }
-            for rival in self.stored.trials
+            for rival in self.learners
             for metric, scores in self._scores[cell].items()
             if rival != self._label(learner)
         ]
 
     def policy(self, learner: str) -> TrainedPolicy:
-        """The policy that a learner trained in the first trial."""
-        if self.folder is None:
-            raise InputError("policies are kept only with `out`, the folder to save them in")
-        first = (self._outcomes(cell, self._label(learner)).get(0, {}) for cell in self.cells)
-        folders = [self.folder / outcome["folder"] for outcome in first if "folder" in outcome]
-        if len(folders) != 1:
-            found = ", ".join(map(str, folders)) or "none"
+        """Return the policy that a learner trained in the first trial of the only cell."""
+        first = (self._outcomes(cell, self._label(learner)).get(0) for cell in self.cells)
+        saved = {outcome.folder: outcome.files for outcome in first if outcome and outcome.folder}
+        if len(saved) != 1:
+            found = ", ".join(saved) or "none"
             raise InputError(f"{learner} needs to have one saved policy, and has {found}")
-        return load_policy(folders[0])
+        [(folder, files)] = saved.items()
+        if self.folder is not None:
+            return load_policy(self.folder / folder)
+        with TemporaryDirectory() as scratch:
+            for name, content in files.items():
+                Path(scratch, Path(name).name).write_bytes(content)
+            return load_policy(scratch)
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        """The record of each metric, by the label that the tables have for it."""
+        outcomes = (x for x in self.stored.outcomes.values() if isinstance(x, LearnerOutcome))
+        found = (metric for outcome in outcomes for metric, _ in outcome.scores.metrics)
+        return {metric.label: metric for metric in (VALUE, *found)}
+
+    @cached_property
+    def learners(self) -> list[str]:
+        """The learners' labels, in the order in which they were asked for."""
+        return self.stored.labels("learner")
+
+    def _outcomes(self, cell: str, learner: str) -> dict[int, LearnerOutcome]:
+        return self.stored.by_trial(cell, learner, LearnerOutcome)
 
     def _label(self, learner: str) -> str:
-        if (label := learner.strip().lower()) not in self.stored.trials:
-            raise unknown("learner of this run", label, self.stored.trials)
+        if (label := learner.strip().lower()) not in self.learners:
+            raise unknown("learner of this run", label, self.learners)
         return label
 
     @cached_property
@@ -111,14 +142,14 @@ class LearnResult(Result):
 
         def by_metric(cell: str) -> dict[str, pd.DataFrame]:
             found: dict[str, dict[str, dict[int, float]]] = {}
-            for label in self.stored.trials:
+            for label in self.learners:
                 outcomes = self._outcomes(cell, label)
-                if not any("error" in outcome for outcome in outcomes.values()):
+                if not any(outcome.error for outcome in outcomes.values()):
                     for trial, outcome in outcomes.items():
-                        for metric, score in outcome["metrics"].items():
+                        for metric, score in outcome.scores.by_label.items():
                             found.setdefault(metric, {}).setdefault(label, {})[trial] = score
             return {
-                metric: pd.DataFrame(scores, columns=list(self.stored.trials), dtype=float)
+                metric: pd.DataFrame(scores, columns=self.learners, dtype=float)
                 for metric, scores in (found or {"value": {}}).items()
             }
 
@@ -147,15 +178,14 @@ def paired(own: ArrayLike, rival: ArrayLike) -> dict[str, float]:
     return {"gap": gap, "gap_se": error, "p_value": float(2 * stdtr(len(lead) - 1, -t))}
 
 
-def _facts(outcomes: list[Outcome]) -> dict[str, Any]:
-    first: Mapping[str, Any] = outcomes[0] if outcomes else {}
-    error = failure(outcomes)
+def _facts(outcomes: list[LearnerOutcome], has_folder: bool) -> dict[str, Any]:
+    first, error = outcomes[0] if outcomes else LearnerOutcome(), failure(outcomes)
     sound = [] if error else outcomes
     return {
-        "validation": sum(x["validation"] for x in sound) / len(sound) if sound else math.nan,
-        "propensity_source": first.get("source"),
-        "stand_in": first.get("stand_in", False),
-        "chosen": typical([outcome["chosen"] for outcome in sound]),
-        "saved": first.get("folder"),
+        "validation": sum(x.validation for x in sound) / len(sound) if sound else math.nan,
+        "propensity_source": first.propensities,
+        "stand_in": first.stand_in,
+        "chosen": typical([outcome.chosen for outcome in sound]),
+        "saved": first.folder if has_folder else None,
         "error": error,
     }

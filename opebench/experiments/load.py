@@ -10,13 +10,19 @@ from opebench.experiments.store import read_store
 
 
 def load(folder: str | Path) -> Any:
-    """Read what ``--out`` stored, as the result that its command returns.
+    """Read a run that was stored with ``out``, by this release or an earlier one.
 
-    It holds every method that was asked of that folder since the code that they share changed.
+    The folder is not changed, and its run need not be finished. A damaged result is named in a
+    warning and left out.
+
+    Args:
+        folder: What ``out`` named in `run`, `learn` or `evaluate`.
+
+    Returns:
+        The result that the command returns. It holds every method that was asked of the folder
+        since the code that all methods share, such as the scenario's, last changed.
     """
     stored = read_store(folder)
     if stored.meta["command"] == "learn":
         return LearnResult(stored, Path(folder).expanduser())
-    if stored.meta["command"] == "evaluate":
-        return Evaluation.from_store(stored)
-    return RunResult(stored)
+    return Evaluation(stored) if stored.meta["command"] == "evaluate" else RunResult(stored)

@@ -1,36 +1,30 @@
 """Running trials side by side: in this machine's processes, or on a Dask cluster."""
 
+import math
 import os
 import signal
 import sys
 import threading
 import time
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import BrokenExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from pickle import PicklingError
-from typing import Annotated, Literal, TypeVar
 
 import joblib
 import psutil
-from annotated_types import Interval
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
+lazy from rich.console import Console
+lazy from rich.progress import MofNCompleteColumn, Progress
 
 from opebench.core.errors import InputError, RunError
 from opebench.core.plugins import code_by_value, user_modules
-from opebench.core.settings import Setting
+from opebench.experiments.config import SweepConfig
 from opebench.experiments.isolation import isolated
 lazy from opebench.experiments.cluster import on_cluster
-
-T = TypeVar("T")
-
-JOBS = Setting("jobs", Annotated[int, Interval(ge=1, le=10_000)], None)
-BACKEND = Setting("backend", Literal["joblib", "dask"], None)
 
 RESTARTS = 2
 """How often in a row workers may die, with no trial finished between, before a run gives up."""
@@ -45,41 +39,70 @@ class Pool:
     scheduler: str | None = None
 
     @classmethod
-    def read(cls, jobs: int | None, backend: str | None, scheduler: str | None) -> Pool:
-        workers = JOBS.read(None if jobs == -1 else jobs) or joblib.cpu_count()
-        backend = BACKEND.read(backend) or ("dask" if scheduler else "joblib")
-        if scheduler and backend != "dask":
+    def of(cls, config: SweepConfig) -> Pool:
+        """Return the pool that a config asks for."""
+        backend = config.backend or ("dask" if config.scheduler else "joblib")
+        if config.scheduler and backend != "dask":
             raise InputError("a scheduler is for --backend dask")
         if backend == "dask" and find_spec("distributed") is None:
             raise InputError("the dask backend needs Dask: pip install 'dask[distributed]'")
-        return cls(workers, backend == "dask", scheduler)
+        return cls(config.jobs or joblib.cpu_count(), backend == "dask", config.scheduler)
 
-    def for_memory(self, needed: float, what: str) -> Pool:
-        """Refuse trials of ``needed`` bytes that cannot fit, and run no more at once than can."""
-        memory = psutil.virtual_memory()
-        if self.scheduler:
+    def for_memory(self, needs: Mapping[str, float]) -> Pool:
+        """Refuse trials that cannot fit in memory, and run no more at once than can.
+
+        Args:
+            needs: The bytes that one trial takes, by the name of its cell.
+        """
+        cell = max(needs, key=needs.__getitem__)
+        if self.scheduler or not needs[cell]:
             return self
-        if needed > memory.total:
+        memory, limit = psutil.virtual_memory(), container_memory()
+        if needs[cell] > (total := min(memory.total, limit)):
             raise InputError(
-                f"{what} needs about {needed / 1e9:,.0f} GB of memory, and this machine has "
-                f"{memory.total / 1e9:.0f} GB. Make it smaller"
+                f"a trial of {cell} needs about {needs[cell] / 1e9:,.1f} GB of memory, and this "
+                f"{'container' if limit < memory.total else 'machine'} has {total / 1e9:.1f} GB. "
+                "Make it smaller"
             )
-        return replace(self, workers=max(1, min(self.workers, int(memory.available // needed))))
+        free = min(memory.available, limit - psutil.Process().memory_info().rss)
+        return replace(self, workers=max(1, min(self.workers, int(free // needs[cell]))))
 
-    def execute(self, tasks: Sequence[Callable[[], T]], keep: Callable[[T], object]) -> None:
+    def execute[T](self, tasks: Sequence[Callable[[], T]], keep: Callable[[T], object]) -> None:
         """Hand each task's result to ``keep`` as it finishes, with a progress bar on a terminal."""
         if not tasks:
             return
-        workers, console = min(self.workers, len(tasks)), Console(stderr=True)
-        if self.dask:
-            results = on_cluster(tasks, workers, self.scheduler)
-        else:
-            results = _on_processes(tasks, workers)
-        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
-        bar = Progress(*columns, console=console, transient=True, disable=not console.is_terminal)
-        with code_by_value(), closing(results), bar:
-            for result in bar.track(results, total=len(tasks), description="Trials"):
+        workers = min(self.workers, len(tasks))
+        with ExitStack() as stack:
+            if self.dask or workers > 1:
+                stack.enter_context(code_by_value())
+            if self.dask:
+                results = on_cluster(tasks, workers, self.scheduler)
+            elif workers > 1:
+                results = _on_processes(tasks, workers)
+            else:
+                results = (_perform(0, task)[1] for task in tasks)
+            finished: Iterable[T] = stack.enter_context(closing(results))
+            if len(tasks) > 1 and sys.stderr.isatty():
+                columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+                bar = Progress(*columns, console=Console(stderr=True), transient=True)
+                finished = stack.enter_context(bar).track(results, len(tasks), description="Trials")
+            for result in finished:
                 keep(result)
+
+
+def container_memory(root: Path = Path("/")) -> float:
+    """Return the bytes that Linux's control groups allow this process, or else infinity."""
+    limits, listing = [math.inf], root / "proc/self/cgroup"
+    for line in listing.read_text().splitlines() if listing.exists() else ():
+        _, controller, group = line.split(":", 2)
+        if controller in ("", "memory"):  # versions 2 and 1
+            name = "memory.limit_in_bytes" if controller else "memory.max"
+            for each in (own := Path(group.lstrip("/")), *own.parents):
+                with suppress(OSError, ValueError):  # it is not mounted, or its limit is "max"
+                    limits.append(
+                        int((root / "sys/fs/cgroup" / controller / each / name).read_text())
+                    )
+    return min(limits)
 
 
 def _on_processes[T](tasks: Sequence[Callable[[], T]], workers: int) -> Generator[T]:

@@ -12,7 +12,7 @@ from typing import Any, Protocol
 import pandas as pd
 lazy from matplotlib.figure import Figure
 
-from opebench.experiments.store import Key, Outcome, Stored
+from opebench.experiments.outcomes import Outcome, Stored
 
 
 class Display(Protocol):
@@ -27,7 +27,7 @@ class Displayed:
     """A result that a notebook shows as tables, and that can draw itself."""
 
     def plot(self, name: str | None = None) -> Figure:
-        """One of the report's figures, by its file's name. By default, the first."""
+        """Return one of the report's figures, by its file's name. The default is the first."""
         return _display().plot(self, name)
 
     def _repr_html_(self) -> str:
@@ -41,6 +41,8 @@ def _display() -> Display:
 
 @dataclass(frozen=True, repr=False)
 class Result(Displayed, ABC):
+    """What the results of `run` and `learn` share. A cell is one combination of settings."""
+
     stored: Stored
 
     def __repr__(self) -> str:
@@ -48,15 +50,16 @@ class Result(Displayed, ABC):
 
     @cached_property
     def table(self) -> pd.DataFrame:
-        """The `rows` of all the cells."""
+        """The `rows` of all the cells, each with its scenario and settings in front."""
         return self._frame({cell: self.rows(cell) for cell in self.cells})
 
     def rows(self, cell: str) -> list[dict[str, Any]]:
-        """One cell's part of `table`."""
+        """Return the part of `table` that belongs to one key of `cells`."""
         return [dict(row) for row in self._rows[cell]]
 
     @property
     def cells(self) -> Mapping[str, Mapping[str, Any]]:
+        """Each cell's description by its key, with its ``settings``, ``rows`` and ``actions``."""
         cells: Mapping[str, Mapping[str, Any]] = self.stored.meta["cells"]
         return cells
 
@@ -67,17 +70,16 @@ class Result(Displayed, ABC):
 
     @property
     def failures(self) -> dict[str, str]:
-        """The first error of each method that had one."""
-        errors = [(k.label, o["error"]) for k, o in self.stored.outcomes.items() if "error" in o]
+        """An error of each method that failed, by its label."""
+        outcomes = self.stored.outcomes.items()
+        errors = [(key.method.label, each.error) for key, each in outcomes if each.error]
         return dict(sorted(errors, reverse=True))
 
     @property
     def warnings(self) -> list[str]:
         """What the models warned of, and in how many trials."""
         outcomes = self.stored.outcomes.items()
-        warned = {
-            (key.cell, key.trial, text) for key, each in outcomes for text in each["warnings"]
-        }
+        warned = {(key.cell, key.trial, text) for key, each in outcomes for text in each.warnings}
         counts = Counter(text for _, _, text in warned)
         total = len({key[:2] for key in self.stored.outcomes})
         return [f"{text} (in {count} of {total} trials)" for text, count in sorted(counts.items())]
@@ -90,16 +92,11 @@ class Result(Displayed, ABC):
     def _summarise(self, cell: str) -> list[dict[str, Any]]:
         """Work out one cell's rows."""
 
-    def _outcomes(self, cell: str, label: str) -> dict[int, Outcome]:
-        """One method's in one cell, by trial."""
-        keys = (Key(cell, trial, label) for trial in range(self.stored.trials[label]))
-        return {k.trial: self.stored.outcomes[k] for k in keys if k in self.stored.outcomes}
-
     def _frame(self, rows: Mapping[str, Sequence[Mapping[str, Any]]]) -> pd.DataFrame:
-        settings = dict.fromkeys(name for cell in rows for name in self.cells[cell]["shown"])
+        names = dict.fromkeys(name for cell in rows for name in self.cells[cell]["settings"])
         return pd.DataFrame(
             [
-                {**settings, **self.cells[cell]["shown"], **row}
+                {**names, **self.cells[cell]["settings"], **row}
                 for cell in rows
                 for row in rows[cell]
             ]
@@ -107,13 +104,13 @@ class Result(Displayed, ABC):
 
 
 def failure(outcomes: Sequence[Outcome]) -> str | None:
-    """In how many of its trials a method failed, and how it did in the first of them."""
-    errors = [outcome["error"] for outcome in outcomes if "error" in outcome]
+    """Say in how many trials a method failed, and give its first error."""
+    errors = [outcome.error for outcome in outcomes if outcome.error]
     return f"in {len(errors)} of {len(outcomes)} trials, {errors[0]}" if errors else None
 
 
 def typical(choices: Sequence[Mapping[str, Any]]) -> str | None:
-    """The median of each number that was chosen over the trials, and the commonest of the rest."""
+    """Word what was chosen over the trials: each number's median, and anything else's mode."""
     parts = []
     for key in choices[0] if choices else ():
         values = [each[key] for each in choices if key in each]

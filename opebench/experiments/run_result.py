@@ -10,8 +10,8 @@ import pandas as pd
 
 from opebench.estimators.apply import ORACLE
 from opebench.experiments import scores
+from opebench.experiments.outcomes import EstimatorOutcome, IntervalOutcome
 from opebench.experiments.result import Result, failure, typical
-from opebench.experiments.store import Outcome
 
 
 @dataclass(frozen=True)
@@ -34,7 +34,15 @@ class Entry:
 
 
 class RunResult(Result):
-    """The tables of a run. Each is a DataFrame, computed when it is first read."""
+    """The estimators' errors, as `run` returns them. Each table is a DataFrame.
+
+    Attributes:
+        table: A row for each cell and estimator, with ``mse``, ``bias``, ``variance`` and more.
+        estimates: Every single estimate, beside the true value.
+        leaderboard: The estimators, ranked over all cells.
+        selection: How well each estimator ranks several targets.
+        intervals: The coverage and width of each interval method.
+    """
 
     @cached_property
     def estimates(self) -> pd.DataFrame:
@@ -54,7 +62,7 @@ class RunResult(Result):
     def leaderboard(self) -> pd.DataFrame:
         """A row for each estimator that ran in every cell, best first. See `scores.leaderboard`."""
         cells = [self._paired(entries) for entries in self._entries.values()]
-        truths = [next(iter(entries.values())).truth for entries in self._entries.values()]
+        truths = [about["truth"] for about in self.cells.values()]
         return scores.leaderboard(
             [c - truth for c, truth in zip(cells, truths, strict=True)], truths
         )
@@ -68,7 +76,7 @@ class RunResult(Result):
         rows = {
             cells[0]: scores.selection(
                 [self._paired(self._entries[cell]) for cell in cells],
-                np.array([next(iter(self._entries[cell].values())).truth for cell in cells]),
+                np.array([self.cells[cell]["truth"] for cell in cells]),
             )
             for cells in contests.values()
             if len(cells) > 1
@@ -78,16 +86,14 @@ class RunResult(Result):
     @cached_property
     def intervals(self) -> pd.DataFrame:
         """A row for each cell and interval method: how often it held the truth, and its width."""
-        labels = [label for label in self.stored.trials if label[0] == ":"]
-        return self._frame(
-            {
-                cell: [
-                    {"interval": label[1:], **scores.coverage(self._outcomes(cell, label).values())}
-                    for label in labels
-                ]
-                for cell in self.cells
-            }
-        )
+
+        def row(cell: str, label: str) -> dict[str, Any]:
+            outcomes = self.stored.by_trial(cell, label, IntervalOutcome).values()
+            bounds = [(each.lower, each.upper) for each in outcomes if not each.error]
+            return {"interval": label, **scores.coverage(bounds, self.cells[cell]["truth"])}
+
+        labels = self.stored.labels("interval")
+        return self._frame({cell: [row(cell, label) for label in labels] for cell in self.cells})
 
     def errors(self, cell: str) -> dict[str, pd.Series[float]]:
         """Each estimator's estimates in one cell, less the true value, by trial."""
@@ -113,10 +119,12 @@ class RunResult(Result):
 
     @cached_property
     def _entries(self) -> dict[str, dict[str, Entry]]:
-        labels = [label for label in self.stored.trials if label[0] != ":"]
         return {
-            cell: {label: _entry(self._outcomes(cell, label)) for label in labels}
-            for cell in self.cells
+            cell: {
+                label: _entry(self.stored.by_trial(cell, label, EstimatorOutcome), about["truth"])
+                for label in self.stored.labels("estimator")
+            }
+            for cell, about in self.cells.items()
         }
 
     def _paired(self, entries: Mapping[str, Entry]) -> pd.DataFrame:
@@ -126,25 +134,22 @@ class RunResult(Result):
         ).dropna()
 
 
-def _entry(by_trial: Mapping[int, Outcome]) -> Entry:
+def _entry(by_trial: Mapping[int, EstimatorOutcome], truth: float) -> Entry:
     outcomes = list(by_trial.values())
-    first: Outcome = outcomes[0] if outcomes else {"truth": np.nan, "source": None}
-    error = failure(outcomes)
-    values, chosen, tuning = {}, [], first.get("tuning")
-    if not error and "candidates" in first:
-        table = pd.DataFrame([outcome["candidates"] for outcome in outcomes], list(by_trial))
-        mse = ((table - first["truth"]) ** 2).mean(skipna=False).fillna(np.inf)
-        values, tuning = table[(point := int(mse.argmin()))].to_dict(), ORACLE
-        chosen = [outcome["grid"][point] for outcome in outcomes]
+    first, error = next(iter(outcomes), None), failure(outcomes)
+    values, chosen = {}, []
+    if not error and first and first.candidates:
+        table = pd.DataFrame([outcome.candidates for outcome in outcomes], list(by_trial))
+        best = int(((table - truth) ** 2).mean(skipna=False).fillna(np.inf).argmin())
+        values, chosen = table[best].to_dict(), [outcome.grid[best] for outcome in outcomes]
     elif not error:
-        values = {trial: outcome["value"] for trial, outcome in by_trial.items()}
-        chosen = [outcome["chosen"] for outcome in outcomes]
+        values = {trial: outcome.value for trial, outcome in by_trial.items()}
+        chosen = [outcome.chosen for outcome in outcomes]
     facts = {
-        "propensity_source": first["source"],
-        "tuning": tuning,
+        "propensity_source": first and first.propensities,
+        "tuning": first and first.tuning,
         "chosen": typical(chosen),
         "error": error,
-        "warnings": " ".join(sorted({text for each in outcomes for text in each["warnings"]}))
-        or None,
+        "warnings": " ".join(sorted({text for each in outcomes for text in each.warnings})) or None,
     }
-    return Entry(pd.Series(values, dtype=float), first["truth"], facts)
+    return Entry(pd.Series(values, dtype=float), truth, facts)

@@ -1,6 +1,6 @@
 """Statistics of estimators' errors. All estimators see the same logs, so differences are paired."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,10 +32,9 @@ def gap(errors: pd.Series[float], best: pd.Series[float]) -> dict[str, Any]:
     return {"gap": excess.mean(), "gap_se": excess.sem()}
 
 
-def coverage(outcomes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
+def coverage(bounds: Sequence[tuple[float, float]], truth: float) -> dict[str, Any]:
     """The share of intervals that hold the true value, and their mean width."""
-    found = [(*each["interval"], each["truth"]) for each in outcomes if "interval" in each]
-    lower, upper, truth = np.reshape(found, (-1, 3)).T
+    lower, upper = np.reshape(bounds, (-1, 2)).T
     covered, width = (
         pd.Series((lower <= truth) & (truth <= upper), dtype=float),
         pd.Series(upper - lower),
@@ -44,7 +43,7 @@ def coverage(outcomes: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         "coverage": covered.mean(),
         "coverage_se": covered.sem(),
         "width": width.mean(),
-        "trials": len(found),
+        "trials": len(bounds),
     }
 
 

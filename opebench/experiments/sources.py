@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opebench.core.errors import InputError, unknown
+from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.experiments.policy_targets import add_policies
 from opebench.io.columns import Columns
@@ -21,30 +21,15 @@ from opebench.policies.saved import TrainedPolicy
 
 def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
     """Read a log in any of the forms that `evaluate` takes."""
-    given = {key: value for key, value in columns.items() if value is not None}
-    for key in given:
-        if key not in Columns.__dataclass_fields__:
-            raise unknown("option", key, Columns.__dataclass_fields__)
     if isinstance(source, str | Path) or is_frame(source):
-        return read_log(
-            source, Columns(**{key: _names(key, value) for key, value in given.items()})
-        )
-    if given:
+        return read_log(source, Columns(**columns))
+    if columns:
         raise InputError(
-            f"{next(iter(given))} names a column, so the log must be a file or DataFrame"
+            f"{next(iter(columns))} names a column, so the log must be a file or DataFrame"
         )
     if not isinstance(source, Log | Mapping):
         raise InputError("the log must be a Log, a bandit_feedback dict, a DataFrame or a file")
     return LoggedData(source if isinstance(source, Log) else from_obp(source), {}, [])
-
-
-def _names(key: str, value: Any) -> Any:
-    if getattr(Columns(), key) is None:
-        return str(value)
-    listed = [value] if isinstance(value, str) else list(value)
-    if key in ("context", "categorical") and isinstance(value, str):
-        listed = [name for name in value.split(",") if name.strip()]
-    return [str(name) for name in listed]
 
 
 def read_with_targets(
@@ -59,7 +44,7 @@ def read_with_targets(
         is_table = isinstance(source, str | Path) or is_frame(source)
         a_label_a_row = isinstance(source, pd.DataFrame) and np.shape(value) == (len(source),)
         if value is not None and is_table and _is_names(value) and not a_label_a_row:
-            names[key] = value
+            names[key] = [value] if isinstance(value, str) else list(value)
         elif value is not None:
             given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
     data = read_source(source, {**columns, **names})

@@ -16,7 +16,7 @@ from opebench.policies.learners import FAMILIES, RECIPES
 from opebench.policies.training import Training
 from opebench.report.document import Document, Table
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
-from opebench.synthetic.learning import Drawn
+from opebench.synthetic.learning import SimulatedLearning
 from opebench.synthetic.targets import TARGETS
 
 
@@ -72,7 +72,7 @@ def _table(kind: str, rows: list[dict[str, str]]) -> Table:
 
 def _learning() -> dict[str, list[dict[str, str]]]:
     own = {name: settings_of(LEARNING[name]) for name in LEARNING}
-    own |= {"simulated": settings_of(Drawn), "your log": settings_of(Logged)}
+    own |= {"simulated": settings_of(SimulatedLearning), "your log": settings_of(Logged)}
     return {
         "learner": [_method(LEARNERS[name]) for name in LEARNERS if name not in RULES]
         + [_recipe(name, f"Short for {request}.") for name, request in RECIPES.items()]

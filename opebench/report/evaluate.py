@@ -5,7 +5,8 @@ from typing import Any
 
 import pandas as pd
 
-from opebench.experiments.evaluation import UNCLEAR, Evaluation
+from opebench.experiments.assessment import UNCLEAR
+from opebench.experiments.evaluation import Evaluation
 from opebench.report.document import UNFINISHED, Document, Table, number, plus_minus
 
 

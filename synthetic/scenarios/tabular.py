@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,8 @@ from opebench.core.blocks import quantile_actions
 from opebench.core.log import Log
 from opebench.policies.holdout import logged_task
 from opebench.policies.task import Policy
-from opebench.synthetic.learning import Learning, Problem, learning_scenario
+from opebench.synthetic.learning import Learning, LearningTrial, learning_scenario
+from opebench.synthetic.metrics import VALUE, Scores
 
 TEST_CONTEXTS = 10_000
 INCUMBENT_SHARE, EPSILON = 0.85, 0.2
@@ -53,7 +54,7 @@ class Population:
 
 
 @learning_scenario("tabular")
-class Tabular(Learning):
+class Tabular(Learning[Population]):
     """Logs as users have them: mixed columns, lopsided logging, and rewards of any kind."""
 
     n: Annotated[int, Interval(ge=20, le=200_000), "Rows in a log."] = 5000
@@ -109,14 +110,14 @@ class Tabular(Learning):
             propensity=world.logging[rows, action] if self.propensities == "logged" else None,
         )
 
-    def make_trial(self, world: Population, rng: np.random.Generator) -> Problem:
+    def make_trial(self, world: Population, rng: np.random.Generator) -> LearningTrial:
         task, schema = logged_task(self.draw(world, rng), self.propensities, rng)
         inputs = schema.inputs(world.test)
 
-        def score(policy: Policy) -> dict[str, Any]:
-            return {"metrics": {"value": world.value(policy.probs(inputs))}}
+        def score(policy: Policy) -> Scores:
+            return Scores([(VALUE, world.value(policy.probs(inputs)))])
 
-        return Problem(task, schema, score, "SNIPS on a fifth of the log")
+        return LearningTrial(task, schema, score, "SNIPS on a fifth of the log")
 
     def _logging(self, scores: np.ndarray) -> np.ndarray:
         count = self.actions

@@ -71,7 +71,7 @@ def _mse_overview(table: pd.DataFrame) -> Plot:
 
 
 def _sweeps(result: RunResult, table: pd.DataFrame, looks: Looks) -> Iterator[Plot]:
-    settings = {cell: about["shown"] for cell, about in result.cells.items()}
+    settings = {cell: about["settings"] for cell, about in result.cells.items()}
     keys = dict.fromkeys(key for own in settings.values() for key in own if key != "scenario")
     swept = {key: titles for key in keys if (titles := _sweep_titles(settings, key))}
     for key, titles in swept.items():

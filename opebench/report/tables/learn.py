@@ -42,7 +42,7 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
         if versus is not None:
             found = result.versus(versus, cell)
             parts.append(_versus_table(f"{title}: the lead of {versus}", found, scores, whole))
-            leads += [{**about["shown"], "learner": versus, **row} for row in found]
+            leads += [{**about["settings"], "learner": versus, **row} for row in found]
     extras: dict[str, Any] = {"versus": leads} if leads else {}
     rows = result.table.to_dict("records")
     parts = [replace(part, detail=len(result.cells) > OPEN_TABLES) for part in parts]

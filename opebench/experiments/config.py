@@ -1,0 +1,247 @@
+"""The config of each command. It is validated, stored with the run, and replayed by its report."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal, Self
+
+from pydantic import Field, model_validator
+
+from opebench.experiments.options import (
+    Methods,
+    Name,
+    Names,
+    Option,
+    Options,
+    Paths,
+    Range,
+    Repeated,
+    Whole,
+    any_case,
+)
+
+type Column = Name | None
+type Trials = Annotated[Whole, Field(ge=1, le=1_000_000)]
+Plugins = Annotated[
+    Paths,
+    Option("A Python file that registers methods.", "FILE.py", "repeated", "plugin", path=True),
+]
+
+_POSTER = "ips,bips,minvar,stablevar,shrinkage,snips,uips,uips-constant,uips-shuffled"
+
+
+class Config(Options):
+    """The options that every command has."""
+
+    command: ClassVar[str]
+
+    seed: Annotated[Whole, Field(ge=0, le=2**53), Option("It decides every random draw.", "N")] = 0
+    plugins: Plugins = []
+    out: Annotated[
+        Path | None,
+        Option("A folder to keep the run in, or resume.", "DIR", path=True, affects_results=False),
+    ] = None
+    data_dir: Annotated[
+        Path | None, Option("Where data sets lie. By default OPEBENCH_DATA.", "DIR", path=True)
+    ] = None
+    jobs: Annotated[
+        Annotated[Whole, Field(ge=1, le=10_000)] | None,
+        Option("Worker processes for trials. By default one a core.", "N", affects_results=False),
+    ] = None
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        all_cores = str(given.get("jobs")) == "-1"  # as in scikit-learn
+        return super().read({**given, "jobs": None} if all_cores else given)
+
+
+class LogOptions(Options):
+    """The options that describe a user's own log."""
+
+    log: Annotated[
+        Any,
+        Option(
+            "Your log: CSV, TSV, Parquet, JSON Lines, Open Bandit or dsjson.",
+            "LOG",
+            "argument",
+            path=True,
+            data=True,
+        ),
+    ] = None
+    action: Annotated[Column, Option("The column of actions.", "COL", column=True)] = None
+    reward: Annotated[Column, Option("The column of rewards.", "COL", column=True)] = None
+    propensity: Annotated[
+        Column,
+        Option("The column of propensities. Without it, they are estimated.", "COL", column=True),
+    ] = None
+    context: Annotated[
+        Names, Option("What was known before each action.", "COL,...", "commas", column=True)
+    ] = []
+    categorical: Annotated[
+        Names,
+        Option(
+            "These context columns are categories, whatever they look like.",
+            "COL,...",
+            "commas",
+            column=True,
+        ),
+    ] = []
+    group: Annotated[
+        Column, Option("It marks related rows, such as one user's.", "COL", column=True)
+    ] = None
+    position: Annotated[
+        Column, Option("The slot in which the action was shown.", "COL", column=True)
+    ] = None
+    reward_range: Annotated[
+        Range | None, Option("The lowest and the highest possible reward.", "LO,HI")
+    ] = None
+    min_propensity: Annotated[
+        Annotated[float, Field(ge=1e-12, le=1)] | None,
+        Option("The lowest probability that logging gives any action that a target takes.", "P"),
+    ] = None
+
+    @property
+    def columns(self) -> dict[str, Any]:
+        """The column options that were given."""
+        names = (name for name, option in self.options().items() if option.column)
+        return {name: getattr(self, name) for name in names if getattr(self, name)}
+
+
+class SweepConfig(Config):
+    """The options of a command that repeats trials in each cell of a sweep."""
+
+    scenario: Annotated[Names, Option("Where the logs come from.", "NAME,...", "commas")] = [
+        "digits"
+    ]
+    settings: Annotated[
+        dict[str, Any],
+        Option(
+            "A scenario's setting. Several values make a sweep.", "KEY=V1,V2", "settings", "set"
+        ),
+    ] = {}
+    cells: Annotated[
+        list[dict[str, Any]],
+        Option(
+            "Several sweeps, each of which may override the scenario and settings.", form="cells"
+        ),
+    ] = []
+    backend: Annotated[
+        Literal["joblib", "dask"] | None,
+        any_case,
+        Option("What runs the trials. By default joblib.", "joblib|dask", affects_results=False),
+    ] = None
+    scheduler: Annotated[
+        str | None, Option("The Dask scheduler to join.", "ADDRESS", affects_results=False)
+    ] = None
+
+    @classmethod
+    def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
+        """Read Python's keywords, of which those that are no option are settings.
+
+        Without a log, that includes the column options: ``reward`` is also a scenario's setting.
+        """
+        has_log = keywords.get("log") is not None
+        own = [name for name, option in cls.options().items() if has_log or not option.column]
+        options = {name: value for name, value in keywords.items() if name in own}
+        settings = {name: value for name, value in keywords.items() if name not in own}
+        return cls.read(options | {"settings": {**(options.get("settings") or {}), **settings}})
+
+    @property
+    def sweeps(self) -> list[dict[str, Any]]:
+        """Each sweep's scenario and settings."""
+        return [{"scenario": self.scenario, **self.settings, **each} for each in self.cells or [{}]]
+
+
+class RunConfig(SweepConfig):
+    """The options of ``opebench run``."""
+
+    command = "run"
+
+    estimators: Annotated[
+        Methods, Option("As in uips,shrinkage:lam=10. See `opebench list`.", "NAME,...", "commas")
+    ] = _POSTER.split(",")
+    trials: Annotated[Trials, Option("The number of logs for each cell.", "N")] = 20
+    intervals: Annotated[
+        Names,
+        Option("Also measure these intervals' coverage, as in el,bootstrap.", "NAME,...", "commas"),
+    ] = []
+
+
+class LearnConfig(SweepConfig, LogOptions):
+    """The options of ``opebench learn``."""
+
+    command = "learn"
+
+    learners: Annotated[
+        Names, Option("As in ce,uips:lam=10,best. See `opebench list`.", "NAME,...", "commas")
+    ] = ["random", "popularity", "ce", "bips-cap", "uips", "dr", "best"]
+    trials: Annotated[Trials, Option("The number of logs for each cell of a scenario.", "N")] = 5
+    device: Annotated[
+        Literal["auto", "cpu", "cuda"], any_case, Option("Where networks train.", "auto|cpu|cuda")
+    ] = "auto"
+
+    @model_validator(mode="after")
+    def _has_a_log_or_a_scenario(self) -> Self:
+        given = self.model_fields_set
+        if self.log is None:
+            for name in LogOptions.model_fields:
+                if getattr(self, name):
+                    flag = name.replace("_", "-")
+                    raise ValueError(f"--{flag} needs a log of your own: opebench learn LOG ...")
+        elif "scenario" in given or ("trials" in given and self.trials != 1):
+            raise ValueError("a log is one trial of its own: leave out the scenario and the trials")
+        return self
+
+
+class EvaluateConfig(Config, LogOptions):
+    """The options of ``opebench evaluate``."""
+
+    command = "evaluate"
+
+    target: Annotated[
+        Any, Option("A policy of the zoo, such as uniform.", "NAME", "repeated", data=True)
+    ] = None
+    target_action: Annotated[
+        Any, Option("The action that a target takes.", "COL", "repeated", data=True)
+    ] = None
+    target_prob: Annotated[
+        Any, Option("A target's probability of the logged action.", "COL", "repeated", data=True)
+    ] = None
+    target_probs: Annotated[
+        Repeated,
+        Option(
+            "A target's probabilities, in the columns PREFIX + action.",
+            "PREFIX",
+            "repeated",
+            column=True,
+        ),
+    ] = []
+    target_policy: Annotated[
+        Paths, Option("A policy that `learn --out` saved.", "DIR", "repeated", path=True)
+    ] = []
+    estimators: Annotated[
+        Methods | None,
+        Option("The first gives the value. By default auto and some rivals.", "NAME,...", "commas"),
+    ] = None
+    level: Annotated[
+        float, Field(ge=0.5, le=0.9999), Option("The intervals' confidence level.", "P")
+    ] = 0.95
+    propensities: Annotated[
+        Literal["logged", "estimated"] | None,
+        any_case,
+        Option("By default the logged ones, if the log has them.", "logged|estimated"),
+    ] = None
+    reward_model: Annotated[
+        Any, Option("A scikit-learn model, or its import path.", "CLASS", data=True)
+    ] = None
+    logging_model: Annotated[
+        Any, Option("A scikit-learn classifier, or its import path.", "CLASS", data=True)
+    ] = None
+
+    @model_validator(mode="after")
+    def _has_a_log(self) -> Self:
+        if self.log is None:
+            raise ValueError("name the log: opebench evaluate LOG --action COL --reward COL ...")
+        return self
+
+
+CONFIGS: dict[str, type[Config]] = {x.command: x for x in (RunConfig, LearnConfig, EvaluateConfig)}
