@@ -1,37 +1,127 @@
-"""Whether a log can answer the question, in numbers and in plain words."""
+"""Statistics of the importance weights, and of the dependence between rows."""
 
-from collections.abc import Iterator
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from opebench.core.actions import from_table
 from opebench.core.blocks import softmax
-from opebench.core.log import Log
-from opebench.core.sample import Prediction, Sample
+from opebench.core.sample import Sample
 
-FEW_EFFECTIVE_ROWS = 100
-CALIBRATION_EDGES = np.array([0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8])
+ROUNDING = 2e-3
+"""How far from 1 the weights of the logging policy itself may be, given rounded probabilities."""
 
 
-def weight_diagnostics(sample: Sample) -> dict[str, Any]:
-    """Describe the importance weights, and warn of what they show."""
-    ratio = sample.ratio
-    counts, edges = np.histogram(np.log10(ratio[ratio > 0]), bins=40)
-    found: dict[str, Any] = {
-        "ess": effective_size(ratio),
-        "mean_weight": float(ratio.mean()),
-        "max_weight": float(ratio.max()),
-        "pareto_k": pareto_k(ratio),
-        "unsupported": unsupported_mass(sample),
-        "histogram": {"log10_edges": edges.tolist(), "counts": counts.tolist()},
-    }
-    return found | {"warnings": list(_weight_warnings(sample, **found))}
+class MissingWeight(NamedTuple):
+    """The shares of a target's probability that the log's rows do not stand for."""
+
+    unsupported: float
+    """On actions that logging never takes."""
+    unexplained: float
+    """The rest of the mean weight's shortfall from 1, as far as it is beyond chance."""
 
 
 def effective_size(ratio: np.ndarray) -> float:
-    """(Σρ)² / Σρ²: how many on-policy rows would say as much."""
+    """Return (Σρ)² / Σρ²: the number of on-policy rows that would give as precise a mean."""
     return float(ratio.sum() ** 2 / (ratio @ ratio)) if ratio.any() else 0.0
+
+
+def is_on_policy(sample: Sample) -> bool:
+    """Say whether the target is the logging policy, so that every weight is 1."""
+    return bool(np.abs(sample.ratio - 1).max() < ROUNDING)
+
+
+def design_effect(terms: np.ndarray, group: np.ndarray | None) -> float:
+    """Return how many times groups raise the variance of a mean (Rao and Scott 1981)."""
+    if group is None:
+        return 1.0
+    centred, sizes = terms - terms.mean(), np.bincount(group)
+    if np.ptp(terms) <= 1e-9 * np.abs(terms).max() or len(sizes) < 2:
+        return float(sizes @ sizes / len(group))  # with no variation, a group counts as one row
+    sums = np.bincount(group, centred)
+    return max(1.0, float(sums @ sums / (centred @ centred)) * len(sums) / (len(sums) - 1))
+
+
+def mean_weight_error(sample: Sample) -> float:
+    """Return the standard error of the mean weight."""
+    ratio = sample.ratio
+    return float(np.sqrt(ratio.var() / sample.n * design_effect(ratio, sample.group)))
+
+
+def excess_tilt(ratio: np.ndarray) -> float:
+    """Return the t from 0 to 1 that maximises Σ log(1 + t (ρ − 1)). It is 0 unless mean ρ > 1."""
+    excess, low, high = ratio - 1, 0.0, 1.0
+    if excess.sum() <= 0:
+        return 0.0
+    tilt = min(0.5, excess.sum() / (excess @ excess))
+    for _ in range(60):  # Newton's method, kept within a shrinking bracket
+        scaled = excess / (1 + tilt * excess)
+        if abs(slope := scaled.sum()) < 1e-6 * len(ratio) or high - low < 1e-9 * high:
+            break
+        low, high = (tilt, high) if slope > 0 else (low, tilt)
+        tilt += slope / (scaled @ scaled)
+        tilt = tilt if low < tilt < high else (low + high) / 2
+    return float(tilt)
+
+
+def balanced_weights(ratio: np.ndarray) -> np.ndarray:
+    """Return weights with a mean of 1. As in empirical likelihood, the heaviest give up the excess.
+
+    Where no row has weight, all count alike.
+    """
+    weights = ratio / (1 + excess_tilt(ratio) * (ratio - 1)) if ratio.any() else np.ones(len(ratio))
+    balanced: np.ndarray = weights / weights.mean()
+    return balanced
+
+
+def missing_weight(sample: Sample) -> MissingWeight:
+    """Split the mean weight's shortfall from 1 by its cause."""
+
+    def compute() -> MissingWeight:
+        shortfall, error = 1 - float(sample.ratio.mean()), mean_weight_error(sample)
+        # An action that is unlogged only by chance has its weight carried by other rows.
+        unsupported = float(
+            np.clip(shortfall + 3 * error, 0, np.nan_to_num(unsupported_mass(sample)))
+        )
+        if sample.log.logging_probs is not None:
+            unsupported = float(np.nan_to_num(unsupported_mass(sample)))
+        rest = max(shortfall - unsupported, 0)
+        return MissingWeight(unsupported, max(rest**2 - (3 * error) ** 2, 0) ** 0.5)
+
+    return sample.cached(("missing weight", sample.source), compute)
+
+
+def unsupported_by_action(sample: Sample) -> np.ndarray:
+    """Return the target's mean probability of each action, where logging never takes it.
+
+    That is where it has no propensity, if all are logged. Otherwise it is if no row has the action.
+    """
+
+    def compute() -> np.ndarray:
+        log, mass = sample.log, np.zeros(sample.log.n_actions)
+        unseen = np.bincount(log.action, minlength=log.n_actions) == 0
+        if log.logging_probs is None and not unseen.any():
+            return mass
+        shape = (log.n_contexts, log.n_actions)
+        logging = from_table(log.logging_probs or np.broadcast_to(~unseen, shape).__getitem__)
+        for block, _, place in log.blocks():
+            actions, probs = sample.policy.support(block)
+            rows = np.bincount(place, minlength=len(probs))
+            lacking = probs * (logging(block, actions) == 0)
+            if actions is None:
+                mass += rows @ lacking
+            else:
+                mass += np.bincount(
+                    actions.clip(0).ravel(), (lacking * rows[:, None]).ravel(), len(mass)
+                )
+        return mass / log.n
+
+    return sample.cached("unsupported by action", compute)
+
+
+def unsupported_mass(sample: Sample) -> float:
+    """Return the sum of `unsupported_by_action`, or NaN if only logged actions' π is known."""
+    return np.nan if sample.target.policy is None else float(unsupported_by_action(sample).sum())
 
 
 def pareto_k(ratio: np.ndarray) -> float:
@@ -53,100 +143,3 @@ def pareto_k(ratio: np.ndarray) -> float:
     likelihood = size * (np.log(-theta / shapes) - shapes - 1)
     shape = np.log1p(-(softmax(likelihood[None])[0] @ theta) * tail).mean()
     return float((size * shape + 5) / (size + 10))
-
-
-def unsupported_mass(sample: Sample) -> float:
-    """The target's probability of actions that logging never takes.
-
-    Those are the ones with no propensity where all are logged, and else those that no row has.
-    """
-    log = sample.log
-    if sample.target.policy is None:
-        return np.nan
-    if (logging := log.logging_probs) is not None:
-        return float(
-            sample.under_target(from_table(lambda contexts: logging(contexts) == 0)).mean()
-        )
-    unseen = np.bincount(log.action, minlength=log.n_actions) == 0
-    if not unseen.any():
-        return 0.0
-    return float(
-        sample.under_target(
-            from_table(np.broadcast_to(unseen, (log.n_contexts, len(unseen))).__getitem__)
-        ).mean()
-    )
-
-
-def calibration(log: Log, model: Prediction) -> dict[str, Any]:
-    """Compare the logging model's probabilities with how often such actions were taken.
-
-    ``error`` is the share of probability that lies in the wrong bins.
-    """
-    rows = np.random.default_rng(0).permutation(log.n)[: 2**22 // log.n_actions + 1]
-    probs = model.table(log.context_index[rows])
-    bins = np.searchsorted(CALIBRATION_EDGES, probs, side="right") - 1
-    size = len(CALIBRATION_EDGES)
-    cells = np.bincount(bins.ravel(), minlength=size)
-    expected = np.bincount(bins.ravel(), probs.ravel(), size)
-    observed = np.bincount(bins[np.arange(len(rows)), log.action[rows]], minlength=size)
-    gap = np.abs(observed - expected)
-    beyond_chance = (gap > 4 * np.sqrt(expected + 1)) & (gap > 0.2 * expected)
-    return {
-        "error": float(gap.sum() / 2 / len(rows)),
-        "poor": bool(beyond_chance.any()),
-        "predicted": (expected[cells > 0] / cells[cells > 0]).tolist(),
-        "observed": (observed[cells > 0] / cells[cells > 0]).tolist(),
-    }
-
-
-def contradiction(log: Log) -> str | None:
-    """Check logged propensities against the data. Over an action's rows, Σ 1/β should be n."""
-    assert log.propensity is not None
-    inverse = 1 / log.propensity
-    totals, squares = (np.bincount(log.action, inverse**k, log.n_actions) for k in (1, 2))
-    # Only an excess is proof: a shortfall may be rare rows that did not occur.
-    excess = (totals - 1.1 * log.n) / np.sqrt(np.maximum(squares - totals**2 / log.n, log.n))
-    if excess.max() > 5:
-        action = int(excess.argmax())
-        return (
-            f"The propensities contradict the log: action {str(log.actions[action])!r} was taken "
-            f"{totals[action] / log.n:.2g} times as often as they imply."
-        )
-    return None
-
-
-def _weight_warnings(
-    sample: Sample,
-    ess: float,
-    mean_weight: float,
-    max_weight: float,
-    pareto_k: float,
-    unsupported: float,
-    **_: Any,
-) -> Iterator[str]:
-    if ess == 0:
-        yield "The target takes none of the logged actions, so the log says nothing about it."
-        return
-    if ess < FEW_EFFECTIVE_ROWS:
-        yield f"The log says only as much about this target as {ess:.0f} of its own rows would."
-    if unsupported > 0.005:
-        yield (
-            f"The target puts {unsupported:.1%} of its probability on actions that logging never "
-            "took. The value is a guess for that part, and the interval allows it any reward."
-        )
-    supported = 1 - np.nan_to_num(unsupported)
-    error = sample.ratio.std() / np.sqrt(sample.n)
-    if mean_weight < supported - max(0.1, 3 * error):
-        yield (
-            f"The mean weight is {mean_weight:.2g}, where 1 is expected. Either logging rarely "
-            "does what the target does, or the propensities are too high. It widens the interval."
-        )
-    elif mean_weight > 1 + max(0.1, 3 * error) or mean_weight > 3:
-        yield f"The mean weight is {mean_weight:.2g}, where 1 is expected: a propensity is low."
-    if (share := max_weight / mean_weight / sample.n) > 0.1 and sample.n > FEW_EFFECTIVE_ROWS:
-        yield f"One row, of weight {max_weight:.3g}, carries {share:.0%} of all the weight."
-    if pareto_k > min(0.7, 1 - 1 / np.log10(max(sample.n, 100))):
-        yield (
-            f"The weights have a heavy tail (Pareto k {pareto_k:.2f}), so standard errors are too "
-            "small. Go by the interval."
-        )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -14,10 +14,11 @@ from opebench.core.blocks import blocks
 from opebench.core.method import Method, Request
 from opebench.core.registry import Registry
 from opebench.core.sample import Sample
+from opebench.estimators.diagnostics import design_effect
 from opebench.estimators.estimate import self_normalised
 from opebench.estimators.likelihood import Likelihood
+from opebench.estimators.score_interval import Bounds, ScoreInterval
 
-Bounds = tuple[float, float]
 Level = Annotated[float, Interval(ge=0.5, le=0.9999)]
 
 MERGE_ABOVE = 20_000
@@ -69,36 +70,27 @@ class EmpiricalLikelihood:
 
     def value(self) -> Bounds:
         low, high = self.reward_range
-        lower, upper = self._lowest(0, flip=False), 1 - self._lowest(0, flip=True)
+        lower, upper = self._lowest(flip=False), 1 - self._lowest(flip=True)
         return low + (high - low) * lower, low + (high - low) * upper
 
-    def lift(self) -> Bounds:
-        """For the target's value less the logging policy's, which share their rows."""
-        low, high = self.reward_range
-        return (high - low) * self._lowest(1, flip=False), -(high - low) * self._lowest(
-            1, flip=True
-        )
-
-    def _lowest(self, less: int, flip: bool) -> float:
-        """A lower bound on the mean of (ρ − less) r, with r in [0, 1] or, flipped, with 1 − r."""
+    def _lowest(self, flip: bool) -> float:
+        """A lower bound on the mean of ρ r, with r in [0, 1] or, flipped, with 1 − r."""
 
         def values(columns: np.ndarray) -> np.ndarray:
-            one, weight, reward = columns.T[:3]
-            terms: np.ndarray = (weight - less * one) * (1 - reward if flip else reward)
+            weight, reward = columns.T[1:3]
+            terms: np.ndarray = weight * (1 - reward if flip else reward)
             return terms
 
         units = len(self.ratio) if self.group is None else int(self.group.max()) + 1
         if units < 2:
-            return -less
+            return 0.0
         drop = float(special.fdtri(1, units - 1, self.level)) / 2
         known = values(self._merged[0]), values(self._corners)
         theta, bound = self._likelihood.lowest_mean(*known, drop)
         if self.group is not None:
             terms = values(self._columns) + _moments(self._columns) @ theta
-            bound = self._likelihood.lowest_mean(*known, drop * _design_effect(terms, self.group))[
-                1
-            ]
-        return float(np.clip(bound, -less, 1))
+            bound = self._likelihood.lowest_mean(*known, drop * design_effect(terms, self.group))[1]
+        return float(np.clip(bound, 0, 1))
 
     @cached_property
     def _columns(self) -> np.ndarray:
@@ -139,15 +131,6 @@ def _moments(columns: np.ndarray) -> np.ndarray:
     return np.array([one, weight - one, *control]).T
 
 
-def _design_effect(terms: np.ndarray, group: np.ndarray) -> float:
-    """How many times groups raise the variance of a mean (Rao and Scott 1981)."""
-    centred, sizes = terms - terms.mean(), np.bincount(group)
-    if np.ptp(terms) < 1e-6:  # with no variation to go by, a group counts as one row
-        return float(sizes @ sizes / len(group))
-    sums = np.bincount(group, centred)
-    return max(1.0, float(sums @ sums / (centred @ centred)) * len(sums) / (len(sums) - 1))
-
-
 def assumed_range(reward: np.ndarray) -> Bounds:
     """0 to 1 for 0/1 rewards. Otherwise what was seen, and from 0 if that is one value."""
     low, high = float(reward.min()), float(reward.max())
@@ -156,13 +139,51 @@ def assumed_range(reward: np.ndarray) -> Bounds:
     return (low, high) if low < high else (min(low, 0.0), max(high, 0.0))
 
 
+@dataclass(frozen=True)
+class Limits:
+    """What the user states of a log, and asks of its intervals."""
+
+    reward_range: Bounds | None = None
+    level: float = 0.95
+    min_propensity: float = 0.0
+
+
+class Intervals(NamedTuple):
+    """The intervals that `evaluate` reports, for the reward of a decision."""
+
+    value: Bounds
+    lift: Bounds
+    worst_case: Bounds
+    """The value's bounds if weight that the log lacks may earn any reward in the range."""
+
+
+def default_intervals(sample: Sample, limits: Limits, model: bool = True) -> Intervals:
+    """Return the score intervals and the worst case. ``model`` allows the reward model's use."""
+    reward, level = sample.reward, limits.level
+    ends = limits.reward_range or assumed_range(reward)
+    score = ScoreInterval(sample, ends, level, model)
+    worst = EmpiricalLikelihood.of(sample, ends, level, limits.min_propensity, model).value()
+    value = score.value()
+    # The worst case holds only if the range does, which a heavy tail's largest value does not show.
+    is_bounded = limits.reward_range or ends == (0, 1) or all((reward == x).sum() > 2 for x in ends)
+    if is_bounded and np.ptp(worst) < np.ptp(value):
+        value = worst
+    worst, scale = (min(worst[0], value[0]), max(worst[1], value[1])), sample.log.rows_per_decision
+    return Intervals(*((scale * low, scale * high) for low, high in (value, score.lift(), worst)))
+
+
+def score(sample: Sample, level: Level = 0.95, model: bool = True) -> Bounds:
+    """The default of `evaluate`: a score interval around the doubly robust estimate."""
+    return default_intervals(sample, Limits(level=level), model).value
+
+
 def el(
     sample: Sample,
     level: Level = 0.95,
     min_propensity: Annotated[float, Interval(ge=0, le=1)] = 0,
     model: bool = True,
 ) -> Bounds:
-    """Empirical likelihood, as `evaluate` uses it. With min_propensity, the reward model helps."""
+    """Empirical likelihood: the worst case of `evaluate`. With min_propensity the model helps."""
     limits = assumed_range(sample.reward)
     return EmpiricalLikelihood.of(sample, limits, level, min_propensity, model).value()
 
@@ -188,7 +209,10 @@ def normal(sample: Sample, level: Level = 0.95) -> Bounds:
 
 INTERVALS: Registry[Method] = Registry("interval")
 INTERVALS.add(
-    {each.__name__: Method.of("interval", each.__name__, each) for each in (el, bootstrap, normal)},
+    {
+        each.__name__: Method.of("interval", each.__name__, each)
+        for each in (score, el, bootstrap, normal)
+    },
     __name__,
 )
 

@@ -15,13 +15,14 @@ from opebench.core.errors import FitWarning, InputError
 from opebench.core.log import Log
 from opebench.core.sample import Prediction, Source
 from opebench.models.features import Encoder
+from opebench.models.flexible import Basis
 from opebench.models.folds import assign_folds
 from opebench.models.kernel import kernel_features
 from opebench.models.logging import MIN_PROPENSITY, LoggingModel, UncertaintyForm
-from opebench.models.misfit import misfits, with_curves
 from opebench.models.neighbours import neighbour_table
 from opebench.models.reward import builtin_reward, external_reward
 from opebench.models.softmax import action_counts
+from opebench.models.variables import Variable, variables_of
 
 LoggingFit = Literal["separate", "cross", "same"]
 SMALL_LOG = 50_000
@@ -44,11 +45,36 @@ class FittedModels:
     reward_model: Any = None
     """A scikit-learn model, or finished (contexts, actions) predictions."""
 
-    adapt: bool = False
-    """Suit the built-in logging model to a real log that it both fits and scores: fit it loosely,
-    and with curves if the log rejects a linear one."""
+    flexible: bool = False
+    """Whether the built-in models are those of `models.flexible`, and not linear."""
+    confounded: bool = False
+    """Whether the estimates rest on the logging model, whose terms the reward model then shares."""
 
     _logging: dict[Source, Prediction] = field(default_factory=dict, repr=False, init=False)
+
+    @classmethod
+    def for_own_log(
+        cls,
+        log: Log,
+        source: Source,
+        seed: int,
+        reward_model: Any = None,
+        logging_model: Any = None,
+    ) -> FittedModels:
+        """Return the models that suit a user's log, with any of their own in place of ours.
+
+        Our logging model is linear in its terms, and is fitted to the rows that it scores, which
+        balances those terms between the actions. Its trees and a user's model are cross-fitted.
+        """
+        return cls(
+            log,
+            seed,
+            logging_fit="same" if logging_model is None else "cross",
+            logging_model=logging_model,
+            reward_model=reward_model,
+            flexible=True,
+            confounded=source != "logged",
+        )
 
     def logging(self, source: Source) -> Prediction:
         if source not in self._logging:
@@ -83,35 +109,32 @@ class FittedModels:
         return Encoder.fit(_context(self.log))
 
     @cached_property
-    def logging_misfits(self) -> bool:
-        """Whether the log rejects the logging model, as it finally stands."""
-        if self._policy is self._plain_policy:
-            return self._plain_misfits
-        return misfits(self.log, self.features, self._policy.table, self.seed + 1)
+    def variables(self) -> list[Variable]:
+        return variables_of(_context(self.log))
 
     @cached_property
-    def _plain_misfits(self) -> bool:
-        return misfits(self.log, self.features, self._plain_policy.table, self.seed)
+    def _basis(self) -> Basis:
+        return Basis(self.log, self.features, self.variables, self.seed, self.confounded)
+
+    @cached_property
+    def _logging_basis(self) -> Basis | None:
+        if not self.flexible or self.logging_model is not None:
+            return None
+        return self._basis if self.confounded else replace(self._basis, confounded=True)
 
     @cached_property
     def _policy(self) -> LoggingModel:
-        if not (self.adapt and self._plain_misfits):
-            return self._plain_policy
-        curved = with_curves(self.features, self.log.n_actions, self.seed)
-        return replace(self._plain_policy, features=curved, training_features=curved)
-
-    @cached_property
-    def _plain_policy(self) -> LoggingModel:
         other = self.separate() if self.separate and self.logging_fit == "separate" else None
+        features = self._logging_basis.features if self._logging_basis else self.features
         return LoggingModel(
             self.log,
-            self.features,
+            features,
             self.log if other is None else other,
-            self.features if other is None else self._encoder.transform(_context(other)),
+            features if other is None else self._encoder.transform(_context(other)),
             self.fold if self.logging_fit == "cross" else None,
             self.logging_model,
             self.seed,
-            loose=self.adapt,
+            loose=self.flexible,
         )
 
     @cached_property
@@ -124,25 +147,43 @@ class FittedModels:
 
     @cached_property
     def _reward_models(self) -> dict[str, Prediction]:
-        log, features, own = self.log, self.features, self.reward_model is not None
-        # On a small log, more folds are cheap, and the rows that they add to each fit count.
-        fold = assign_folds(log, self.seed, 5) if log.n_contexts <= SMALL_LOG else self.fold
-        reusable = fold is self.fold and not own
-        models = {"linear": self._reward if reusable else builtin_reward(log, features, fold, None)}
+        log, features, fold, basis = self.log, self.features, self._more_folds, self._basis
+        own = self.reward_model is not None
+        if self.flexible:
+            models = {"flexible": self._flexible_reward() if own else self._reward}
+        else:
+            reusable = fold is self.fold and not own
+            models = {"linear": self._reward if reusable else builtin_reward(log, features, fold)}
+            if basis.terms:
+                models["flexible"] = self._flexible_reward()
         if features.shape[1] > 1:
             smooth = kernel_features(features, log.n_actions, self.seed)
-            models["kernel"] = builtin_reward(log, smooth, fold, None)
+            models["kernel"] = builtin_reward(log, smooth, fold)
         return models | ({"yours": self._reward} if own else {})
+
+    @cached_property
+    def _more_folds(self) -> np.ndarray:
+        """On a small log more folds are cheap, and the rows that they add to each fit count."""
+        is_small = self.log.n_contexts <= SMALL_LOG
+        return assign_folds(self.log, self.seed, 5) if is_small else self.fold
 
     @cached_property
     def _held_out(self) -> LoggingModel:
         if self.logging_fit == "cross":
             return self._policy
-        log, features = self.log, self.features
+        log, features = self.log, self._basis.features if self.flexible else self.features
         return LoggingModel(log, features, log, features, self.fold, self.logging_model, self.seed)
+
+    def _flexible_reward(self, weight: np.ndarray | None = None) -> Prediction:
+        basis = self._basis
+        return builtin_reward(
+            self.log, basis.features, self._more_folds, weight, basis.reward_correction
+        )
 
     def _fit_reward(self, weight: np.ndarray | None) -> Prediction:
         model, log = self.reward_model, self.log
+        if model is None and self.flexible:
+            return self._flexible_reward(weight)
         if model is None:
             return builtin_reward(log, self.features, self.fold, weight)
         if isinstance(model, np.ndarray):
@@ -185,9 +226,12 @@ class FittedModels:
                 return table
             rates = offer_rates(self.log.candidates, self.log.n_actions)
             return self.log.space.restrict(lambda contexts: table(contexts) / rates)
-        if source == "calibrated":
+        # Out of its own folds a flexible classifier is overconfident, which inflates the weights.
+        if source == "calibrated" or (self.flexible and self.logging_model is not None):
             held_out = self._held_out if self.logging_fit == "same" else policy
             return self.log.space.restrict(policy.tempered(held_out.temperature()))
+        if (basis := self._logging_basis) is not None:
+            return self.log.space.restrict(basis.corrected_logging(policy.table, self.fold))
         return policy.table
 
 

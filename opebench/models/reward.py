@@ -1,13 +1,15 @@
 """Expected rewards, cross-fitted."""
 
 import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from opebench.core.actions import Actions
-from opebench.core.blocks import blocks, sigmoid
+from opebench.core.actions import Actions, pick
+from opebench.core.blocks import Index, blocks, sigmoid
 from opebench.core.errors import FitWarning
 from opebench.core.log import Log
 from opebench.core.sample import Prediction
@@ -16,34 +18,79 @@ from opebench.models.folds import at_pairs, by_fold
 from opebench.models.logistic import Cells, cell_scores, fit_logistic
 
 
+@dataclass(frozen=True)
+class Scale:
+    """The range of which the built-in model fits each reward's fraction."""
+
+    low: float
+    span: float
+
+    @classmethod
+    def of(cls, reward: np.ndarray, centred: bool = False) -> Scale:
+        """With ``centred``, rewards that spread around a middle get twice their range.
+
+        They then lie where the logistic curve is nearly straight.
+        """
+        low, span = float(reward.min()), float(np.ptp(reward))
+        at_ends = ((reward == low) | (reward == reward.max())).mean()
+        if centred and at_ends < 0.05 and 0.25 < (reward.mean() - low) / span < 0.75:
+            return cls(low - span / 2, 2 * span)
+        return cls(low, span)
+
+    def fraction(self, reward: np.ndarray) -> np.ndarray:
+        return (reward - self.low) / (self.span or 1)
+
+    def reward(self, log_odds: np.ndarray) -> np.ndarray:
+        fraction = sigmoid(log_odds)
+        return fraction if self == Scale(0, 1) else self.low + self.span * fraction.astype(float)
+
+
+type Correction = Callable[[Sequence[np.ndarray], np.ndarray], np.ndarray | None]
+"""A function from each fold's weights, and the folds, to what to add to the contexts' log-odds."""
+
+
 def builtin_reward(
-    log: Log, features: np.ndarray, fold: np.ndarray, weight: np.ndarray | None
+    log: Log,
+    features: np.ndarray,
+    fold: np.ndarray,
+    weight: np.ndarray | None = None,
+    correction: Correction | None = None,
 ) -> Prediction:
-    """Cross-fit the built-in model."""
-    low, span = float(log.reward.min()), float(np.ptp(log.reward))
-    fraction = (log.reward - low) / (span or 1)
-    cells = Cells.merge(log, fraction, np.ones(log.n) if weight is None else weight)
-    logged, predictors = np.empty(len(cells.context)), []
-
-    def rescale(scores: np.ndarray) -> np.ndarray:
-        return (
-            sigmoid(scores) if (low, span) == (0, 1) else low + span * sigmoid(scores).astype(float)
-        )
-
-    def predict(weights: np.ndarray, x: np.ndarray, actions: Actions | None) -> np.ndarray:
-        if actions is None:
-            return rescale(x @ weights.T)
-        return at_pairs(lambda *pairs: rescale(cell_scores(x, weights, *pairs)), actions)
-
+    """Cross-fit the built-in model, which is the flexible one if it has a ``correction``."""
+    scale = Scale.of(log.reward, centred=correction is not None)
+    cells = Cells.merge(
+        log, scale.fraction(log.reward), np.ones(log.n) if weight is None else weight
+    )
+    logged, weights = np.empty(len(cells.context), np.float32), []
     for part in range(fold.max() + 1):
         held_out = fold[cells.context] == part
         fit = fit_logistic(features, cells, ~held_out, log.n_actions)
         if not fit.converged:
             warnings.warn("The reward model did not converge.", FitWarning, stacklevel=2)
         pairs = cells.context[held_out], cells.action[held_out]
-        logged[held_out] = rescale(cell_scores(features, fit.weights, *pairs))
-        predictors.append(partial(predict, fit.weights))
-    return Prediction(logged[log.pairs.of_row], by_fold(features, fold, predictors))
+        logged[held_out] = cell_scores(features, fit.weights, *pairs)
+        weights.append(fit.weights)
+
+    log_odds = by_fold(features, fold, [partial(_log_odds, each) for each in weights])
+    if (added := correction(weights, fold) if correction else None) is not None:
+        added = np.broadcast_to(added, (log.n_contexts, log.n_actions))
+        logged += added[cells.context, cells.action]
+
+    def table(contexts: Index, actions: Actions | None = None, /) -> np.ndarray:
+        scores = log_odds(contexts, actions)
+        if added is not None:
+            scores += pick(added[contexts], actions)
+        rewards = scale.reward(scores)
+        return rewards if actions is None else np.where(actions < 0, 0, rewards)
+
+    return Prediction(scale.reward(logged).astype(float)[log.pairs.of_row], table)
+
+
+def _log_odds(weights: np.ndarray, features: np.ndarray, actions: Actions | None) -> np.ndarray:
+    if actions is not None:
+        return at_pairs(partial(cell_scores, features, weights), actions)
+    scores: np.ndarray = features @ weights.T
+    return scores
 
 
 def external_reward(

@@ -24,6 +24,7 @@ def fit_softmax(
     penalty: float | None = None,
     loose: bool = False,
     candidates: Actions | None = None,
+    tolerance: float | None = None,
 ) -> Fit:
     """Fit P(a|x) ∝ exp(weights[a] · x) to (contexts, actions) ``counts`` by maximum likelihood.
 
@@ -63,5 +64,5 @@ def fit_softmax(
         return Pass(loss, expected - geometry.sums, (expected[:, 0] + sizes) / 2)
 
     share = float(np.clip(centre.size / geometry.rows, 0.1, 1)) if loose else 1.0
-    fit = fit_ridge(one_pass, geometry, TOLERANCE, penalty, share)
+    fit = fit_ridge(one_pass, geometry, tolerance or TOLERANCE, penalty, share)
     return Fit(centre + fit.weights, fit.converged)

@@ -1,0 +1,223 @@
+"""Logging and reward models for real columns.
+
+Each is the linear model on further terms that the log calls for, and then boosted trees on what
+is left. Where propensities are estimated, both models get the terms of either, so that a confounder
+is adjusted for twice if it shows in the actions or in the rewards (Belloni, Chernozhukov and
+Hansen 2014).
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from opebench.core.blocks import Index, Table, blocks, read_only, sigmoid, softmax
+from opebench.core.log import Log
+from opebench.models.boosting import Objective, Trees, fit_trees
+from opebench.models.features import MAX_INDICATOR_CELLS, MAX_INDICATORS
+from opebench.models.logistic import Cells, cell_scores, fit_logistic
+from opebench.models.reward import Scale
+from opebench.models.softmax import action_counts, fit_softmax
+from opebench.models.terms import Residuals, Term, search_terms, smooth
+from opebench.models.variables import Variable
+
+MAX_ROWS = 50_000
+"""Terms are searched for, and trees are grown, on a sample of at most this many rows."""
+MAX_SEARCH_CELLS = 2**21
+MAX_OUTPUTS = 6
+"""The search reads the residuals of this many of the commonest actions."""
+MAX_TREE_ACTIONS = 16
+MAX_FEATURE = 6
+"""A standardised number is cut off here, so that an outlier cannot drive a prediction to 0 or 1."""
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The features of a log's flexible models."""
+
+    log: Log
+    linear: np.ndarray
+    """The (contexts, features) array of the linear models."""
+    variables: Sequence[Variable]
+    seed: int
+    confounded: bool = False
+    """Whether propensities are estimated, so that the logging model's terms are searched too."""
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """The terms that the log calls for, beyond the normal scores of skewed columns."""
+        rows, width = self._sample, min(MAX_INDICATORS, MAX_INDICATOR_CELLS // len(self.linear))
+        terms = self._skewed
+        for fit in [self._action_residuals] * self.confounded + [self._reward_residuals]:
+            terms = search_terms(self.variables, rows.context_index, fit, width, terms)
+        return terms[len(self._skewed) :]
+
+    @cached_property
+    def features(self) -> np.ndarray:
+        """The linear models' features, followed by the terms'. Without any, the very same array."""
+        if not (terms := [*self._skewed, *self.terms]):
+            return self.linear
+        width = self.linear.shape[1] + sum(term.width for term in terms)
+        features = np.empty((len(self.linear), width), np.float32)
+        for block in blocks(len(features), width // 8):
+            features[block] = self._features(terms, block)
+        return read_only(_centred(features))
+
+    def corrected_logging(self, probs: Table, fold: np.ndarray) -> Table:
+        """Return the logging model's probabilities, with cross-fitted trees if they help."""
+        if not self.terms or not 1 < self.log.n_actions <= MAX_TREE_ACTIONS:
+            return probs
+        rows = self._sample
+        inputs, scores = (
+            self._tree_inputs(rows.context_index),
+            np.log(probs(rows.context_index) + 1e-30),
+        )
+        if not (
+            trees := self._grow(
+                inputs, rows.action, [scores] * (fold.max() + 1), fold, "multiclass"
+            )
+        ):
+            return probs
+        added = self._by_fold(trees, fold)
+        return lambda contexts: softmax(np.log(probs(contexts) + 1e-30) + added[contexts])
+
+    def reward_correction(
+        self, weights: Sequence[np.ndarray], fold: np.ndarray
+    ) -> np.ndarray | None:
+        """Return what trees add to the log-odds of each fold's linear ``weights``, if they help.
+
+        It has a column for each action or, where that would take too long, one for all.
+        """
+        if not self.terms:  # where a linear model passes every test, trees find nothing either
+            return None
+        log, rows = self.log, self._sample
+        inputs = self._tree_inputs(rows.context_index)
+        if by_action := log.n_actions <= max(4, MAX_SEARCH_CELLS // 2 // log.n_contexts):
+            inputs = np.column_stack([inputs, rows.action])
+        scores = [
+            cell_scores(self.features, each, rows.context_index, rows.action) for each in weights
+        ]
+        fraction = Scale.of(log.reward, centred=True).fraction(rows.reward)
+        if not (trees := self._grow(inputs, fraction, scores, fold, "cross_entropy")):
+            return None
+        actions = range(log.n_actions) if by_action else [None]
+        return np.hstack([self._by_fold(trees, fold, action) for action in actions])
+
+    @cached_property
+    def _sample(self) -> Log:
+        log = self.log
+        size = int(np.clip(MAX_SEARCH_CELLS // log.n_actions, 2000, MAX_ROWS))
+        if log.n <= size:
+            return log
+        return log.take(np.sort(np.random.default_rng(self.seed).choice(log.n, size, False)))
+
+    @cached_property
+    def _rows(self) -> Log:
+        """The sample with a context for each row, which is how the search's models see it."""
+        return self._sample.per_row()
+
+    @cached_property
+    def _skewed(self) -> list[Term]:
+        contexts = self._sample.context_index
+        numeric = (each for each in self.variables if each.is_numeric)
+        return [smooth(each) for each in numeric if _is_skewed(each.values[contexts])]
+
+    def _features(self, terms: Sequence[Term], contexts: Index) -> np.ndarray:
+        linear = self.linear[contexts].clip(-MAX_FEATURE, MAX_FEATURE)
+        return np.hstack([linear, *(term.values(contexts) for term in terms)])
+
+    def _action_residuals(self, terms: Sequence[Term]) -> list[Residuals]:
+        rows = self._rows
+        features = _centred(self._features(terms, self._sample.context_index))
+        fit = fit_softmax(features, action_counts(rows), candidates=rows.candidates, tolerance=0.01)
+        probs = rows.space.restrict(lambda some: softmax(features[some] @ fit.weights.T))(
+            slice(None)
+        )
+        probs = probs[:, self._common]
+        residuals = (rows.action[:, None] == self._common) - probs
+        return [self._residuals(residuals, probs * (1 - probs))]
+
+    def _reward_residuals(self, terms: Sequence[Term]) -> list[Residuals]:
+        """Test for a term that moves every action's reward, and for one that tells them apart."""
+        rows = self._rows
+        features = _centred(self._features(terms, self._sample.context_index))
+        fraction = Scale.of(rows.reward, centred=True).fraction(rows.reward)
+        cells = Cells.merge(rows, fraction, np.ones(rows.n))
+        weights = fit_logistic(features, cells, np.ones(rows.n, bool), rows.n_actions).weights
+        predicted = sigmoid(cell_scores(features, weights, rows.context_index, rows.action))
+        residual, variance = fraction - predicted, predicted * (1 - predicted)
+        if not cells.binary:  # a heavy tail would drown the test
+            residual = residual.clip(*np.quantile(residual, [0.01, 0.99]))
+            residual -= residual.mean()
+        variance = variance * (residual @ residual) / (variance.sum() + 1e-30)
+        shared = self._residuals(residual[:, None], variance[:, None])
+        taken = rows.action[:, None] == self._common
+        return [shared, shared.times(taken - taken.mean(axis=0))]
+
+    def _residuals(self, values: np.ndarray, variance: np.ndarray) -> Residuals:
+        effect, group = 1.0, self._rows.group
+        if group is not None:
+            squares = sum(np.square(np.bincount(group, output)).sum() for output in values.T)
+            effect = max(1.0, squares / (np.square(values).sum() + 1e-30))
+        return Residuals(values, variance, effect)
+
+    @cached_property
+    def _common(self) -> np.ndarray:
+        """The commonest actions. Of two, one says all."""
+        counts = np.bincount(self._sample.action)
+        order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
+        return order[: 1 if len(order) <= 2 else MAX_OUTPUTS]
+
+    def _tree_inputs(self, contexts: Index) -> np.ndarray:
+        """The columns as they are, and the products that trees could not find by themselves."""
+        products = (x for x in self.terms if len(x.variables) > 1 and x.width <= 3)
+        columns = [each.values[contexts] for each in self.variables]
+        return np.column_stack([*columns, *(term.values(contexts) for term in products)])
+
+    def _grow(
+        self,
+        inputs: np.ndarray,
+        outcome: np.ndarray,
+        scores: Sequence[np.ndarray],
+        fold: np.ndarray,
+        objective: Objective,
+    ) -> list[Trees] | None:
+        """Grow each fold's trees, unless those of the first gain no more than chance would."""
+        categorical = [k for k, each in enumerate(self.variables) if not each.is_numeric]
+        trees: list[Trees] = []
+        for part, start in enumerate(scores):
+            held_out = fold[self._sample.context_index] == part
+            if min(held_out.sum(), (~held_out).sum()) < 50:
+                return None
+            trees.append(fit_trees(inputs, outcome, start, held_out, objective, categorical))
+            if trees[0].gain < 0.001 + 4 / held_out.sum():
+                return None
+        return trees
+
+    def _by_fold(
+        self, trees: Sequence[Trees], fold: np.ndarray, action: int | None = None
+    ) -> np.ndarray:
+        order, parts = np.argsort(fold, kind="stable"), []
+        for part, own in enumerate(np.split(order, np.bincount(fold).cumsum()[:-1])):
+            for block in blocks(len(own), len(self.variables) // 8):
+                inputs = self._tree_inputs(own[block])
+                if action is not None:
+                    inputs = np.column_stack([inputs, np.full(len(inputs), action)])
+                parts.append(trees[part](inputs).reshape(len(inputs), -1).astype(np.float32))
+        return np.concatenate(parts).take(np.argsort(order), axis=0)
+
+
+def _is_skewed(values: np.ndarray) -> bool:
+    """Say whether a column has twice a normal one's kurtosis, and more than two values."""
+    known = values[~np.isnan(values)]
+    if len(np.unique(known[:1000])) < 3:
+        return False
+    squares = np.square((known - known.mean()) / np.ptp(known))
+    return bool(np.mean(squares**2) > 6 * squares.mean() ** 2)
+
+
+def _centred(features: np.ndarray) -> np.ndarray:
+    """Centre all but the constant, in place."""
+    features[:, 1:] -= features[:, 1:].mean(axis=0, dtype=np.float64).astype(np.float32)
+    return features

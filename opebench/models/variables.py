@@ -1,0 +1,113 @@
+"""A log's context columns, in the forms that tests of fit and searches for features need."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import ndtri
+
+from opebench.core.blocks import Index
+
+REFERENCE_ROWS = 4096
+MAX_LEVELS = 400
+MIN_LEVEL_ROWS = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """One context column."""
+
+    name: str
+    values: np.ndarray
+    """One number for each context: NaN for a gap, and the index of its label for a category."""
+    labels: pd.Index | None = None
+    """The labels of a categorical column."""
+
+    @property
+    def is_numeric(self) -> bool:
+        return self.labels is None
+
+    def rank(self, contexts: Index) -> np.ndarray:
+        """Return each value's quantile, from 0 to 1. A gap counts as the median."""
+        values, (distinct, quantiles) = self.values[contexts], self._quantiles
+        return np.where(np.isnan(values), 0.5, np.interp(values, distinct, quantiles))
+
+    def normal_score(self, contexts: Index) -> np.ndarray:
+        """Return the standard normal number of the same rank, which no outlier can distort."""
+        return np.array(ndtri(self.rank(contexts)), np.float32)
+
+    def bins(self, contexts: Index, count: int) -> np.ndarray:
+        """Return the index of each value's range, among ``count`` of about equal size."""
+        bins = (self.rank(contexts) * count).astype(np.intp)
+        return np.where(np.isnan(self.values[contexts]), count, bins)
+
+    @cached_property
+    def codes(self) -> np.ndarray | None:
+        """Each context's level, the commonest first, if the column may hold categories.
+
+        Whole numbers that recur may be codes of categories, such as stores or users.
+        """
+        sample = self._reference
+        if self.is_numeric and (sample % 1).any():
+            return None
+        codes = pd.factorize(self.values, use_na_sentinel=False)[0]
+        counts = np.bincount(codes)
+        if len(counts) > len(codes) / 1.5:
+            return None
+        return np.argsort(np.argsort(-counts, kind="stable")).take(codes)
+
+    @cached_property
+    def n_levels(self) -> int:
+        """The number of levels that are common enough for an indicator each."""
+        if self.codes is None:
+            return 0
+        return min(MAX_LEVELS, int((np.bincount(self.codes) >= MIN_LEVEL_ROWS).sum()))
+
+    def describe(self, contexts: np.ndarray) -> str:
+        """Say what some contexts have in common, as in "task is 'easy'"."""
+        values = self.values[contexts]
+        if self.labels is not None:
+            return f"{self.name} is {str(self.labels[int(values[0])])!r}"
+        if np.isnan(values).all():
+            return f"{self.name} is missing"
+        low, high = np.nanmin(values), np.nanmax(values)
+        return f"{self.name} is {low:.7g}" + (f" to {high:.7g}" if high > low else "")
+
+    @cached_property
+    def _reference(self) -> np.ndarray:
+        sample = self.values
+        if len(sample) > 2 * REFERENCE_ROWS:
+            sample = sample[np.random.default_rng(0).integers(len(sample), size=REFERENCE_ROWS)]
+        known: np.ndarray = sample[~np.isnan(sample)]
+        return known if len(known) else np.zeros(1)
+
+    @cached_property
+    def _quantiles(self) -> tuple[np.ndarray, np.ndarray]:
+        distinct, counts = np.unique(self._reference, return_counts=True)
+        return distinct, (counts.cumsum() - counts / 2) / counts.sum()
+
+
+def variables_of(context: np.ndarray | pd.DataFrame) -> list[Variable]:
+    """List a context's columns. A time also gives its hour of the day and its day of the week."""
+    frame = pd.DataFrame(context, copy=False).infer_objects()
+    return [each for name, values in frame.items() for each in _variables(str(name), values)]
+
+
+def _variables(name: str, values: pd.Series[Any]) -> Iterator[Variable]:
+    def numbers(column: pd.Series[Any]) -> np.ndarray:
+        return column.to_numpy(np.float64, na_value=np.nan)
+
+    if values.dtype.kind == "M":
+        yield Variable(name, numbers((values - values.min()).dt.total_seconds()))
+        yield Variable(f"the hour of {name}", numbers(values.dt.hour))
+        yield Variable(f"the weekday of {name}", numbers(values.dt.dayofweek))
+    elif values.dtype.kind == "m":
+        yield Variable(name, numbers(values.dt.total_seconds()))
+    elif pd.api.types.is_numeric_dtype(values):
+        yield Variable(name, numbers(values))
+    else:
+        codes, labels = pd.factorize(values, use_na_sentinel=False)
+        yield Variable(name, codes.astype(np.float64), labels)

@@ -1,0 +1,139 @@
+"""Testing propensities against the shares in which the actions were taken.
+
+Over any set of contexts, the sum of 1/β over one action's rows should be the number of rows. Only
+an excess is proof, since a shortfall may be an action that was not on offer. Half of the log finds
+the sets that seem to have an excess, and the other half tests them all at once.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import combinations
+from typing import NamedTuple
+
+import numpy as np
+
+from opebench.core.log import Log
+from opebench.models.variables import Variable
+
+THRESHOLD = 5.3
+"""The halves test each other's suspicions, which can inflate a z-score by up to √2."""
+MAX_ROWS, MAX_ROWS_FOR_PAIRS, MAX_PAIRED_COLUMNS = 200_000, 30_000, 12
+MAX_TABLE = 2**21
+
+
+class Excess(NamedTuple):
+    """An action that was taken more often than its propensities allow."""
+
+    action: str
+    times: float
+    variables: tuple[Variable, ...]
+    where: str
+    """The rows in which it was, as in " where task is 'easy'". It is empty for the whole log."""
+
+    def __str__(self) -> str:
+        rate = f"{self.times:.3g} times as often as the propensities imply"
+        return f"action {self.action!r} was taken {rate}{self.where}"
+
+
+def find_excess(
+    log: Log, propensity: np.ndarray, variables: Sequence[Variable], tolerance: float
+) -> Excess | None:
+    """Look for an excess in the whole log, then within each column, then within pairs of them.
+
+    Args:
+        tolerance: The relative excess below which even a certain one does not count.
+    """
+    rng = np.random.default_rng(0)
+    half = rng.integers(2, size=log.n)
+    half = half if log.group is None else half[log.group]
+    rows = rng.permutation(log.n)[:MAX_ROWS]
+    contexts, action, inverse = log.context_index[rows], log.action[rows], 1 / propensity[rows]
+    unit, half = rows if log.group is None else log.group[rows], half[rows]
+
+    for tier in _partitions(variables, contexts):
+        found = []
+        for used, cell in tier:
+            some = slice(len(cell))
+            data = cell, action[some], inverse[some], half[some], unit[some]
+            if (z := _z_score(*data, log.n_actions, tolerance)) > THRESHOLD:
+                found.append((z, used, cell))
+        if found:
+            _, used, cell = max(found, key=lambda each: each[0])
+            some = slice(len(cell))
+            place, taken, times = _worst(cell, action[some], inverse[some], log.n_actions)
+            where = " and ".join(each.describe(contexts[some][cell == place]) for each in used)
+            return Excess(str(log.actions[taken]), times, used, f" where {where}" if used else "")
+    return None
+
+
+type Partition = tuple[tuple[Variable, ...], np.ndarray]
+
+
+def _partitions(
+    variables: Sequence[Variable], contexts: np.ndarray
+) -> Iterator[Iterator[Partition]]:
+    """Yield three tiers of ways to put the rows into cells. A pair's cover only the first rows."""
+
+    def singles() -> Iterator[Partition]:
+        for variable in variables:
+            if variable.is_numeric:
+                yield (variable,), variable.bins(contexts, 8)
+            if variable.codes is not None:
+                yield (variable,), variable.codes[contexts]
+
+    def pairs() -> Iterator[Partition]:
+        some = contexts[:MAX_ROWS_FOR_PAIRS]
+        coarse = [
+            (
+                each,
+                each.bins(some, 4)
+                if each.codes is None or (each.is_numeric and each.n_levels > 12)
+                else each.codes[some].clip(max=24),
+            )
+            for each in variables[:MAX_PAIRED_COLUMNS]
+        ]
+        for (first, one), (second, other) in combinations(coarse, 2):
+            yield (first, second), one * (other.max() + 1) + other
+
+    yield from (iter([((), np.zeros(len(contexts), np.intp))]), singles(), pairs())
+
+
+def _z_score(
+    cell: np.ndarray,
+    action: np.ndarray,
+    inverse: np.ndarray,
+    half: np.ndarray,
+    unit: np.ndarray,
+    n_actions: int,
+    tolerance: float,
+) -> float:
+    if 2 * (cell.max() + 1) * n_actions > MAX_TABLE:
+        return 0.0
+    cell = 2 * cell + half
+    size, total, error = _tables(cell, action, inverse, (cell.max() | 1) + 1, n_actions)
+    # Each half's suspicions weigh the other half's rows.
+    suspicion = (np.maximum(total - size - error, 0) / error**2)[np.arange(len(size)) ^ 1]
+    expected, observed = float(suspicion.sum(axis=1) @ size[:, 0]), float((suspicion * total).sum())
+    if observed <= (1 + tolerance) * expected:
+        return 0.0
+    terms = suspicion[cell, action] * inverse - suspicion.sum(axis=1)[cell]
+    return float(terms.sum() / np.linalg.norm(np.bincount(unit, terms)))
+
+
+def _tables(
+    cell: np.ndarray, action: np.ndarray, inverse: np.ndarray, cells: int, n_actions: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each cell's rows, and for each cell and action Σ 1/β with about its standard error."""
+    key, size = cell * n_actions + action, np.bincount(cell, minlength=cells)[:, None]
+    total, squares = (
+        np.bincount(key, each, cells * n_actions).reshape(cells, n_actions)
+        for each in (inverse, inverse**2)
+    )
+    return size, total, np.sqrt(np.maximum(squares - total**2 / (size + 1), size + 1))
+
+
+def _worst(
+    cell: np.ndarray, action: np.ndarray, inverse: np.ndarray, n_actions: int
+) -> tuple[int, int, float]:
+    size, total, error = _tables(cell, action, inverse, cell.max() + 1, n_actions)
+    place, taken = divmod(int(((total - size) / error).argmax()), n_actions)
+    return place, taken, float(total[place, taken] / size[place, 0])
