@@ -14,6 +14,7 @@ from opebench.core.actions import Actions, from_table
 from opebench.core.blocks import Floats, Index, sigmoid
 from opebench.core.sample import Prediction, Sample
 from opebench.estimators.apply import estimate, parse_estimator
+from opebench.estimators.diagnostics import is_on_policy
 from opebench.estimators.estimate import Estimate
 from opebench.estimators.registry import estimator
 
@@ -51,8 +52,11 @@ def auto(sample: Sample) -> Estimate:
        regression is averaged under looser weights, which it can bear as it is not a noisy reward.
     4. If a higher cap would change the result by more than chance, the result follows it.
 
-    Given only the target's probabilities of the logged actions, it is sn-shrinkage.
+    Given only the target's probabilities of the logged actions, it is sn-shrinkage. If the
+    target is the logging policy, it is the mean reward.
     """
+    if is_on_policy(sample):
+        return Estimate.of_terms(sample.reward)
     if sample.target.policy is None:
         fallback = estimate(parse_estimator("sn-shrinkage"), sample)
         return replace(fallback, chosen={"estimator": "sn-shrinkage", **fallback.chosen})

@@ -17,7 +17,8 @@ from opebench.core.sample import Sample
 from opebench.estimators.diagnostics import design_effect
 from opebench.estimators.estimate import self_normalised
 from opebench.estimators.likelihood import Likelihood
-from opebench.estimators.score_interval import Bounds, ScoreInterval
+from opebench.estimators.limits import Bounds, Limits
+from opebench.estimators.score_interval import ScoreInterval
 
 Level = Annotated[float, Interval(ge=0.5, le=0.9999)]
 
@@ -46,17 +47,11 @@ class EmpiricalLikelihood:
     a finite ``max_weight``: one unseen row could otherwise undo any such correction."""
 
     @classmethod
-    def of(
-        cls,
-        sample: Sample,
-        reward_range: Bounds,
-        level: float,
-        min_propensity: float = 0,
-        model: bool = False,
-    ) -> EmpiricalLikelihood:
+    def of(cls, sample: Sample, limits: Limits, model: bool = False) -> EmpiricalLikelihood:
         """``model`` says whether the reward model may be fitted, where it would help."""
         ratio, log = sample.ratio, sample.log
-        if not min_propensity:
+        reward_range, level = limits.reward_range, limits.level
+        if not limits.min_propensity:
             return cls(ratio, sample.reward, reward_range, level, sample.group)
         table, top = sample.target.policy, 1.0
         if table is not None:
@@ -64,7 +59,7 @@ class EmpiricalLikelihood:
                 float(table.support(each)[1].max())
                 for each in blocks(log.n_contexts, log.n_actions)
             )
-        bound = max(top / min_propensity, float(ratio.max()), 1.01)
+        bound = max(top / limits.min_propensity, float(ratio.max()), 1.01)
         predictions = (sample.q_logged, sample.q_target) if model and table else None
         return cls(ratio, sample.reward, reward_range, level, sample.group, bound, predictions)
 
@@ -131,23 +126,6 @@ def _moments(columns: np.ndarray) -> np.ndarray:
     return np.array([one, weight - one, *control]).T
 
 
-def assumed_range(reward: np.ndarray) -> Bounds:
-    """0 to 1 for 0/1 rewards. Otherwise what was seen, and from 0 if that is one value."""
-    low, high = float(reward.min()), float(reward.max())
-    if {low, high} <= {0, 1}:
-        return 0.0, 1.0
-    return (low, high) if low < high else (min(low, 0.0), max(high, 0.0))
-
-
-@dataclass(frozen=True)
-class Limits:
-    """What the user states of a log, and asks of its intervals."""
-
-    reward_range: Bounds | None = None
-    level: float = 0.95
-    min_propensity: float = 0.0
-
-
 class Intervals(NamedTuple):
     """The intervals that `evaluate` reports, for the reward of a decision."""
 
@@ -159,14 +137,9 @@ class Intervals(NamedTuple):
 
 def default_intervals(sample: Sample, limits: Limits, model: bool = True) -> Intervals:
     """Return the score intervals and the worst case. ``model`` allows the reward model's use."""
-    reward, level = sample.reward, limits.level
-    ends = limits.reward_range or assumed_range(reward)
-    score = ScoreInterval(sample, ends, level, model)
-    worst = EmpiricalLikelihood.of(sample, ends, level, limits.min_propensity, model).value()
-    value = score.value()
-    # The worst case holds only if the range does, which a heavy tail's largest value does not show.
-    is_bounded = limits.reward_range or ends == (0, 1) or all((reward == x).sum() > 2 for x in ends)
-    if is_bounded and np.ptp(worst) < np.ptp(value):
+    score = ScoreInterval(sample, limits, model)
+    value, worst = score.value(), EmpiricalLikelihood.of(sample, limits, model).value()
+    if limits.is_bounded and np.ptp(worst) < np.ptp(value):
         value = worst
     worst, scale = (min(worst[0], value[0]), max(worst[1], value[1])), sample.log.rows_per_decision
     return Intervals(*((scale * low, scale * high) for low, high in (value, score.lift(), worst)))
@@ -174,7 +147,7 @@ def default_intervals(sample: Sample, limits: Limits, model: bool = True) -> Int
 
 def score(sample: Sample, level: Level = 0.95, model: bool = True) -> Bounds:
     """The default of `evaluate`: a score interval around the doubly robust estimate."""
-    return default_intervals(sample, Limits(level=level), model).value
+    return default_intervals(sample, Limits.of(sample.log, level=level), model).value
 
 
 def el(
@@ -184,8 +157,8 @@ def el(
     model: bool = True,
 ) -> Bounds:
     """Empirical likelihood: the worst case of `evaluate`. With min_propensity the model helps."""
-    limits = assumed_range(sample.reward)
-    return EmpiricalLikelihood.of(sample, limits, level, min_propensity, model).value()
+    limits = Limits.of(sample.log, floor=min_propensity, level=level)
+    return EmpiricalLikelihood.of(sample, limits, model).value()
 
 
 def bootstrap(sample: Sample, level: Level = 0.95, normalise: bool = True) -> Bounds:

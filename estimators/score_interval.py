@@ -23,14 +23,14 @@ from opebench.estimators.diagnostics import (
     is_on_policy,
     missing_weight,
 )
-
-type Bounds = tuple[float, float]
+from opebench.estimators.limits import Bounds, Limits
 
 PLAUSIBLE = 5
 """Weight that is missing without a known cause may earn this many times the usual reward, counted
 from the lowest, but stays within two standard deviations of it."""
-LEAST_SHRINK = 0.8
-"""Skewness may narrow an interval's short side to this share of the normal interval's."""
+LEAST_SHRINK = {True: 0.5, False: 0.8}
+"""The share of the normal interval to which skewness may narrow the short side, by whether the
+rewards are bounded. If they are not, the skewness may be that of one outlier."""
 
 
 class Reach(NamedTuple):
@@ -50,32 +50,31 @@ class ScoreInterval:
     """Intervals for the mean reward of a row under a target, and for its lift."""
 
     sample: Sample
-    reward_range: Bounds
-    level: float = 0.95
+    limits: Limits
     model: bool = True
     """Whether to use the reward model, where the target allows it."""
 
     def value(self) -> Bounds:
-        lower, upper = np.clip(self._with_missing(self._value).bounds, *self.reward_range)
+        lower, upper = np.clip(self._with_missing(self._value).bounds, *self.limits.reward_range)
         return float(lower), float(upper)
 
     def lift(self) -> Bounds:
         """For the target's value less the logging policy's, which share their rows."""
         if is_on_policy(self.sample):
             return 0.0, 0.0
-        span = np.ptp(self.reward_range)
+        span = np.ptp(self.limits.reward_range)
         lower, upper = np.clip(self._with_missing(self._lift).bounds, -span, span)
         return float(lower), float(upper)
 
     @cached_property
     def _share(self) -> np.ndarray:
-        return balanced_weights(self.sample.ratio) / self.sample.n
+        return np.divide(balanced_weights(self.sample.ratio), self.sample.n)
 
     @cached_property
     def _predictions(self) -> tuple[np.ndarray, np.ndarray]:
         """q̂(x,a) and q̂(x,π)."""
         sample = self.sample
-        if self.model and sample.target.policy is not None:
+        if self.model and sample.target.policy is not None and not is_on_policy(sample):
             return sample.q_logged, sample.q_target
         return np.zeros(sample.n), np.zeros(sample.n)
 
@@ -115,13 +114,15 @@ class ScoreInterval:
             return Reach(centre, np.inf, np.inf)
         effect = 1.0 if group is None else design_effect(terms, group)
         freedom = np.clip(1 / (self._share @ self._share) / effect, 2, units) - 1
-        quantile = float(special.stdtrit(freedom, (1 + self.level) / 2))
+        quantile = float(special.stdtrit(freedom, (1 + self.limits.level) / 2))
 
         squares = np.full(2, quantile**2 * effect * variance)
         for sign in (1, -1):
             if (part := np.maximum(sign * coefficient, 0)).sum() > 1e-9:
                 squares += self._adjustment(part, quantile, effect)[::sign]
-        down, up = np.sqrt(np.maximum(squares, LEAST_SHRINK**2 * quantile**2 * effect * variance))
+        down, up = np.sqrt(
+            np.maximum(squares, self._least_shrink**2 * quantile**2 * effect * variance)
+        )
         return Reach(centre, down, up)
 
     def _adjustment(self, part: np.ndarray, quantile: float, effect: float) -> np.ndarray:
@@ -135,24 +136,28 @@ class ScoreInterval:
         rates = np.array([_skew(residual, part), self._skew])
         rises = np.array([-rates.min(), rates.max()])
         if np.ptp(self.sample.reward) == 0:
-            rises = np.abs(self.sample.reward[0] - np.array(self.reward_range))
+            rises = np.abs(self.sample.reward[0] - np.array(self.limits.reward_range))
         # And how fast that rise slows, as the mean nears the other end of the range.
-        (low, high), mean = self.reward_range, part @ self.sample.reward / total
+        (low, high), mean = self.limits.reward_range, part @ self.sample.reward / total
         bend = min(1, variance / size / ((mean - low) * (high - mean) + 1e-300))
 
         shift, normal = quantile**2 * size / total * rises / 2, quantile * np.sqrt(variance)
         scale = 1 + quantile**2 * size / total**2 * bend
         reach = (shift + np.sqrt(shift**2 + scale * normal**2)) / scale
-        reach = np.maximum(reach, LEAST_SHRINK * normal / scale**0.5)
+        reach = np.maximum(reach, self._least_shrink * normal / scale**0.5)
         adjustment: np.ndarray = reach**2 - quantile**2 * seen
         return adjustment
+
+    @property
+    def _least_shrink(self) -> float:
+        return LEAST_SHRINK[self.limits.is_bounded]
 
     @cached_property
     def _skew(self) -> float:
         return _skew(self._residual - self._residual.mean(), np.ones(self.sample.n))
 
     def _with_missing(self, reach: Reach) -> Reach:
-        (low, high), missing = self.reward_range, missing_weight(self.sample)
+        (low, high), missing = self.limits.reward_range, missing_weight(self.sample)
         value = np.clip(self._value.centre, low, high)
         room = np.array([value - low, high - value])
         plausible = np.minimum(room, (PLAUSIBLE - 1) * room[::-1]).clip(

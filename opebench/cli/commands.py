@@ -12,8 +12,8 @@ from opebench.experiments.config import EvaluateConfig, LearnConfig, Plugins, Ru
 from opebench.experiments.options import Option, Options, any_case
 lazy from opebench.core.plugins import load_plugins
 lazy from opebench.report.catalogue import catalogue
-lazy from opebench.report.evaluate import evaluate_document
 lazy from opebench.report.formats import show
+lazy from opebench.report.tables.evaluate import evaluate_document
 lazy from opebench.report.tables.learn import learn_document
 lazy from opebench.report.tables.run import run_document
 lazy from opebench.report.write import report

@@ -162,10 +162,13 @@ class Log:
         if self.actions.equals(pd.Index(actions)):
             return self
         by_action = (self.logging_probs, self.clusters, self.embedding_probs, self.action_features)
-        if self.candidates is not None or any(each is not None for each in by_action):
+        if any(each is not None for each in by_action):
             raise InputError("the target's actions differ from those that the log describes")
         action, labels = self._relabel(actions)
-        return self._with(action=action, actions=labels)
+        candidates = self.candidates
+        if candidates is not None:
+            candidates = np.append(labels.get_indexer(self.actions), -1)[candidates]
+        return self._with(action=action, actions=labels, candidates=candidates)
 
     def with_context(self, context: np.ndarray | pd.DataFrame) -> Log:
         """Return the same rows with other features for each of their contexts."""
@@ -344,7 +347,10 @@ def _contexts(context: Any, index: Any, n: int) -> tuple[np.ndarray | pd.DataFra
                 f"context must be a dense rows × features array, but has shape {context.shape}"
             )
         context = context.reshape(len(context), 1) if context.ndim == 1 else context
-    if any(np.ndim(cell) or isinstance(cell, dict) for cell in np.asarray(context[:1]).ravel()):
+    objects = (
+        context.select_dtypes(object, exclude=str) if isinstance(context, pd.DataFrame) else context
+    )
+    if any(np.ndim(cell) or isinstance(cell, dict) for cell in np.asarray(objects[:1]).ravel()):
         raise InputError(
             "each cell of context must be one number or label. Give each feature a column"
         )

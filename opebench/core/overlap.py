@@ -1,5 +1,6 @@
 """Finding the rows of a log that trained a policy, even in a file that has changed since."""
 
+import math
 from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
@@ -64,7 +65,7 @@ def find_overlap(training: np.ndarray, rows: np.ndarray) -> Overlap | None:
 
 
 def _most_by_chance(expected: float) -> float:
-    return 3 * expected + 5 * expected**0.5 + 3
+    return 3 * expected + 5 * math.sqrt(expected) + 3
 
 
 def _counts_agree(old: np.ndarray, new: np.ndarray) -> bool:
@@ -84,6 +85,6 @@ def _hashes(values: pd.Series[Any]) -> np.ndarray:
     codes, labels = pd.factorize(values, use_na_sentinel=False)
     text = pd.Series(labels.astype(str), dtype=object).fillna("nan")
     numbers = pd.to_numeric(text.replace({"True": "1", "False": "0"}), errors="coerce")
-    as_number = numbers.notna() | labels.isna()
+    as_number = numbers.notna().to_numpy() | np.asarray(labels.isna())
     hashes: np.ndarray = np.where(as_number, _hashes(numbers), pd.util.hash_array(text.to_numpy()))
     return hashes.take(codes)

@@ -13,11 +13,14 @@ from opebench.core import checks
 from opebench.core.errors import FitWarning, InputError, RowError
 from opebench.core.log import Log
 from opebench.core.method import Method, Request
+from opebench.core.overlap import Overlap, find_overlap, row_fingerprints
 from opebench.core.plugins import load_plugins
+from opebench.core.policy import Target
 from opebench.core.sample import Sample, Source
 from opebench.datasets.downloads import data_folder
 from opebench.estimators.apply import ORACLE, parse_estimators, selector_of
-from opebench.experiments.assessment import ASSESSMENT, Limits, assess, assess_logging
+from opebench.estimators.limits import Limits
+from opebench.experiments.assessment import ASSESSMENT, assess
 from opebench.experiments.config import EvaluateConfig
 from opebench.experiments.estimation import estimator_outcome
 from opebench.experiments.evaluation import Evaluation
@@ -26,13 +29,17 @@ from opebench.experiments.isolation import isolated
 from opebench.experiments.options import documents
 from opebench.experiments.outcomes import MethodId, Outcome
 from opebench.experiments.parallel import Pool
-from opebench.experiments.policy_targets import load_policies
 from opebench.experiments.runner import method_id, run_scenarios
-from opebench.experiments.sources import by_name, read_with_targets
 from opebench.experiments.store import check_folder
+from opebench.io.columns import fold
 from opebench.io.obp import at_positions
 from opebench.models.external import resolve_model
-from opebench.models.fitted import FittedModels
+from opebench.policies.saved import TrainedPolicy
+from opebench.targets.policies import load_policies
+from opebench.targets.resolve import by_name, read_with_targets
+from opebench.verdicts.audit import Audit
+
+MIN_UNSEEN_ROWS = 100
 
 
 @documents(EvaluateConfig)
@@ -70,7 +77,8 @@ def evaluate(
 
     given = by_name(config.target) | load_policies(config.target_policy)
     by_row = {"target_action": config.target_action, "target_prob": config.target_prob}
-    data = read_with_targets(_located(config), given, by_row, config.columns, config.seed)
+    with isolated():
+        data = read_with_targets(_located(config), given, by_row, config.columns, config.seed)
     source: Source = config.propensities or (
         "estimated" if data.log.propensity is None else "logged"
     )
@@ -83,13 +91,27 @@ def evaluate(
             raise
         column = config.columns.get(error.field) or error.field
         raise InputError(f"data row {error.row + 1}, column {column!r}: {error.problem}") from None
-    models, scenarios = _models(data.log, config), []
+    whole, scenarios = _audit(data.log, source, config), []
     for name, each in data.targets.items():
-        sample = Sample(data.log, each, models, source)
+        audit, notes, doubts = whole, data.notes, []
+        if isinstance(policy := given.get(name), TrainedPolicy) and (
+            unseen := _unseen_rows(policy, data.log)
+        ):
+            if len(unseen.fresh) < MIN_UNSEEN_ROWS or isinstance(config.reward_model, np.ndarray):
+                doubts.append(
+                    f"{name} was trained on this log, with {unseen.count:,} of its {data.log.n:,} "
+                    "rows, so its value here is too high. Evaluate it on a later log."
+                )
+            else:
+                part, each = _on_rows(data.log, each, unseen.fresh)
+                audit = _audit(part, source, config)
+                notes = [*notes, f"{name} is scored on the {part.n:,} rows that did not train it."]
+        sample = audit.sample(each)
         chosen = methods or _default_methods(sample)
         for method in chosen:
             method.check(sample, "this log" if len(data.targets) == 1 else f"this log with {name}")
-        scenarios.append(TargetScenario(name, sample, models, chosen, limits, data.notes))
+        scenarios.append(TargetScenario(name, sample, audit, chosen, limits, notes, doubts))
+
     stored = run_scenarios(config, scenarios, trials=1, pool=Pool(workers=1))
     # A flawed fit must reach even the user who reads nothing but the value.
     for text in dict.fromkeys(x for each in stored.outcomes.values() for x in each.warnings):
@@ -103,10 +125,12 @@ class TargetScenario:
 
     key: str
     sample: Sample
-    models: FittedModels
+    audit: Audit
     estimators: Sequence[Request]
     limits: Limits
     notes: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    """Reasons to give no verdict that only the caller knows."""
     draw_key: None = None
 
     @property
@@ -125,10 +149,10 @@ class TargetScenario:
             "actions": log.n_actions,
             "groups": None if log.group is None else int(log.group.max()) + 1,
             "propensities": self.sample.source,
-            "logging_fit": self.models.logging_fit,
+            "logging_fit": self.audit.models.logging_fit,
             "reward_range": list(self.limits.reward_range),
             "level": self.limits.level,
-            "notes": [*self.notes, *self.limits.notes],
+            "notes": [*self.notes, *self.audit.notes, *self.limits.notes],
         }
 
     def identity(self) -> dict[str, Any]:
@@ -147,16 +171,15 @@ class TargetScenario:
         }
 
     def code(self) -> dict[str, Any]:
-        return {"": [self.models.reward_model, self.models.logging_model]}
+        return {"": [self.audit.models.reward_model, self.audit.models.logging_model]}
 
     def batches(self, methods: Sequence[Request], workers: int) -> list[Sequence[Request]]:
         return [methods]
 
-    def draw(self, seed: int, trial: int) -> dict[str, Any]:
-        """Return what all targets share: the assessment of the logging policy."""
-        return assess_logging(self.sample, self.limits)
+    def draw(self, seed: int, trial: int) -> None:
+        """Draw nothing, since the log is given."""
 
-    def score(self, drawn: dict[str, Any], methods: Sequence[Request]) -> dict[MethodId, Outcome]:
+    def score(self, drawn: None, methods: Sequence[Request]) -> dict[MethodId, Outcome]:
         """Score all the methods if any is missing, since the assessment reads every estimate."""
         estimates = {
             method.label: estimator_outcome(method, self.sample, fatal=(InputError,))
@@ -164,7 +187,9 @@ class TargetScenario:
         }
         return {
             **{method_id(method): estimates[method.label] for method in self.estimators},
-            ASSESSMENT: assess(self.sample, self.limits, drawn, self.estimators, estimates),
+            ASSESSMENT: assess(
+                self.sample, self.audit, self.limits, self.estimators, estimates, self.doubts
+            ),
         }
 
 
@@ -176,7 +201,24 @@ def _located(config: EvaluateConfig) -> Any:
     return log
 
 
-def _models(log: Log, config: EvaluateConfig) -> FittedModels:
+def _unseen_rows(policy: TrainedPolicy, log: Log) -> Overlap | None:
+    """Return the rows of a log that did not train a policy, or None if that is all of them."""
+    if (training := getattr(policy, "training_rows", None)) is None:  # format 1 has only a digest
+        is_same = policy.about.get("data", "").startswith(log_digest(log))
+        return Overlap(log.n, np.zeros(0, np.intp)) if is_same else None
+    read = set(map(fold, policy.schema.columns))
+    columns = [str(name) for name in pd.DataFrame(log.context) if fold(str(name)) in read]
+    return find_overlap(training, row_fingerprints(log, columns))
+
+
+def _on_rows(log: Log, target: Target, rows: np.ndarray) -> tuple[Log, Target]:
+    """Keep only some rows of a log, and of a target on it."""
+    part, contexts, policy = log.take(rows).per_row(), log.context_index[rows], target.policy
+    assert policy is not None
+    return part, Target.of(lambda some: policy.prob(contexts[some]), part.space)
+
+
+def _audit(log: Log, source: Source, config: EvaluateConfig) -> Audit:
     reward_model = config.reward_model
     if isinstance(reward_model, np.ndarray):
         reward_model = np.asarray(at_positions("reward_model", reward_model, log.position), float)
@@ -186,10 +228,10 @@ def _models(log: Log, config: EvaluateConfig) -> FittedModels:
         checks.refuse("reward_model", ~finite, lambda _: "a prediction is NaN or infinite")
     elif reward_model is not None:
         reward_model = resolve_model("reward model", reward_model)
-    if config.logging_model is None:
-        return FittedModels(log, config.seed, "same", reward_model=reward_model, adapt=True)
-    own = resolve_model("logging model", config.logging_model)
-    return FittedModels(log, config.seed, "cross", logging_model=own, reward_model=reward_model)
+    logging_model = config.logging_model
+    if logging_model is not None:
+        logging_model = resolve_model("logging model", logging_model)
+    return Audit.of(log, source, config.seed, reward_model, logging_model)
 
 
 def _default_methods(sample: Sample) -> list[Request]:

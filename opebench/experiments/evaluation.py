@@ -1,6 +1,6 @@
 """What ``evaluate`` found."""
 
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.errors import InputError
-from opebench.estimators.intervals import Bounds
+from opebench.estimators.limits import Bounds
 from opebench.experiments.assessment import ASSESSMENT, Assessment
 from opebench.experiments.outcomes import EstimatorOutcome, Stored
 from opebench.experiments.result import Displayed, typical
@@ -28,7 +28,9 @@ class Evaluation(Displayed):
         for name, about in cells.items():
             earlier = [x for x in every if self.stored.by_trial(name, x, EstimatorOutcome)]
             estimators[name] = list(dict.fromkeys([*about["estimators"], *earlier]))
-        return {**next(iter(cells.values()), {}), "estimators": estimators}
+        whole: dict[str, Any] = max(cells.values(), key=lambda about: about["rows"], default={})
+        notes = dict.fromkeys(note for about in cells.values() for note in about["notes"])
+        return {**whole, "estimators": estimators, "notes": list(notes)}
 
     def so_far(self) -> Evaluation:
         """Return the targets and estimates that are there, if the evaluation was cut short."""
@@ -60,12 +62,17 @@ class Evaluation(Displayed):
     @property
     def interval(self) -> Bounds:
         """The confidence interval (lower, upper) of the target's value."""
-        return self._assessment(self._only_target).interval
+        return self._assessment(self._only_target).judgement.interval
 
     @property
     def verdict(self) -> str:
         """Against the logging policy: "better", "worse" or "this log cannot tell"."""
-        return self._assessment(self._only_target).verdict
+        return self._assessment(self._only_target).judgement.verdict
+
+    @property
+    def reason(self) -> str | None:
+        """Why the log cannot tell, and what would help. None if there is a verdict."""
+        return self._assessment(self._only_target).judgement.reason
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -87,7 +94,7 @@ class Evaluation(Displayed):
             "value": first.logging_value,
             "lower": lower,
             "upper": upper,
-            "calibration": first.calibration,
+            "calibration": first.calibration and asdict(first.calibration),
         }
 
     @property
@@ -103,11 +110,10 @@ class Evaluation(Displayed):
 
     def weight_histogram(self, target: str) -> pd.DataFrame:
         """Return the share of all rows whose weight is in each bin. A weight of 0 is in none."""
-        histogram = self._assessment(target).weights["histogram"]
-        edges, counts = 10 ** np.array(histogram["log10_edges"]), np.array(histogram["counts"])
-        return pd.DataFrame(
-            {"lower": edges[:-1], "upper": edges[1:], "share": counts / self.plan["rows"]}
-        )
+        weights = self._assessment(target).judgement.weights
+        edges, counts = 10 ** np.array(weights.log10_edges), np.array(weights.counts)
+        rows = self.stored.meta["cells"][target]["rows"]
+        return pd.DataFrame({"lower": edges[:-1], "upper": edges[1:], "share": counts / rows})
 
     def _outcome[O: (EstimatorOutcome, Assessment)](
         self, name: str, label: str, record: type[O]
@@ -140,21 +146,29 @@ class Evaluation(Displayed):
         }
 
     def _summary(self, name: str) -> dict[str, Any]:
-        found, labels = self._assessment(name), self.plan["estimators"][name]
+        assessment, labels = self._assessment(name), self.plan["estimators"][name]
+        found = assessment.judgement
         values = pd.Series({x: self._outcome(name, x, EstimatorOutcome).value for x in labels})
         lower, upper = found.interval
-        warnings = [*found.doubts, *found.warnings]
+        warnings = [*found.warnings, *assessment.warnings]
         if values.iloc[0] < lower or values.iloc[0] > upper:
             warnings.append(
                 f"{labels[0]}'s value lies outside the interval. Go by the interval, as the "
                 "verdict does."
             )
         disagreement = values.max() - values.min()
-        if disagreement > upper - lower:
+        # Unnormalised weights stray with the rewards' origin, which their standard errors show.
+        errors = pd.Series({x: self._outcome(name, x, EstimatorOutcome).se for x in labels}).fillna(
+            0
+        )
+        if (values - 2 * errors).max() - (values + 2 * errors).min() > upper - lower:
             warnings.append(
                 "The estimators disagree by more than the interval's width, from "
                 f"{values.min():.4g} ({values.idxmin()}) to {values.max():.4g} ({values.idxmax()})."
             )
+        lift = values.iloc[0] - assessment.logging_value
+        if labels[0] == "auto":  # near the logging policy, the lift is surer than either value
+            lift = np.clip(lift, *found.lift_interval)
         diagnostics = ("ess", "mean_weight", "max_weight", "pareto_k", "unsupported")
         return {
             "target": name,
@@ -162,11 +176,14 @@ class Evaluation(Displayed):
             "value": values.iloc[0],
             "lower": lower,
             "upper": upper,
-            "lift": values.iloc[0] - found.logging_value,
+            "lift": lift,
             "lift_lower": found.lift_interval[0],
             "lift_upper": found.lift_interval[1],
             "verdict": found.verdict,
-            **{key: found.weights[key] for key in diagnostics},
+            "reason": found.reason,
+            "worst_lower": found.worst_case[0],
+            "worst_upper": found.worst_case[1],
+            **{key: getattr(found.weights, key) for key in diagnostics},
             "disagreement": disagreement,
             "warnings": list(dict.fromkeys(warnings)),
         }

@@ -5,7 +5,7 @@ import re
 import sqlite3
 import warnings
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, fields
 from math import nan
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ import numpy as np
 
 from opebench.core.errors import InputError, StoreWarning
 from opebench.estimators.apply import ORACLE
-from opebench.experiments.assessment import ASSESSMENT, BETTER, UNCLEAR, WORSE, Assessment
+from opebench.experiments.assessment import ASSESSMENT, Assessment
 from opebench.experiments.calls import Call
 from opebench.experiments.config import CONFIGS
 from opebench.experiments.outcomes import (
@@ -27,6 +27,7 @@ from opebench.experiments.outcomes import (
     Stored,
 )
 from opebench.synthetic.metrics import Metric, Scores
+from opebench.verdicts.verdict import UNCLEAR, Judgement, Weights
 
 type Old = dict[str, Any]
 type Rows = dict[tuple[str, int, str], Old]
@@ -160,20 +161,23 @@ def _evaluate(meta: Old, rows: Rows) -> tuple[Old, dict[Key, Outcome]]:
             if plan["propensities"] == "logged":
                 auto["value"] = float(np.clip(auto["value"], *value))
             value, lift = [*value, auto["value"]], [*lift, auto["value"] - own["value"]]
-        is_unclear = own["doubt"] or min(lift) <= 0 <= max(lift)
+        bounds, lift = (min(value), max(value)), (min(lift), max(lift))
         fits = [text for old in (own, *parts.values()) for text in old["fit_warnings"]]
-        weights = dict(parts[":weights"])
-        doubts = [own["doubt"], own["caveat"], *weights.pop("warnings")]
-        weights.pop("fit_warnings")
+        weights = parts[":weights"] | parts[":weights"]["histogram"]
+        judgement = Judgement(
+            interval=bounds,
+            lift_interval=lift,
+            worst_case=bounds,  # which is the one interval that the release had
+            verdict=UNCLEAR if own["doubt"] else Judgement.decide(lift),
+            reason=own["doubt"],
+            weights=Weights(*(weights[each.name] for each in fields(Weights))),
+            warnings=list(filter(None, [own["doubt"], own["caveat"], *weights["warnings"]])),
+        )
         outcomes[Key(target, 0, ASSESSMENT)] = Assessment(
-            interval=(min(value), max(value)),
-            lift_interval=(min(lift), max(lift)),
-            verdict=UNCLEAR if is_unclear else BETTER if min(lift) > 0 else WORSE,
+            judgement=judgement,
             logging_value=own["value"],
             logging_interval=own["interval"],
             calibration=own["calibration"],
-            weights=weights,
-            doubts=list(filter(None, doubts)),
             warnings=list(dict.fromkeys(fits)),
         )
         for label, old in parts.items():

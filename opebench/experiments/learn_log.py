@@ -12,21 +12,20 @@ from annotated_types import Interval
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.policy import Target
-from opebench.core.sample import Sample
 from opebench.estimators.apply import parse_estimators
-from opebench.experiments.assessment import Limits
+from opebench.estimators.limits import Limits
 from opebench.experiments.config import EvaluateConfig, LearnConfig
 from opebench.experiments.evaluate import TargetScenario
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.fingerprint import log_digest
 from opebench.experiments.parallel import Pool
 from opebench.experiments.runner import run_scenarios
-from opebench.experiments.sources import read_source
-from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import logged_task, split
 from opebench.policies.task import Policy
 from opebench.synthetic.learning import Learning, LearningTrial
 from opebench.synthetic.metrics import VALUE, Scores
+from opebench.targets.resolve import read_source
+from opebench.verdicts.audit import Audit
 
 _REPORTED = ("lower", "upper", "lift", "lift_lower", "lift_upper", "verdict", "ess")
 
@@ -72,15 +71,12 @@ class Logged(Learning[OwnLog]):
             raise InputError("propensities=logged, but the log has none. Name them (--propensity)")
         seen, unseen = (log.select(each)[0] for each in split(log, [1 - self.test, self.test], rng))
         task, schema = logged_task(seen, source, rng, user_column=self.user)
-        inputs, models = (
-            schema.inputs(unseen.context),
-            FittedModels(unseen, task.models.seed, adapt=True),
-        )
+        inputs, audit = schema.inputs(unseen.context), Audit.of(unseen, source, task.models.seed)
 
         def score(policy: Policy) -> Scores:
             target = Target.of(lambda contexts: policy.probs(inputs[contexts]), unseen.space)
-            sample = Sample(unseen, target, models, source)
-            one = TargetScenario("policy", sample, models, parse_estimators("auto"), world.limits)
+            sample = audit.sample(target)
+            one = TargetScenario("policy", sample, audit, parse_estimators("auto"), world.limits)
             found = Evaluation(run_scenarios(EvaluateConfig(log=unseen), [one], 1, Pool(workers=1)))
             value, [summary] = found.value, found.targets.to_dict("records")
             estimate = {key: summary[key] for key in _REPORTED}

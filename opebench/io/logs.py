@@ -10,7 +10,7 @@ from opebench.core import checks
 from opebench.core.errors import InputError, RowError
 from opebench.core.log import Log
 from opebench.core.policy import Target
-from opebench.io import open_bandit, targets
+from opebench.io import open_bandit, target_columns
 from opebench.io.columns import Columns, Layout, find
 from opebench.io.formats import open_log
 from opebench.io.labels import (
@@ -112,21 +112,21 @@ class LogBuilder:
             problem = f"{taken[-1]!r} looks like a row of sums. Remove it"
             raise RowError("action", len(taken) - 1, problem)
         offered = self.layout.actions if self._is_default("action") else ()
-        known = targets.Actions(self.table.title, [*taken.categories.tolist(), *offered])
+        known = target_columns.Actions(self.table.title, [*taken.categories.tolist(), *offered])
         choices = {name: values.labels(self.place[name]) for name in columns.target_action}
         meant = {name: known.in_cells(each.categories.tolist()) for name, each in choices.items()}
         meant |= {name: known.in_header(ends.values()) for name, ends in self.prefixed.items()}
         log = self._log(values, taken, known.ordered())
 
         policies = {
-            name: targets.from_choices(self._describe(name), each, meant[name], log.actions)
+            name: target_columns.from_choices(self._describe(name), each, meant[name], log.actions)
             for name, each in choices.items()
         }
         for name in columns.target_prob:
             prob = values.probabilities(self.place[name])
             policies[name] = Target(prob=checks.probabilities(self._describe(name), prob, log.n))
         for prefix, places in self.prefixed.items():
-            policies[prefix] = targets.from_matrix(
+            policies[prefix] = target_columns.from_matrix(
                 prefix, values.matrix(places), meant[prefix], taken.categories, log.actions
             )
         return LoggedData(log, policies, [*self.notes, *values.notes, *known.notes()])
@@ -181,7 +181,7 @@ class LogBuilder:
             self.notes += [note for note in notes if note not in self.notes]
 
     def _prefixed(self, prefix: str) -> dict[int, str]:
-        places, left_out = targets.prefixed(self.table.names, prefix, self.columns)
+        places, left_out = target_columns.prefixed(self.table.names, prefix, self.columns)
         if left_out:
             self.notes.append(
                 f"The target {prefix!r} leaves out columns that have another use: "

@@ -64,7 +64,7 @@ class Residuals:
     def chi_square(self, sums: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Return the statistic of sums of residuals, over the outputs on their last axis."""
         statistic: np.ndarray = (sums**2 / (variances + self.floor)).sum(axis=-1)
-        return statistic / self.design_effect
+        return np.divide(statistic, self.design_effect)
 
     def z_score(self, statistic: float, freedom: int) -> float:
         """Put chi-square statistics of any size on one scale (Wilson and Hilferty 1931)."""
@@ -213,12 +213,17 @@ class _Column:
 
     @cached_property
     def _order(self) -> np.ndarray:
-        # A gap comes first, since it is above no threshold.
-        return np.argsort(np.nan_to_num(self.variable.values[self.contexts], nan=-1e300))
+        return np.argsort(self._values)
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        """A gap is the lowest value, since it is above no threshold."""
+        values = self.variable.values[self.contexts]
+        return np.where(np.isnan(values), -1e300, values)
 
     @cached_property
     def _sorted(self) -> np.ndarray:
-        return np.nan_to_num(self.variable.values[self.contexts[self._order]], nan=-1e300)
+        return self._values.take(self._order)
 
     @cached_property
     def _cuts(self) -> np.ndarray:

@@ -5,7 +5,7 @@ from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.run_result import RunResult
 from opebench.report.document import Document
-from opebench.report.evaluate import evaluate_document
+from opebench.report.tables.evaluate import evaluate_document
 from opebench.report.tables.learn import learn_document
 from opebench.report.tables.run import run_document
 lazy from opebench.report.figures.evaluate import evaluate_plots

@@ -1,8 +1,9 @@
 """Preparing a user's log for estimation, and finding the reasons not to trust it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -45,8 +46,15 @@ class Audit:
     """A column that fixes the action, and that could not be adjusted for."""
 
     @classmethod
-    def of(cls, log: Log, source: Source, fit: Callable[[Log], FittedModels]) -> Audit:
-        """Adjust a log, and give it the models that ``fit`` makes."""
+    def of(
+        cls,
+        log: Log,
+        source: Source,
+        seed: int = 0,
+        reward_model: Any = None,
+        logging_model: Any = None,
+    ) -> Audit:
+        """Adjust a log, and give it the models of `FittedModels.for_own_log`."""
         context, notes = pd.DataFrame(log.context), []
         variables, fitted, unadjusted = variables_of(context), log, None
         if ids := max(correlated_ids(log, variables), key=_priority, default=None):
@@ -67,7 +75,8 @@ class Audit:
                 "The actions' shares change with the order of the rows, so the models take the row "
                 "number as context. If the order is not that of time, shuffle the rows."
             )
-        return cls(log, fit(fitted), source, notes, unadjusted)
+        models = FittedModels.for_own_log(fitted, source, seed, reward_model, logging_model)
+        return cls(log, models, source, notes, unadjusted)
 
     def sample(self, target: Target) -> Sample:
         return Sample(self.log, target, self.models, self.source)
@@ -123,6 +132,12 @@ class Audit:
                 f"The context column {name} gives the reward away, so it cannot have been known "
                 "before the action. Leave it out, with any other column that was recorded later."
                 for name in leaking
+            ]
+        if self.source != "logged" and (gates := leaks.gates(self.log, self.models.variables)):
+            return [
+                f"One value of the context column {gates[0]} rules every reward out, and goes with "
+                "the action, as a step between the two would. If it was recorded after the action, "
+                "leave it out. If it was known before, leave out the rows that could earn nothing."
             ]
         if self.ids is not None:
             name = self.ids.variable.name

@@ -39,6 +39,28 @@ def explained_shares(log: Log, variables: Sequence[Variable]) -> dict[str, float
     return {variable.name: share(variable) for variable in variables}
 
 
+def gates(log: Log, variables: Sequence[Variable]) -> list[str]:
+    """Name the columns of which one value rules every reward out, and goes with the action.
+
+    A step on the way to the reward is like that, as a visit is to a purchase.
+    """
+    rows = _balanced_rows(log)
+    earned = log.reward[rows] != pd.Series(log.reward[rows]).mode().iloc[0]
+    usual = log.action[rows] == np.bincount(log.action).argmax()
+
+    def is_gate(values: np.ndarray) -> bool:
+        closed = np.isnan(values) if np.isnan(values).any() else values == values.min()
+        if earned[closed].any() or closed.sum() * earned.mean() < 3 * MIN_EVENTS:
+            return False
+        return bool(usual.std() and abs(np.corrcoef(closed, usual)[0, 1]) * len(rows) ** 0.5 > 4)
+
+    def splits(variable: Variable) -> list[np.ndarray]:
+        values = variable.values[log.context_index[rows]]
+        return [values, -values] if len(np.unique(values[:200])) == 2 else [values]
+
+    return [each.name for each in variables if any(map(is_gate, splits(each)))]
+
+
 def _balanced_rows(log: Log) -> np.ndarray:
     """Return rows in random order: one of each group, and the commonest action in at most half."""
     rows = np.random.default_rng(0).permutation(log.n)
@@ -46,4 +68,4 @@ def _balanced_rows(log: Log) -> np.ndarray:
         rows = rows[~pd.Series(log.group[rows]).duplicated().to_numpy()]
     usual = log.action[rows] == np.bincount(log.action).argmax()
     most = np.clip((~usual).sum(), 500, MAX_ROWS)
-    return rows[np.where(usual, usual.cumsum() <= most, (~usual).cumsum() <= MAX_ROWS)]
+    return rows.compress(np.where(usual, usual.cumsum() <= most, (~usual).cumsum() <= MAX_ROWS))

@@ -1,7 +1,7 @@
 """The verdict on one target: its intervals, the decision, and the reason if there is none."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -9,8 +9,8 @@ from scipy.special import ndtri
 
 from opebench.core.sample import Sample
 from opebench.estimators import diagnostics
-from opebench.estimators.intervals import Limits, default_intervals
-from opebench.estimators.score_interval import Bounds
+from opebench.estimators.intervals import default_intervals
+from opebench.estimators.limits import Bounds, Limits
 from opebench.io.labels import listed
 
 type Verdict = Literal["better", "worse", "this log cannot tell"]
@@ -64,6 +64,21 @@ class Judgement:
     weights: Weights
     warnings: list[str]
 
+    @staticmethod
+    def decide(lift: Bounds) -> Verdict:
+        return "better" if lift[0] > 0 else "worse" if lift[1] < 0 else UNCLEAR
+
+    def with_warnings(self, more: Sequence[str]) -> Judgement:
+        return replace(self, warnings=[*self.warnings, *more])
+
+    def holding(self, value: float) -> Judgement:
+        """Return the same judgement, with the value's intervals stretched to hold an estimate."""
+        interval, worst_case = (
+            (min(lower, value), max(upper, value))
+            for lower, upper in (self.interval, self.worst_case)
+        )
+        return replace(self, interval=interval, worst_case=worst_case)
+
 
 def judge(
     sample: Sample, limits: Limits, doubts: Sequence[str] = (), model: bool = True
@@ -77,7 +92,7 @@ def judge(
     value, lift, worst_case = default_intervals(sample, limits, model)
     weights = Weights.of(sample)
     doubts = doubts or list(_weight_doubts(sample, weights, limits))
-    verdict: Verdict = "better" if lift[0] > 0 else "worse" if lift[1] < 0 else UNCLEAR
+    verdict = Judgement.decide(lift)
     reason = " ".join(doubts) or (
         _reason(sample, weights, lift, limits) if verdict == UNCLEAR else None
     )

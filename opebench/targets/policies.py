@@ -1,5 +1,6 @@
 """Saved policies and those of the zoo, as targets of ``evaluate``."""
 
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
@@ -7,11 +8,9 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.blocks import Index, Table
-from opebench.core.errors import InputError
+from opebench.core.errors import FitWarning, InputError
 from opebench.core.log import Log
 from opebench.core.policy import Target
-from opebench.experiments.fingerprint import log_digest
-from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.io.logs import LoggedData
 from opebench.policies.fixed import uniform
 from opebench.policies.saved import TrainedPolicy, load_policy, policy_folders
@@ -41,12 +40,11 @@ def add_policies(
                     f"{share:.1%} of the rows are of users that {name} was not trained on. "
                     "It knows no history of theirs."
                 )
-            if policy.about.get("data", "").startswith(log_digest(data.log)):
-                notes.append(f"{name} was trained on this log, so its value here is too high.")
         elif policy.strip().lower() == "uniform":
             made[name] = Target.of(uniform(log.n_contexts, data.log.n_actions), data.log.space)
         else:
-            with isolated(), collected_warnings():  # the log's own models will give them again
+            # The log's own models will give any warnings again.
+            with warnings.catch_warnings(action="ignore", category=FitWarning):
                 made[name] = Target.of(
                     cross_fitted(parse_target(policy), data.log, seed), data.log.space
                 )
@@ -71,8 +69,10 @@ def _trained(policy: TrainedPolicy, log: Log) -> tuple[Target, Log]:
     policy.schema.check_categories(log.context)
     if (unlogged := ~own.isin(logged)).any():
         log = log.with_actions([*log.actions, *policy.actions[unlogged]])
-    place, table = logged.append(own[unlogged]).get_indexer(own), policy.on(log.context)
-    width = log.n_actions
+    labels, candidates = logged.append(own[unlogged]), log.candidates
+    if candidates is not None:  # the padding stays, and hides the actions that it does not know
+        candidates = np.append(own.get_indexer(labels), -1)[candidates]
+    place, table, width = labels.get_indexer(own), policy.on(log.context, candidates), log.n_actions
 
     def reordered(contexts: Index) -> np.ndarray:
         block = table(contexts)

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opebench.core import checks
+from opebench.core.blocks import blocks
 from opebench.core.errors import InputError
 from opebench.core.log import Log
-from opebench.experiments.policy_targets import add_policies
+from opebench.core.policy import Stochastic, Target
 from opebench.io.columns import Columns
 from opebench.io.frames import is_frame
-from opebench.io.inputs import Choices, LoggedProbs, align
 from opebench.io.logs import LoggedData, read_log
 from opebench.io.obp import from_obp
 from opebench.policies.saved import TrainedPolicy
+from opebench.targets.arrays import Choices, LoggedProbs, align
+from opebench.targets.policies import add_policies
 
 
 def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
@@ -66,8 +69,20 @@ def read_with_targets(
             "name a target policy: --target uniform, --target-action COL, --target-prob COL, "
             "--target-probs PREFIX or --target-policy DIR"
         )
-    found = add_policies(replace(data, log=log, targets=targets | data.targets), policies, seed)
+    offered = {name: _on_offer(name, each, log) for name, each in (targets | data.targets).items()}
+    found = add_policies(replace(data, log=log, targets=offered), policies, seed)
     return replace(found, targets={name: found.targets[name] for name in [*given, *data.targets]})
+
+
+def _on_offer(name: str, target: Target, log: Log) -> Target:
+    """Condition a target on each row's offer, and refuse one that takes nothing that is on it."""
+    if log.candidates is None or (policy := target.policy) is None:
+        return target
+    parts = blocks(log.n_contexts, log.n_actions)
+    mass = np.concatenate([policy.prob(x, log.candidates[x]).sum(axis=1) for x in parts])
+    lacking = (mass == 0)[log.context_index]
+    checks.refuse(f"the target {name}", lacking, lambda _: "it takes no action that was on offer")
+    return Target.of(policy.prob, log.space) if isinstance(policy, Stochastic) else target
 
 
 def _check_order(rows: Any, given: Mapping[str, Any]) -> None:

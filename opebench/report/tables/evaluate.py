@@ -5,9 +5,13 @@ from typing import Any
 
 import pandas as pd
 
-from opebench.experiments.assessment import UNCLEAR
 from opebench.experiments.evaluation import Evaluation
 from opebench.report.document import UNFINISHED, Document, Table, number, plus_minus
+from opebench.verdicts.verdict import UNCLEAR
+
+WORST_CASE = (
+    "The worst case assumes that weight which the log lacks may earn any reward in the range."
+)
 
 
 def evaluate_document(result: Evaluation) -> Document:
@@ -18,16 +22,20 @@ def evaluate_document(result: Evaluation) -> Document:
     targets, plan = result.targets.to_dict("records"), result.plan
     alerts += [f"{label} failed: {error}" for label, error in result.failures.items()]
     alerts += [
-        f"Warning, {each['target']}: {text}" for each in targets for text in each["warnings"]
+        f"Warning, {each['target']}: {text}"
+        for each in targets
+        for text in each["warnings"]
+        if text not in str(each["reason"])
     ]
     verdicts = list(map(_verdict, targets))
     parts: list[Table | str] = [
+        *verdicts,
+        _values(targets, result.logging, plan["level"]),
+        *alerts,
         _estimates(result.table),
         _diagnostics(targets),
+        WORST_CASE,
         *_notes(result),
-        *alerts,
-        _values(targets, result.logging, plan["level"]),
-        *verdicts,
     ]
     extras = {
         "targets": targets,
@@ -66,6 +74,8 @@ def _diagnostics(targets: list[dict[Any, Any]]) -> Table:
         "Pareto k (below 0.7 is fine)": ("pareto_k", ".2f"),
         "mass on actions never logged": ("unsupported", ".1%"),
         "spread of the estimators": ("disagreement", ".2g"),
+        "lowest value in the worst case": ("worst_lower", ".4g"),
+        "highest value in the worst case": ("worst_upper", ".4g"),
     }
     return Table(
         "Diagnostics",
@@ -112,6 +122,8 @@ def _values(targets: list[dict[Any, Any]], own: Mapping[str, Any], level: float)
 
 
 def _verdict(target: Mapping[Any, Any]) -> str:
-    if target["verdict"] == UNCLEAR:
-        return f"Verdict: {UNCLEAR} how {target['target']} compares with the logging policy."
-    return f"Verdict: {target['target']} is {target['verdict']} than the logging policy."
+    name, verdict = target["target"], target["verdict"]
+    if verdict != UNCLEAR:
+        return f"Verdict: {name} is {verdict} than the logging policy."
+    reason = "" if pd.isna(target["reason"]) else f" {target['reason']}"
+    return f"Verdict: {UNCLEAR} how {name} compares with the logging policy.{reason}"

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opebench.core import checks
+from opebench.core.actions import ActionSpace
 from opebench.core.blocks import Index, Table, blocks
 from opebench.core.errors import InputError, RowError
 from opebench.core.log import Log
@@ -92,7 +93,7 @@ def _target(log: Log, name: str, given: Any) -> Target:
         checks.refuse(name, choice < 0, lambda row: f"{str(labels[codes[row]])!r} is not an action")
         return Target(Deterministic(choice, log.n_actions))
     if callable(given):
-        return Target.of(_of_function(log, name, given), log.space)
+        return Target.of(_of_function(log, name, given), ActionSpace(log.actions))
     if np.ndim(given) < 2:
         raise InputError(
             f"{name} needs a probability for each row and action. For one value a row, "
