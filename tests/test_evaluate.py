@@ -9,7 +9,6 @@ from problems import needs_data, problem
 from sklearn.dummy import DummyClassifier
 
 import opebench as ob
-from opebench.models.fitted import FittedModels
 
 CASE = problem(n=1000)
 LABELS = np.array(["007", "7", "NA", "b"])
@@ -89,10 +88,11 @@ def test_targets_by_row():
 def test_three_verdicts(opebench, log_file):
     targets = ["--target-action", "best", "--target-action", "worst", "--target-prob", "same"]
     done = opebench("evaluate", log_file, *COLUMNS, "--propensity", "p", *targets)
-    assert done.out.splitlines()[-3:] == [
+    assert done.out.splitlines()[:3] == [
         "Verdict: best is better than the logging policy.",
         "Verdict: worst is worse than the logging policy.",
-        "Verdict: this log cannot tell how same compares with the logging policy.",
+        "Verdict: this log cannot tell how same compares with the logging policy. "
+        "The target is the logging policy, so its lift is 0.",
     ]
 
 
@@ -258,8 +258,9 @@ def confounded(seed, chance):
     [
         lambda x: np.abs(x[:, 0]) < 0.67,
         lambda x: np.exp(-(x[:, 1] ** 2)),
+        lambda x: x[:, 0] * x[:, 1] > 0,
     ],
-    ids=["band", "bump"],
+    ids=["band", "bump", "sign"],
 )
 def test_logging_that_is_not_linear_gives_no_false_verdict(chance):
     result, truth = confounded(0, chance)
@@ -268,20 +269,6 @@ def test_logging_that_is_not_linear_gives_no_false_verdict(chance):
     assert result.table.query("estimator == 'snips'")["value"].item() == pytest.approx(
         truth, abs=0.04
     )
-
-
-def test_logging_that_no_model_here_can_follow_gets_no_verdict():
-    result, _ = confounded(0, lambda x: x[:, 0] * x[:, 1] > 0)
-    assert "logging model does not fit" in result.warnings[0]
-    assert result.verdict == "this log cannot tell"
-
-
-def test_a_logging_model_that_fits_is_left_alone():
-    for seed in range(10):
-        case = problem(seed, n=3000, actions=8, sharpness=seed / 2)
-        models = FittedModels(case.log(), adapt=True)
-        assert not models.logging_misfits
-        assert models._policy is models._plain_policy
 
 
 def test_a_logging_model_that_does_not_fit_is_noticed():

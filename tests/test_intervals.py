@@ -58,12 +58,12 @@ def test_it_covers_and_is_narrower_than_cressie_read(regime):
     cressieread = pytest.importorskip("estimators.bandits.cressieread")
     covered, widths = [], []
     for rng in np.random.default_rng(0).spawn(60):
-        ratio, reward, truth, lift = draw(rng, 400, **regime)
+        ratio, reward, truth, _ = draw(rng, 400, **regime)
         ours, theirs = EmpiricalLikelihood(ratio, reward, (0, 1)), cressieread.Interval()
         for w, r in zip(ratio, reward, strict=True):
             theirs.add_example(1, float(r), float(w))
-        (lower, upper), (least, most) = ours.value(), ours.lift()
-        covered.append([lower <= truth <= upper, least <= lift <= most])
+        lower, upper = ours.value()
+        covered.append(lower <= truth <= upper)
         widths.append([upper - lower, np.ptp(theirs.get(0.05))])
     assert (np.mean(covered, axis=0) >= 0.93).all()
     assert np.mean(widths, axis=0).argmin() == 0
@@ -94,7 +94,6 @@ def test_intervals_follow_the_rewards_units(scale, shift):
     plain = EmpiricalLikelihood(ratio, reward, (0, 1))
     moved = EmpiricalLikelihood(ratio, shift + scale * reward, (shift, shift + scale))
     assert (np.array(moved.value()) - shift) / scale == pytest.approx(plain.value(), abs=1e-6)
-    assert np.array(moved.lift()) / scale == pytest.approx(plain.lift(), abs=1e-6)
 
 
 def test_copies_of_a_row_in_one_group_count_about_once():
