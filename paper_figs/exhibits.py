@@ -1,6 +1,7 @@
 """The published tables and figures. Each function returns the files' contents, by suffix."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,7 +15,6 @@ from opebench.experiments.learn import with_training
 from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.learn_scenario import draw_trial
 from opebench.policies.learners import parse_learner
-from opebench.policies.ranker import Ranker
 from opebench.policies.zoo import parse_network
 from opebench.report import figures
 from opebench.report.display import document_of, plots_of
@@ -107,7 +107,7 @@ def frequency(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
 
 
 def statistics(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
-    """Tabulate each graph data set's size, and the best NDCG that its test labels allow."""
+    """Tabulate each graph data set's size, and what one order for all its users can score."""
     rows, ceilings, notes = [], [], []
     for cell in _cells(scenarios, settings):
         data = cell.settings.read(data_folder(None))
@@ -121,28 +121,27 @@ def statistics(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Files:
                 f"{data.ratings.liked.mean():.1%}",
             ]
         )
-        ceilings.append([cell.scenario, *(f"{each:.3f}" for each in _ceilings(cell))])
+        ceilings.append([cell.scenario, *_single_orders(cell)])
         patterns = ", ".join(data.graph.patterns)
         notes.append(" ".join([f"{cell.scenario} has the meta graphs {patterns}.", *data.notes]))
     header = ["data", "users", "items", "ratings", "a user", "an item", "density", "liked"]
-    oracles = ["data", "the same order for all users", "each user's own order"]
+    oracles = ["data", "simulated feedback", "real feedback"]
     return markdown(
         Table("The data sets, before the simulator", header, rows),
-        Table("NDCG@10 of an oracle that knows the test labels", oracles, ceilings),
+        Table("NDCG@10 and NDCG@20 of the best single order for all users", oracles, ceilings),
         *notes,
     )
 
 
-def _ceilings(cell: Cell) -> list[float]:
-    """Return the NDCG@10 of two oracles: one ranks by test popularity, and one is perfect."""
-    world = cell.settings.world(data_folder(None))
-    labels = np.unpackbits(world.labels, axis=1, count=len(world.schema.actions))
-    liking, scorer = labels.mean(axis=0), draw_trial(cell, world, 0, 0)[0].score
-    oracles = [
-        Ranker(lambda inputs: np.tile(liking, (len(inputs), 1))),
-        Ranker(lambda inputs: labels[np.searchsorted(world.scored, inputs.user)].astype(float)),
-    ]
-    return [scorer(oracle).by_label["ndcg@10"] for oracle in oracles]
+def _single_orders(cell: Cell) -> Iterator[str]:
+    """Yield the best single order's NDCG@10 and NDCG@20 under each protocol."""
+    for feedback in ("simulated", "real"):
+        draws = cell.settings.draws if feedback == "simulated" else None
+        settings = replace(cell.settings, feedback=feedback, draws=draws)
+        world = settings.world(data_folder(None))
+        scorer = draw_trial(replace(cell, settings=settings), world, 0, 0)[0].score
+        scores = scorer(scorer.best_single_order()).by_label
+        yield f"{scores['ndcg@10']:.3f} and {scores['ndcg@20']:.3f}"
 
 
 def _cells(scenarios: Sequence[str], settings: Mapping[str, Any]) -> Iterator[Cell]:

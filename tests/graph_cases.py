@@ -1,9 +1,28 @@
-"""Small graphs, with nodes that have no edges."""
+"""Small graphs, with nodes that have no edges, and small learning problems on a graph."""
 
 import numpy as np
 
 from opebench.datasets.graphs.graph import Graph, Relation
+from opebench.experiments.learn import with_training
+from opebench.policies.learners import parse_learner
+from opebench.policies.search import Search
 from opebench.policies.task import Space
+
+SMALL = {"users": 80, "items": 120, "draws": 40, "budget": 1}
+REAL = {"feedback": "real", "draws": None}
+
+
+def scenario(**settings):
+    return with_training("graph")(**{**SMALL, "rounds": 2, **settings})
+
+
+def make_trial(world, **settings):
+    return scenario(**settings).make_trial(world, np.random.default_rng(0))
+
+
+def scores_after(learner, problem, device="cpu"):
+    policy = Search(problem.task, scenario(), 0, device)(parse_learner(learner)).policy
+    return policy.scores(problem.task.inputs)
 
 
 def small_graph(seed, items=9):

@@ -1,23 +1,21 @@
 """`learn` on graphs: the simulator, the protocol and the twelve learners."""
 
 import json
-import os
 import sys
 from dataclasses import replace
-from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 import torch
+from graph_cases import SMALL, make_trial, scenario, scores_after
 from rich.text import Text
+from scipy import sparse
 from scipy.special import expit, logit
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import opebench as ob
-from opebench.datasets.graphs.graph import LIKED
-from opebench.experiments.learn import with_training
 from opebench.policies import devices
 from opebench.policies.graph.rows import split_by_row
 from opebench.policies.learners import parse_learner
@@ -33,26 +31,12 @@ from opebench.synthetic.simulator import Simulator
 FORMS = ["mgpolicy", "mgpolicy-no-mg", "mgpolicy-no-att", "mgpolicy-ce"]
 NETWORKS = [*FORMS, "hgt", "han", "mcrec", "kgqr"]
 ALL = [*NETWORKS, "hucb", "bandit-mle", "banditnet", "poem"]
-SMALL = {"users": 80, "items": 120, "draws": 40, "budget": 1}
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-
-
-def scenario(**settings):
-    return with_training("graph")(**{**SMALL, "rounds": 2, **settings})
 
 
 @pytest.fixture(scope="module")
 def world():
     return scenario().world(None)
-
-
-def make_trial(world, **settings):
-    return scenario(**settings).make_trial(world, np.random.default_rng(0))
-
-
-def scores_after(learner, problem, device="cpu"):
-    policy = Search(problem.task, scenario(), 0, device)(parse_learner(learner)).policy
-    return policy.scores(problem.task.inputs)
 
 
 @pytest.fixture(scope="module")
@@ -132,62 +116,17 @@ def test_mgpolicy_is_a_target_of_any_estimator(trained, world, opebench, tmp_pat
 @pytest.mark.parametrize("learner", [*NETWORKS, "hucb"])
 def test_changing_the_test_labels_changes_no_policy(learner, world):
     problem = make_trial(world)
-    logged = np.zeros((80, 120), bool)
-    np.put_along_axis(logged, problem.score.shown, True, axis=1)
+    logged = problem.score.left_out.toarray()
 
     class Contrary(Simulator):
         def likes(self, user, item):
             return super().likes(user, item) ^ ~logged[user, item]
 
-    other = make_trial(
-        replace(world, labels=~world.labels, simulator=Contrary(**vars(world.simulator)))
-    )
+    labels = sparse.csr_array(~world.labels.toarray())
+    other = make_trial(replace(world, labels=labels, simulator=Contrary(**vars(world.simulator))))
     np.testing.assert_array_equal(scores_after(learner, problem), scores_after(learner, other))
     uniform = Ranker(Linear(np.zeros((120, 1), np.float32)))
     assert problem.score(uniform) != other.score(uniform)
-
-
-def test_the_graphs_likes_are_the_training_positives(world):
-    task = make_trial(world).task
-    expected = np.zeros((80, 120))
-    expected[task.log.context_index[task.log.reward > 0], task.log.action[task.log.reward > 0]] = 1
-    np.testing.assert_array_equal(task.space.graph.matrix(LIKED).toarray(), expected)
-    assert world.graph.matrix(LIKED).nnz == 0
-    assert task.log.n == 80 * 30
-
-
-def test_the_truth_scores_1_even_if_it_puts_logged_items_first(world):
-    problem, labels = (
-        make_trial(world),
-        np.unpackbits(world.labels, axis=1, count=120).astype(float),
-    )
-    np.put_along_axis(labels, problem.score.shown, 5, axis=1)
-    metrics = problem.score(Ranker(lambda inputs: labels[inputs.user])).by_label
-    assert metrics["ndcg@40"] == metrics["map@5"] == pytest.approx((labels == 1).any(axis=1).mean())
-
-
-def test_the_simulator_keeps_real_ratings_and_is_the_same_everywhere(world):
-    user, item, liked = scenario().read(None).ratings
-    np.testing.assert_array_equal(world.simulator.likes(user, item), liked)
-    every = world.simulator.likes(*np.indices((80, 120)).reshape(2, -1))
-    np.testing.assert_array_equal(np.unpackbits(world.labels, axis=1, count=120).ravel(), every)
-    np.testing.assert_array_equal(scenario(logging="skewed").world(None).labels, world.labels)
-    assert world.simulator.precision > liked.mean() + 0.2
-    assert (scenario(simulator="attributes").world(None).labels != world.labels).any()
-
-
-def test_by_default_the_median_user_has_five_training_positives():
-    log = make_trial(scenario(draws=None).world(None)).task.log
-    assert 4 <= np.median(np.bincount(log.context_index, log.reward)) <= 9
-
-
-def test_skewed_logs_follow_their_propensities():
-    settings = {"logging": "skewed", "tau": 0.5, "draws": 400}
-    log = make_trial(scenario(**settings).world(None), **settings).task.log
-    probs = log.logging_probs(slice(None))
-    np.testing.assert_allclose(log.propensity, probs[log.context_index, log.action], rtol=1e-5)
-    assert np.corrcoef(np.bincount(log.action, minlength=120), probs.sum(axis=0))[0, 1] > 0.97
-    assert probs.max() > 5 / 120
 
 
 def test_any_weight_rule_drives_mgpolicy(scratch_registry):
@@ -427,15 +366,6 @@ def test_ml_1m_runs_from_files_in_its_layout(tmp_path):
     result = ob.learn("random,mgpolicy", "ml-1m", 1, data_dir=tmp_path, rounds=3, jobs=1)
     floor, score = result.table.query("metric == 'ndcg@10'")["mean"]
     assert score > floor + 0.2
-
-
-def test_real_yelp_has_a_precise_simulator_and_a_floor_above_chance():
-    if not (Path(os.environ.get("OPEBENCH_DATA", "missing")) / "yelp").is_dir():
-        pytest.skip("needs Yelp in OPEBENCH_DATA")
-    result = ob.learn("random,popularity", "yelp", 1, draws=40, jobs=1)
-    floor, score = result.table.query("metric == 'ndcg@10'")["mean"]
-    assert score > 1.5 * floor
-    assert "held-out precision is" in next(iter(result.cells.values()))["notes"][0]
 
 
 def test_a_narrow_terminal_gets_every_score_within_its_width(trained, monkeypatch, capsys):
