@@ -28,9 +28,10 @@ from opebench.estimators.limits import Bounds, Limits
 PLAUSIBLE = 5
 """Weight that is missing without a known cause may earn this many times the usual reward, counted
 from the lowest, but stays within two standard deviations of it."""
-LEAST_SHRINK = {True: 0.5, False: 0.8}
-"""The share of the normal interval to which skewness may narrow the short side, by whether the
-rewards are bounded. If they are not, the skewness may be that of one outlier."""
+LEAST_SHRINK = 0.8
+"""Skewness may narrow the short side of a lift's interval to this share of the normal one."""
+TAIL_MARGIN = 1.5
+"""A sample understates the skewness of unbounded rewards, so a value's interval allows for more."""
 
 
 class Reach(NamedTuple):
@@ -88,7 +89,7 @@ class ScoreInterval:
         expected, even = self._predictions[1], np.full(self.sample.n, 1 / self.sample.n)
         centre = expected.mean() + self._share @ self._residual
         terms = _terms(even, expected) + _terms(self._share, self._residual)
-        return self._reach(centre, terms, self._share)
+        return self._reach(centre, terms, self._share, is_lift=False)
 
     @cached_property
     def _lift(self) -> Reach:
@@ -104,9 +105,11 @@ class ScoreInterval:
         if self.sample.source == "logged":
             slope = float(np.clip(terms @ control / (control @ control + 1e-300), 0, 1))
         centre = (share - even) @ excess - slope * share @ (logged - expected)
-        return self._reach(centre, terms - slope * control, share - even)
+        return self._reach(centre, terms - slope * control, share - even, is_lift=True)
 
-    def _reach(self, centre: float, terms: np.ndarray, coefficient: np.ndarray) -> Reach:
+    def _reach(
+        self, centre: float, terms: np.ndarray, coefficient: np.ndarray, is_lift: bool
+    ) -> Reach:
         """``terms`` add up to the estimate's error, and ``coefficient`` multiplies each reward."""
         group, variance = self.sample.group, float(terms @ terms)
         units = len(terms) if group is None else int(group.max()) + 1
@@ -116,41 +119,46 @@ class ScoreInterval:
         freedom = np.clip(1 / (self._share @ self._share) / effect, 2, units) - 1
         quantile = float(special.stdtrit(freedom, (1 + self.limits.level) / 2))
 
-        squares = np.full(2, quantile**2 * effect * variance)
+        normal = quantile**2 * effect * variance
+        squares = np.full(2, normal)
         for sign in (1, -1):
-            if (part := np.maximum(sign * coefficient, 0)).sum() > 1e-9:
-                squares += self._adjustment(part, quantile, effect)[::sign]
-        down, up = np.sqrt(
-            np.maximum(squares, self._least_shrink**2 * quantile**2 * effect * variance)
-        )
+            if (weight := np.maximum(sign * coefficient, 0)).sum() > 1e-9:
+                part = _Part(weight, self._residual, self.sample.reward, effect, quantile)
+                reach = self._lift_reach(part) if is_lift else self._value_reach(part)
+                squares += (reach**2 - quantile**2 * part.seen_variance)[::sign]
+        down, up = np.sqrt(np.maximum(squares, normal / 4))
         return Reach(centre, down, up)
 
-    def _adjustment(self, part: np.ndarray, quantile: float, effect: float) -> np.ndarray:
-        """What one weighted sum of rewards adds to the normal squared reach, down and up."""
-        total, size = part.sum(), effect * (part @ part)
-        residual = self._residual - part @ self._residual / total
-        seen = effect * (part**2 @ residual**2)
-        variance = max(seen, size * (part @ residual**2) / total)
+    def _value_reach(self, part: _Part) -> np.ndarray:
+        if self.limits.is_bounded:
+            return part.reach(self._rises(part), self.limits.reward_range, least=0.5)
+        return part.reach(TAIL_MARGIN * self._rises(part), self.limits.reward_range, least=1)
 
-        # How fast a row's variance rises with its mean. The part's own rows may lack the tail.
-        rates = np.array([_skew(residual, part), self._skew])
-        rises = np.array([-rates.min(), rates.max()])
-        if np.ptp(self.sample.reward) == 0:
-            rises = np.abs(self.sample.reward[0] - np.array(self.limits.reward_range))
-        # And how fast that rise slows, as the mean nears the other end of the range.
-        (low, high), mean = self.limits.reward_range, part @ self.sample.reward / total
-        bend = min(1, variance / size / ((mean - low) * (high - mean) + 1e-300))
+    def _lift_reach(self, part: _Part) -> np.ndarray:
+        """Skewness also shortens the other tail of the estimate's own distribution (Hall 1992).
 
-        shift, normal = quantile**2 * size / total * rises / 2, quantile * np.sqrt(variance)
-        scale = 1 + quantile**2 * size / total**2 * bend
-        reach = (shift + np.sqrt(shift**2 + scale * normal**2)) / scale
-        reach = np.maximum(reach, self._least_shrink * normal / scale**0.5)
-        adjustment: np.ndarray = reach**2 - quantile**2 * seen
-        return adjustment
+        And a part's variance need not pass the whole log's, rescaled to the mean that is tested.
+        """
+        (low, high), square = self.limits.reward_range, part.quantile**2
+        rises = self._rises(part) * (2 * square + 1) / (3 * square)
+        reach = part.reach(rises, (low, high), LEAST_SHRINK)
+        mean, origin = self.sample.reward.mean(), low if self._skew > 0 else high
+        if self.limits.is_bounded or mean == origin:
+            return reach
+        pooled = reach
+        for _ in range(8):
+            ratio = np.abs((part.mean + [-1, 1] * pooled / part.total - origin) / (mean - origin))
+            variance = part.size * self._residual.var() * np.maximum(ratio, ratio**2)
+            pooled = np.minimum(reach, part.quantile * np.sqrt(np.maximum(variance, part.variance)))
+        return pooled
 
-    @property
-    def _least_shrink(self) -> float:
-        return LEAST_SHRINK[self.limits.is_bounded]
+    def _rises(self, part: _Part) -> np.ndarray:
+        """How fast a row's variance rises as its mean moves down, and up."""
+        reward = self.sample.reward
+        if np.ptp(reward) == 0:
+            return np.abs(np.subtract(self.limits.reward_range, reward[0]))
+        skews = _skew(part.centred, part.weight), self._skew  # the part's rows may lack the tail
+        return np.array([-min(skews), max(skews)])
 
     @cached_property
     def _skew(self) -> float:
@@ -166,6 +174,39 @@ class ScoreInterval:
         down, up = missing.unsupported * room + missing.unexplained * plausible
         present = max(1 - sum(missing), 1e-9)
         return Reach(reach.centre, present * reach.down + down, present * reach.up + up)
+
+
+class _Part:
+    """A weighted sum of rewards: a whole value, or one side of a lift."""
+
+    def __init__(
+        self,
+        weight: np.ndarray,
+        residual: np.ndarray,
+        reward: np.ndarray,
+        effect: float,
+        quantile: float,
+    ) -> None:
+        self.weight, self.quantile, self.total = weight, quantile, float(weight.sum())
+        self.mean = float(weight @ reward) / self.total
+        self.centred = residual - weight @ residual / self.total
+        self.size = effect * float(weight @ weight)
+        """The sum's variance for each unit of a row's."""
+        self.seen_variance = effect * float(weight**2 @ self.centred**2)
+        self.variance = max(self.seen_variance, self.size * (weight @ self.centred**2) / self.total)
+
+    def reach(self, rises: np.ndarray, reward_range: Bounds, least: float) -> np.ndarray:
+        """Solve distance² = quantile² × the variance at that distance, down and up.
+
+        Neither is shorter than the share ``least`` of the normal interval's.
+        """
+        (low, high), square = reward_range, self.quantile**2
+        # The rise slows as the mean nears the other end of the range.
+        bend = min(1, self.variance / self.size / ((self.mean - low) * (high - self.mean) + 1e-300))
+        scale = 1 + square * self.size / self.total**2 * bend
+        shift, normal = square * self.size / self.total * rises / 2, square * self.variance
+        reach: np.ndarray = (shift + np.sqrt(shift**2 + scale * normal)) / scale
+        return reach.clip(least * np.sqrt(normal / scale))
 
 
 def _terms(share: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ Hansen 2014).
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,8 +18,10 @@ from opebench.models.boosting import Objective, Trees, fit_trees
 from opebench.models.features import MAX_INDICATOR_CELLS, MAX_INDICATORS
 from opebench.models.logistic import Cells, cell_scores, fit_logistic
 from opebench.models.reward import Scale
+from opebench.models.score_tests import Residuals
 from opebench.models.softmax import action_counts, fit_softmax
-from opebench.models.terms import Residuals, Term, search_terms, smooth
+from opebench.models.term_search import Fit, search_terms
+from opebench.models.terms import Term, smooth_term
 from opebench.models.variables import Variable
 
 MAX_ROWS = 50_000
@@ -28,6 +30,8 @@ MAX_SEARCH_CELLS = 2**21
 MAX_OUTPUTS = 6
 """The search reads the residuals of this many of the commonest actions."""
 MAX_TREE_ACTIONS = 16
+NARROW, TERM_SCALE = 4, 3
+"""A narrow term that passed its test is scaled up, which spares it most of the ridge penalty."""
 MAX_FEATURE = 6
 """A standardised number is cut off here, so that an outlier cannot drive a prediction to 0 or 1."""
 
@@ -48,9 +52,9 @@ class Basis:
     def terms(self) -> list[Term]:
         """The terms that the log calls for, beyond the normal scores of skewed columns."""
         rows, width = self._sample, min(MAX_INDICATORS, MAX_INDICATOR_CELLS // len(self.linear))
-        terms = self._skewed
-        for fit in [self._action_residuals] * self.confounded + [self._reward_residuals]:
-            terms = search_terms(self.variables, rows.context_index, fit, width, terms)
+        terms, linear = self._skewed, partial(self._features, self._skewed)
+        for fit in [self._fit_actions] * self.confounded + [self._fit_rewards]:
+            terms = search_terms(self.variables, linear, rows.context_index, fit, width, terms)
         return terms[len(self._skewed) :]
 
     @cached_property
@@ -121,13 +125,16 @@ class Basis:
     def _skewed(self) -> list[Term]:
         contexts = self._sample.context_index
         numeric = (each for each in self.variables if each.is_numeric)
-        return [smooth(each) for each in numeric if _is_skewed(each.values[contexts])]
+        return [smooth_term(each) for each in numeric if _is_skewed(each.values[contexts])]
 
     def _features(self, terms: Sequence[Term], contexts: Index) -> np.ndarray:
         linear = self.linear[contexts].clip(-MAX_FEATURE, MAX_FEATURE)
-        return np.hstack([linear, *(term.values(contexts) for term in terms)])
+        scales = (TERM_SCALE if x.width <= NARROW and x not in self._skewed else 1 for x in terms)
+        return np.hstack(
+            [linear, *(k * x.values(contexts) for k, x in zip(scales, terms, strict=True))]
+        )
 
-    def _action_residuals(self, terms: Sequence[Term]) -> list[Residuals]:
+    def _fit_actions(self, terms: Sequence[Term]) -> Fit:
         rows = self._rows
         features = _centred(self._features(terms, self._sample.context_index))
         fit = fit_softmax(features, action_counts(rows), candidates=rows.candidates, tolerance=0.01)
@@ -135,10 +142,11 @@ class Basis:
             slice(None)
         )
         probs = probs[:, self._common]
-        residuals = (rows.action[:, None] == self._common) - probs
-        return [self._residuals(residuals, probs * (1 - probs))]
+        taken = rows.action[:, None] == self._common
+        residuals = self._residuals(taken - probs, probs * (1 - probs))
+        return Fit([residuals], taken)
 
-    def _reward_residuals(self, terms: Sequence[Term]) -> list[Residuals]:
+    def _fit_rewards(self, terms: Sequence[Term]) -> Fit:
         """Test for a term that moves every action's reward, and for one that tells them apart."""
         rows = self._rows
         features = _centred(self._features(terms, self._sample.context_index))
@@ -153,7 +161,7 @@ class Basis:
         variance = variance * (residual @ residual) / (variance.sum() + 1e-30)
         shared = self._residuals(residual[:, None], variance[:, None])
         taken = rows.action[:, None] == self._common
-        return [shared, shared.times(taken - taken.mean(axis=0))]
+        return Fit([shared, shared.times(taken - taken.mean(axis=0))], fraction[:, None])
 
     def _residuals(self, values: np.ndarray, variance: np.ndarray) -> Residuals:
         effect, group = 1.0, self._rows.group
@@ -171,7 +179,11 @@ class Basis:
 
     def _tree_inputs(self, contexts: Index) -> np.ndarray:
         """The columns as they are, and the products that trees could not find by themselves."""
-        products = (x for x in self.terms if len(x.variables) > 1 and x.width <= 3)
+        products = (
+            x
+            for x in self.terms
+            if x.width <= NARROW and not any(x.variables == {v} for v in self.variables)
+        )
         columns = [each.values[contexts] for each in self.variables]
         return np.column_stack([*columns, *(term.values(contexts) for term in products)])
 

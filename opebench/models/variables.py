@@ -12,6 +12,7 @@ from scipy.special import ndtri
 from opebench.core.blocks import Index
 
 REFERENCE_ROWS = 4096
+MAX_KEPT_ROWS = 100_000
 MAX_LEVELS = 400
 MIN_LEVEL_ROWS = 5
 
@@ -32,11 +33,12 @@ class Variable:
 
     def rank(self, contexts: Index) -> np.ndarray:
         """Return each value's quantile, from 0 to 1. A gap counts as the median."""
-        values, (distinct, quantiles) = self.values[contexts], self._quantiles
-        return np.where(np.isnan(values), 0.5, np.interp(values, distinct, quantiles))
+        return self._ranks[contexts] if self._is_small else self._rank(self.values[contexts])
 
     def normal_score(self, contexts: Index) -> np.ndarray:
         """Return the standard normal number of the same rank, which no outlier can distort."""
+        if self._is_small:
+            return self._scores[contexts]
         return np.array(ndtri(self.rank(contexts)), np.float32)
 
     def bins(self, contexts: Index, count: int) -> np.ndarray:
@@ -75,6 +77,21 @@ class Variable:
             return f"{self.name} is missing"
         low, high = np.nanmin(values), np.nanmax(values)
         return f"{self.name} is {low:.7g}" + (f" to {high:.7g}" if high > low else "")
+
+    @property
+    def _is_small(self) -> bool:
+        return len(self.values) <= MAX_KEPT_ROWS
+
+    @cached_property
+    def _ranks(self) -> np.ndarray:
+        return self._rank(self.values)
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        return np.array(ndtri(self._ranks), np.float32)
+
+    def _rank(self, values: np.ndarray) -> np.ndarray:
+        return np.where(np.isnan(values), 0.5, np.interp(values, *self._quantiles))
 
     @cached_property
     def _reference(self) -> np.ndarray:

@@ -62,13 +62,11 @@ class Audit:
             if not was_grouped:
                 log = log.with_group(ids.group)
                 notes.append(f"Rows with the same {name} are correlated, so they count as a group.")
-            if ids.fixes_action and (
-                source == "logged" or (_same_groups(log, ids) and was_grouped)
-            ):
+            if ids.fixes_action:
                 context = context.loc[:, [str(each) != name for each in context]]
                 fitted = log.with_context(context)
-            elif ids.fixes_action:
-                unadjusted = ids
+                if source != "logged" and not (was_grouped and _same_groups(log, ids)):
+                    unadjusted = ids
         if source != "logged" and _may_drift(log, variables):
             fitted = fitted.with_context(context.assign(**{ROW_NUMBER: np.arange(log.n)}))
             notes.append(

@@ -17,6 +17,7 @@ from opebench.models.variables import Variable
 THRESHOLD = 5.3
 """The halves test each other's suspicions, which can inflate a z-score by up to √2."""
 MAX_ROWS, MAX_ROWS_FOR_PAIRS, MAX_PAIRED_COLUMNS = 200_000, 30_000, 12
+MAX_PAIRED_LEVELS = 100
 MAX_TABLE = 2**21
 
 
@@ -82,19 +83,20 @@ def _partitions(
 
     def pairs() -> Iterator[Partition]:
         some = contexts[:MAX_ROWS_FOR_PAIRS]
-        coarse = [
-            (
-                each,
-                each.bins(some, 4)
-                if each.codes is None or (each.is_numeric and each.n_levels > 12)
-                else each.codes[some].clip(max=24),
-            )
-            for each in variables[:MAX_PAIRED_COLUMNS]
-        ]
+        coarse = [(each, x) for each in variables[:MAX_PAIRED_COLUMNS] for x in _cells(each, some)]
         for (first, one), (second, other) in combinations(coarse, 2):
-            yield (first, second), one * (other.max() + 1) + other
+            if first is not second:
+                yield (first, second), one * (other.max() + 1) + other
 
     yield from (iter([((), np.zeros(len(contexts), np.intp))]), singles(), pairs())
+
+
+def _cells(variable: Variable, contexts: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield the coarse ways to divide the rows by one column."""
+    if variable.is_numeric and not 0 < variable.n_levels <= 4:
+        yield variable.bins(contexts, 4)
+    if variable.codes is not None and variable.n_levels <= MAX_PAIRED_LEVELS:
+        yield variable.codes[contexts].clip(max=MAX_PAIRED_LEVELS)
 
 
 def _z_score(

@@ -1,0 +1,178 @@
+"""Score tests of whether a model's residuals call for a term that it lacks."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from itertools import combinations
+
+import numpy as np
+
+from opebench.models.terms import Term, curve_term, levels_term, smooth_term, step_term
+from opebench.models.variables import Variable
+
+THRESHOLD = 3.6
+"""The z-score of its test at which a term is added."""
+CUT_PENALTY = 0.8
+"""What a threshold's z-score gains, under the null, from being the best of all thresholds."""
+PAIR_WORK = 2e9
+"""The multiplications that one test of all pairs may take. Past it, weak columns are left out."""
+MAX_CROSSED_LEVELS = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Residuals:
+    """What a model leaves unexplained in one or more outputs, as (rows, outputs) arrays."""
+
+    values: np.ndarray
+    variance: np.ndarray
+    design_effect: float = 1.0
+    """How many times dependence among the rows raises the variance of their sums."""
+
+    @cached_property
+    def floor(self) -> np.ndarray:
+        """Added to a sum's variance, it keeps one rare event from looking like a pattern."""
+        squares = self.values**2
+        floor: np.ndarray = (squares**2).sum(axis=0) / (2 * squares.sum(axis=0) + 1e-30) + 1e-30
+        return floor
+
+    def times(self, factors: np.ndarray) -> Residuals:
+        """Return each output multiplied by each of (rows, factors) columns."""
+        values, variance = (
+            (each[:, :, None] * factor[:, None]).reshape(len(each), -1)
+            for each, factor in ((self.values, factors), (self.variance, factors**2))
+        )
+        return Residuals(values, variance, self.design_effect)
+
+    def chi_square(self, sums: np.ndarray, variances: np.ndarray) -> np.ndarray:
+        """Return the statistic of sums of residuals, over the outputs on their last axis."""
+        statistic: np.ndarray = (sums**2 / (variances + self.floor)).sum(axis=-1)
+        return np.divide(statistic, self.design_effect)
+
+    def z_score(self, statistic: float, freedom: int) -> float:
+        """Put chi-square statistics of any size on one scale (Wilson and Hilferty 1931)."""
+        if (freedom := freedom * self.values.shape[1]) == 1:
+            return float(statistic**0.5)
+        spread = 2 / (9 * freedom)
+        return float(((statistic / freedom) ** (1 / 3) - 1 + spread) / spread**0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """A variable on the rows of a search, with what every round of it reuses."""
+
+    variable: Variable
+    contexts: np.ndarray
+
+    def candidates(self, residuals: Residuals) -> Iterator[tuple[float, Term]]:
+        variable = self.variable
+        if not variable.is_numeric or len(self._cuts) < 2:  # the model has its indicators
+            return
+        yield self.best_step(residuals)
+        sums, variances = self._curve.T @ residuals.values, self._curve.T**2 @ residuals.variance
+        yield (
+            residuals.z_score(residuals.chi_square(sums, variances).sum(), 4),
+            curve_term(variable),
+        )
+        if variable.codes is not None and (count := variable.n_levels) > 2:
+            total = partial(np.bincount, variable.codes[self.contexts], minlength=count)
+            sums, variances = (
+                np.column_stack([total(weights=output)[:count] for output in each.T])
+                for each in (residuals.values, residuals.variance)
+            )
+            statistic = residuals.chi_square(sums, variances).sum()
+            yield residuals.z_score(statistic, count - 1), levels_term(variable, count)
+
+    def best_step(self, residuals: Residuals, beside_slope: bool = True) -> tuple[float, Term]:
+        """Test every threshold at once, beside a constant and, if asked, the column's slope."""
+        order, ends = self._order, self._cuts
+        values, variance = residuals.values[order], residuals.variance[order] + 1e-12
+        sums, variances = values.cumsum(axis=0)[ends], variance.cumsum(axis=0)[ends]
+        known = [np.ones((1, 1))]
+        if beside_slope:
+            known.append(self._score - (self._score * variance).sum(axis=0) / variance.sum(axis=0))
+        for feature in known:
+            shared, own = (feature * variance).cumsum(axis=0)[ends], feature**2 * variance
+            slope = shared / (own.sum(axis=0) + 1e-30)
+            sums, variances = (
+                sums - slope * (feature * values).sum(axis=0),
+                variances - slope * shared,
+            )
+        statistics = residuals.chi_square(sums, np.maximum(variances, 0))
+        end = ends[statistics.argmax()]
+        cut = self._sorted[end : end + 2].mean()
+        return residuals.z_score(statistics.max(), 1) - CUT_PENALTY, step_term(self.variable, cut)
+
+    @cached_property
+    def factors(self) -> list[tuple[Term, np.ndarray]]:
+        """The terms by which it takes part in products, with their values."""
+        variable = self.variable
+        if not variable.is_numeric:
+            terms = [levels_term(variable, min(variable.n_levels, MAX_CROSSED_LEVELS))]
+        elif len(self._cuts):
+            middle = self._cuts[np.abs(self._cuts - len(self.contexts) / 2).argmin()]
+            terms = [step_term(variable, self._sorted[middle]), smooth_term(variable)][
+                : len(self._cuts)
+            ]
+            if 2 < variable.n_levels <= MAX_CROSSED_LEVELS:
+                terms.append(levels_term(variable, variable.n_levels))
+        else:
+            terms = []
+        return [(term, term.values(self.contexts)) for term in terms if term.width]
+
+    @property
+    def is_continuous(self) -> bool:
+        return self.variable.is_numeric and len(self._cuts) > 1
+
+    @cached_property
+    def _order(self) -> np.ndarray:
+        return np.argsort(self._values)
+
+    @cached_property
+    def _values(self) -> np.ndarray:
+        """A gap is the lowest value, since it is above no threshold."""
+        values = self.variable.values[self.contexts]
+        return np.where(np.isnan(values), -1e300, values)
+
+    @cached_property
+    def _sorted(self) -> np.ndarray:
+        return self._values.take(self._order)
+
+    @cached_property
+    def _cuts(self) -> np.ndarray:
+        """The places in the sorted rows after which the value rises."""
+        return np.flatnonzero(np.diff(self._sorted) > 0)
+
+    @cached_property
+    def _score(self) -> np.ndarray:
+        return self.variable.normal_score(self.contexts[self._order])[:, None]
+
+    @cached_property
+    def _curve(self) -> np.ndarray:
+        return curve_term(self.variable).values(self.contexts)[:, 1:]
+
+
+def pair_tests(
+    factors: Iterable[tuple[Term, np.ndarray]], residuals: Residuals
+) -> Iterator[tuple[float, Term, Term]]:
+    """Test the products of all pairs of terms, by one matrix product an output."""
+    kept, room = {}, (PAIR_WORK / residuals.values.size) ** 0.5
+    for term, values in factors:
+        if term.key not in kept and term.width <= room:
+            kept[term.key], room = (term, values), room - term.width
+    if len(kept) < 2:
+        return
+    terms, parts = zip(*kept.values(), strict=True)
+    features = np.hstack([x - x.mean(axis=0) for x in parts])
+    sums, variances = (
+        np.stack([(x.T * output) @ x for output in each.T.astype(np.float32)], axis=-1)
+        for x, each in ((features, residuals.values), (features**2, residuals.variance))
+    )
+    starts = np.cumsum([0, *(term.width for term in terms[:-1])])
+    statistics = residuals.chi_square(sums, variances)
+    statistics = np.add.reduceat(np.add.reduceat(statistics, starts, axis=0), starts, axis=1)
+    threshold = max(THRESHOLD, np.sqrt(4 * np.log(len(terms))))
+    for (i, first), (j, second) in combinations(enumerate(terms), 2):
+        if statistics[i, j] > threshold**2 and first.variables.isdisjoint(second.variables):
+            z = residuals.z_score(statistics[i, j], first.width * second.width)
+            if z > threshold:
+                yield z, first, second
