@@ -239,3 +239,52 @@ DEVELOPMENT = [
     _scenario("threshold", "clicks", note="users as groups", rows_per_user=5),
 ]
 """The scenarios on which the defaults of `evaluate` were designed."""
+
+
+def _random_signal(rng: np.random.Generator) -> tuple[str, Trait]:
+    """Draw a function of one column, with values from -1 to 1, and its name."""
+    x, cut, signs = f"x{rng.integers(6)}", rng.uniform(-0.8, 0.8), rng.uniform(-1, 1, 60)
+    signals: dict[str, Trait] = {
+        f"{x} step": lambda rows: np.sign(rows[x] - cut),
+        f"{x} slope": lambda rows: np.tanh(rows[x] - cut),
+        f"{x} band": lambda rows: np.sign(0.7 - np.abs(rows[x] - cut)),
+        f"{x} wave": lambda rows: np.sin(2.5 * rows[x] + cut),
+        "spend step": lambda rows: np.sign(np.log(rows["spend"]) - 2 * cut),
+        "visits curve": lambda rows: np.tanh(np.log1p(rows["visits"]) - 1.2),
+        "country": lambda rows: np.sign(signs)[rows["country"].cat.codes],
+        "store": lambda rows: signs[rows["store"] - 101],
+        "hour": lambda rows: np.cos(rows["time"].dt.hour * np.pi / 12 + 3 * cut),
+    }
+    name = str(rng.choice(list(signals)))
+    return name, signals[name]
+
+
+def _random_scenario(number: int) -> VerdictScenario:
+    """Draw a trait that joins two columns, and a logging policy, a reward and a size for it."""
+    rng = np.random.default_rng([2027, number])
+    (first_name, first), (second_name, second) = _random_signal(rng), _random_signal(rng)
+    joins: dict[str, Callable[[Any, Any], Any]] = {
+        "×": np.multiply,
+        "+": lambda a, b: (a + b) / 2,
+        "and": np.minimum,
+        "above": lambda a, b: np.sign(a - b + 0.01),
+    }
+    join, logged = str(rng.choice(list(joins))), number < 4
+    actions, middle = int(rng.choice([2, 2, 3, 5])), rng.uniform(0.25, 0.6)
+    swing = 0 if logged else rng.uniform(0.6, 0.85) * min(middle, 1 - middle)
+    logging = Logging(
+        lambda rows: joins[join](np.asarray(first(rows)), np.asarray(second(rows))),
+        lambda trait: middle + swing * trait,
+        logged,
+        (*CONTEXT, "time"),
+    )
+    reward: Any = list(_REWARDS)[number % len(_REWARDS)]
+    rows = int(rng.choice([3000, 5000, 8000]))
+    name = f"{'randomised' if logged else f'{first_name} {join} {second_name}'}, {reward}"
+    return VerdictScenario(
+        f"{name}, {actions} actions", logging, reward, rows=rows, actions=actions
+    )
+
+
+HELD_OUT = [_random_scenario(number) for number in range(14)]
+"""Scenarios that were drawn at random after the defaults were fixed."""

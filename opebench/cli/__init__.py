@@ -14,6 +14,7 @@ COMMANDS = {
     "run": "Measure the error of estimators where the true value is known.",
     "evaluate": "Estimate the value of target policies from your own log.",
     "learn": "Train policies on logs, and score them on what they never saw.",
+    "verdicts": "Score the verdicts of evaluate on logs whose true values are known.",
     "report": "Write a stored run's tables, figures and HTML page in its folder.",
     "list": "Show the methods, the scenarios and their settings.",
 }

@@ -8,14 +8,22 @@ from typing import Annotated, Any, Literal
 import opebench
 from opebench.cli.arguments import read_arguments
 from opebench.core.errors import InputError, unknown
-from opebench.experiments.config import EvaluateConfig, LearnConfig, Plugins, RunConfig
+from opebench.experiments.config import (
+    EvaluateConfig,
+    LearnConfig,
+    Plugins,
+    RunConfig,
+    VerdictsConfig,
+)
 from opebench.experiments.options import Option, Options, any_case
 lazy from opebench.core.plugins import load_plugins
+lazy from opebench.experiments.verdict_suite import verdict_suite
 lazy from opebench.report.catalogue import catalogue
 lazy from opebench.report.formats import show
 lazy from opebench.report.tables.evaluate import evaluate_document
 lazy from opebench.report.tables.learn import learn_document
 lazy from opebench.report.tables.run import run_document
+lazy from opebench.report.tables.verdicts import verdicts_document
 lazy from opebench.report.write import report
 
 
@@ -79,6 +87,12 @@ def _learn(given: dict[str, Any]) -> int:
     return _finish(result.warnings, result.failures, form)
 
 
+def _verdicts(given: dict[str, Any]) -> int:
+    form = _taken(_Format, given).format
+    show(verdicts_document(verdict_suite(**given)), form)
+    return 0
+
+
 def _report(given: dict[str, Any]) -> int:
     options = _Report.read(given)
     if options.folder is None:
@@ -114,6 +128,7 @@ _COMMANDS: dict[str, tuple[Callable[[dict[str, Any]], int], Sequence[type[Option
     "run": (_run, [RunConfig, _File, _Format]),
     "evaluate": (_evaluate, [EvaluateConfig, _File, _Format]),
     "learn": (_learn, [LearnConfig, _Versus, _File, _Format]),
+    "verdicts": (_verdicts, [VerdictsConfig, _File, _Format]),
     "report": (_report, [_Report]),
     "list": (_list, [_List]),
 }

@@ -21,6 +21,11 @@ from opebench.experiments.options import (
 
 type Column = Name | None
 type Trials = Annotated[Whole, Field(ge=1, le=1_000_000)]
+Seed = Annotated[Whole, Field(ge=0, le=2**53), Option("It decides every random draw.", "N")]
+Jobs = Annotated[
+    Annotated[Whole, Field(ge=1, le=10_000)] | None,
+    Option("Worker processes for trials. By default one a core.", "N", affects_results=False),
+]
 Plugins = Annotated[
     Paths,
     Option("A Python file that registers methods.", "FILE.py", "repeated", "plugin", path=True),
@@ -34,7 +39,7 @@ class Config(Options):
 
     command: ClassVar[str]
 
-    seed: Annotated[Whole, Field(ge=0, le=2**53), Option("It decides every random draw.", "N")] = 0
+    seed: Seed = 0
     plugins: Plugins = []
     out: Annotated[
         Path | None,
@@ -43,10 +48,7 @@ class Config(Options):
     data_dir: Annotated[
         Path | None, Option("Where data sets lie. By default OPEBENCH_DATA.", "DIR", path=True)
     ] = None
-    jobs: Annotated[
-        Annotated[Whole, Field(ge=1, le=10_000)] | None,
-        Option("Worker processes for trials. By default one a core.", "N", affects_results=False),
-    ] = None
+    jobs: Jobs = None
 
     @classmethod
     def read(cls, given: Mapping[str, Any]) -> Self:
@@ -242,6 +244,24 @@ class EvaluateConfig(Config, LogOptions):
         if self.log is None:
             raise ValueError("name the log: opebench evaluate LOG --action COL --reward COL ...")
         return self
+
+
+class VerdictsConfig(Options):
+    """The options of ``opebench verdicts``."""
+
+    suite: Annotated[
+        Literal["development", "held-out"], Option("Which scenarios.", "development|held-out")
+    ] = "development"
+    only: Annotated[str, Option("Only the scenarios with this in their name.", "TEXT")] = ""
+    logs: Annotated[
+        Trials | None,
+        Option("Logs a scenario. By default 300 with logged propensities, and 120 without.", "N"),
+    ] = None
+    doubleml: Annotated[
+        Whole, Field(ge=0), Option("Run DoubleML on this many of each scenario's logs.", "N")
+    ] = 0
+    seed: Seed = 0
+    jobs: Jobs = None
 
 
 CONFIGS: dict[str, type[Config]] = {x.command: x for x in (RunConfig, LearnConfig, EvaluateConfig)}

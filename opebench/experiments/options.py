@@ -119,7 +119,7 @@ class Options(BaseModel):
     def help(cls, name: str) -> str:
         """Return an option's help, with its default."""
         default, text = cls.model_fields[name].default, cls.options()[name].help
-        if default is None or default is False or default in ([], {}):
+        if default is None or default is False or default in ([], {}, ""):
             return text
         return f"{text} The default is {','.join(map(str, _listed(default)))}."
 
