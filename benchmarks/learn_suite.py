@@ -50,13 +50,15 @@ type Probs = Callable[[pd.DataFrame], np.ndarray]
 
 
 def problems(name: str) -> list[Tabular]:
-    if name == "design":
-        return [Tabular(**dict(zip(KEYS, row)), problem=k) for k, row in enumerate(DESIGN)]  # noqa: B905
-    raise ValueError(name)
+    rows = DESIGN
+    return [
+        Tabular(**dict(zip(KEYS, row, strict=True)), contexts=max(20_000, 2 * row[-1]), problem=k)
+        for k, row in enumerate(rows)
+    ]
 
 
 def ours(learner: str, log: ob.Log, seed: int) -> Probs:
-    return fit_target(parse_target(learner), log, seed).probs
+    return fit_target(parse_target(learner), log, seed, whole=True).probs
 
 
 def obps(learner: str, log: ob.Log, seed: int) -> Probs:

@@ -3,7 +3,7 @@
 Nothing here imports torch until a network is built.
 """
 
-from opebench.policies import graph, objectives
+from opebench.policies import best, direct, graph, objectives, potec
 from opebench.policies.batch import Batch
 from opebench.policies.learners import LEARNERS, learner
 from opebench.policies.ranker import Ranker
@@ -14,9 +14,12 @@ __all__ = [
     "POLICIES",
     "Batch",
     "Ranker",
+    "best",
+    "direct",
     "fixed_policy",
     "graph",
     "learner",
     "objectives",
     "policy",
+    "potec",
 ]

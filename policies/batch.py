@@ -12,7 +12,8 @@ from opebench.core.actions import from_table, offer_mask
 from opebench.core.blocks import Index, Table, read_only, row_sums
 from opebench.core.policy import Target
 from opebench.core.sample import Prediction, Sample, Source
-from opebench.policies.task import Task
+from opebench.policies.holdout import reward_model
+from opebench.policies.task import Task, compute_once
 lazy from opebench.policies.networks import to_tensors
 
 if TYPE_CHECKING:
@@ -26,8 +27,6 @@ MIN_CONTEXTS = 512
 STEPS_A_PASS = 64
 MAX_ENTRIES = 2**22
 """The most contexts × actions in one batch."""
-CACHED_ENTRIES = 2**23
-"""A log with no more contexts × actions than this keeps its models' tables between steps."""
 EXCLUDED = -1e9
 """Added to a score, this leaves the action no probability, and keeps 0 × log π a number."""
 
@@ -60,18 +59,13 @@ class BatchData:
         self.rows = read_only(rows)
         counts = np.bincount(self.log.action, minlength=self.log.n_actions)
         self.action_counts = read_only(counts) if in_batch else None
-        self.is_small = task.log.n_contexts * task.log.n_actions <= CACHED_ENTRIES
         self._cache: dict[Hashable, Any] = {}
 
     def cached[T](self, key: Hashable, compute: Callable[[], T], table: bool = False) -> T:
         """Compute something once. A (contexts, actions) ``table`` is kept only in a small log."""
-        if table and not self.is_small:
+        if table and not self.task.is_small:
             return compute()
-        if key not in self._cache:
-            result = compute()
-            self._cache[key] = read_only(result) if isinstance(result, np.ndarray) else result
-        value: T = self._cache[key]
-        return value
+        return compute_once(self._cache, key, compute)
 
     def batch(self, network: Any, source: Source, baseline: float, device: str) -> Batch:
         """Score these contexts with a network."""
@@ -101,7 +95,7 @@ class BatchData:
     def reward(self, weight: np.ndarray | None = None) -> Prediction:
         if weight is not None:
             raise ValueError("a reward model cannot be refitted on a batch")
-        return self.cached("reward model", lambda: self._own_rows(self.task.models.reward(), "q"))
+        return self.cached("reward model", lambda: self._own_rows(reward_model(self.task), "q"))
 
     def reward_models(self) -> Mapping[str, Prediction]:
         models = self.task.models.reward_models().items()
@@ -109,7 +103,7 @@ class BatchData:
 
     def _own_rows(self, whole: Prediction, name: str) -> Prediction:
         def table(contexts: Index) -> np.ndarray:
-            if not self.is_small:
+            if not self.task.is_small:
                 return whole.table(self.contexts[contexts])
             return self.cached(("table", name), lambda: whole.table(self.contexts))[contexts]
 
@@ -176,13 +170,13 @@ class Batch:
 
     @property
     def reward(self) -> Tensor:
-        """r: the logged reward, less the ``baseline`` setting."""
+        """r: the reward, rescaled so that a low one is 0 and a high one 1, less ``baseline``."""
         return self.constant(("r", self.baseline), lambda: self.data.log.reward - self.baseline)
 
     @property
     def fraction(self) -> Tensor:
-        """r as a fraction of the training rewards' range, for a logistic loss."""
-        return self.constant("fraction", lambda: self.data.task.fraction[self.data.rows])
+        """r without the ``baseline``, which is the target of a logistic loss."""
+        return self.constant("fraction", lambda: self.data.log.reward)
 
     @property
     def logging(self) -> Tensor:

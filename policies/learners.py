@@ -1,7 +1,7 @@
 """The registry of learners, and requests for one, such as ``uips`` or ``uips:lam=10``."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -13,17 +13,45 @@ from opebench.core.settings import settings_of
 from opebench.estimators import RULES
 from opebench.estimators.apply import rule_weights
 from opebench.policies.batch import Batch, Tensor
+from opebench.policies.ranker import Scorer
 from opebench.policies.task import Task
 from opebench.policies.training import OWN, Training
 from opebench.policies.zoo import POLICIES, parse_network
 
 LEARNERS: Registry[Method] = Registry("learner")
 
-RECIPES = {"best": "blend:average=6", "random": "uniform", "popularity": "popularity:tau=0"}
-"""Names for requests: the learner that we recommend, and the floors that any should beat."""
+RECIPES = {"random": "uniform", "popularity": "popularity:tau=0"}
+"""Names for requests: the baselines that any learner should beat."""
 
 FAMILIES: dict[str, Callable[[Method], Method]] = {}
 """Further ways to make a learner of any weight rule, by the prefix of its name."""
+
+
+@dataclass(frozen=True)
+class Objective(Method):
+    """A loss that rests on the reward model. On a log, it is validated by a doubly robust value."""
+
+    scorer: Callable[..., Scorer] | None = None
+    """Makes the policy's scorer from the task, the network and the loss's parameters."""
+
+
+@dataclass(frozen=True)
+class Procedure(Method):
+    """A learner that runs its own search. Its function takes a `Search`, and returns `Learned`."""
+
+    uses_torch: bool = False
+    """Whether it trains networks. Its function then gets the settings of training that follow its
+    name, as keywords."""
+
+
+def objective[F: Callable[..., Any]](name: str, **declared: Any) -> Callable[[F], F]:
+    """Register a built-in `Objective`."""
+    return LEARNERS.register(name, partial(Objective.of, "learner", name, **declared), "")
+
+
+def procedure[F: Callable[..., Any]](name: str, **declared: Any) -> Callable[[F], F]:
+    """Register a built-in `Procedure`."""
+    return LEARNERS.register(name, partial(Procedure.of, "learner", name, **declared), "")
 
 
 def learner[F: Callable[..., Any]](
@@ -38,9 +66,16 @@ def learner[F: Callable[..., Any]](
     """Register a training objective. A weight rule is a learner already, and needs none.
 
     The decorated function takes a `Batch` and its own parameters, and returns the loss as a scalar
-    tensor. The arguments are those of `estimator`, and:
+    tensor.
 
     Args:
+        name: What to call it. Case is ignored.
+        grid: For each parameter, the values that the search chooses from, or a function from a
+            `Sample` of the training log to those values.
+        propensities: Where its propensities come from, whatever the job's own source is. With
+            "none", it uses none.
+        needs: What it needs of a log, such as "all-propensities". A log that lacks it is refused.
+        source: The paper that the method comes from.
         network: A graph network, which is then the only one that it trains. Its function gets a
             `RowBatch`.
     """
@@ -78,6 +113,9 @@ def parse_learner(text: str) -> Request:
     if (method := _objective(name)) is None:
         return Request.of(text, POLICIES[name], given)
 
+    if isinstance(method, Procedure) and not method.uses_torch:
+        return Request.of(text, method, given)
+
     allowed = {key: each for key, each in settings_of(Training).items() if key in OWN}
     if method.network is not None:
         del allowed["policy"]
@@ -100,12 +138,13 @@ def parse_learners(given: str | Iterable[str]) -> list[Request]:
 
 def trains(request: Request) -> bool:
     """Say whether a learner trains a network, and so needs torch."""
-    return request.method.kind == "learner"
+    method = request.method
+    return method.uses_torch if isinstance(method, Procedure) else method.kind == "learner"
 
 
 def source_of(request: Request, task: Task) -> Source | None:
     """Say where a learner's propensities come from, if it uses any."""
-    pin = request.propensities(task.source) if trains(request) else "none"
+    pin = request.propensities(task.source) if request.method.kind == "learner" else "none"
     return None if pin == "none" else pin
 
 

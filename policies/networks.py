@@ -8,16 +8,17 @@ A network is any module that maps (features, user) to scores. It may also define
   for this network alone.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from opebench.core.blocks import blocks
+from opebench.core.method import Request
 from opebench.policies.ranker import from_catalogue
 from opebench.policies.task import Inputs, Space
 
@@ -29,6 +30,7 @@ INITIAL_SCALE = 0.03
 class Networks:
     """The mean of one or more modules' scores, as a scorer of NumPy inputs."""
 
+    saved_as: ClassVar[str] = "networks"
     modules: nn.ModuleList
     specs: Sequence[str]
     device: str = "cpu"
@@ -37,6 +39,20 @@ class Networks:
     def mean(cls, members: Sequence[Networks]) -> Networks:
         modules = nn.ModuleList(module for each in members for module in each.modules)
         return cls(modules, [name for each in members for name in each.specs], members[0].device)
+
+    @classmethod
+    def restored(
+        cls, specs: Sequence[Request], space: Space, weights: Mapping[str, np.ndarray]
+    ) -> Networks:
+        """Build networks on the CPU, and give them the weights of `saved_fields`."""
+        with torch.random.fork_rng(devices=[]):
+            modules = nn.ModuleList(spec(space) for spec in specs)
+        modules.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
+        return cls(modules.eval(), [spec.spelled_out for spec in specs])
+
+    def saved_fields(self) -> dict[str, Any]:
+        weights = {name: each.cpu().numpy() for name, each in self.modules.state_dict().items()}
+        return {"specs": list(self.specs), "weights": weights}
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
         return self._mean(list(self.modules), inputs)

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import numpy as np
 from annotated_types import Ge
+from scipy.special import logit
 
 from opebench.core.method import Grid
 from opebench.core.sample import Sample
@@ -14,11 +15,13 @@ from opebench.core.settings import Fraction, NonNegative
 from opebench.estimators import RULES
 from opebench.estimators.weights import UIPS_POSTER
 from opebench.policies.batch import EXCLUDED, Batch, BatchData, Tensor
-from opebench.policies.learners import LEARNERS, from_rule, learner
+from opebench.policies.learners import LEARNERS, from_rule, learner, objective
 from opebench.policies.zoo import STAND_IN
 
 LIMITS = (0.1, 0.5, 1, 2, 5, 10, 20, 50)
 GAMMAS = (0.25, 0.5, 1, 2, 4)
+ANCHOR_TEMPERATURE = 0.3
+"""That of dr's anchor, as a share of the spread of q̂ among a context's actions."""
 
 # A rule's own grid reaches as far as evaluation on millions of rows needs. Most of it would leave
 # these weights untouched, so learning searches where the UIPS paper does.
@@ -114,12 +117,38 @@ def adaptive(batch: Batch, cap: NonNegative, pull: NonNegative) -> Tensor:
     return (weight * _logistic(batch)).sum() / weight.sum() + pull * unlogged.square().mean()
 
 
-@learner("dr", source="Dudík, Langford and Li 2011")
-def doubly_robust(batch: Batch) -> Tensor:
-    """Maximise mean[q̂(x,π) + ρ (r − q̂)]."""
-    q = batch.q
-    direct = (batch.log_probs.exp() * q).sum(dim=1).index_select(0, batch.context)
-    return -(direct + batch.ratio * (batch.reward - batch.at_logged(q))).mean()
+@objective(
+    "dr", grid={"anchor": (0.3, 1, 3), "cap": (3, 10, 30)}, source="Dudík, Langford and Li 2011"
+)
+def doubly_robust(batch: Batch, anchor: NonNegative = 0, cap: NonNegative = np.inf) -> Tensor:
+    """Maximise mean[q̂(x,π) + ρ (r − q̂)], less `anchor` times π's cross-entropy from a softmax of
+    q̂, with 1/β at most `cap`. Without the anchor, a softmax over many actions stalls on the first
+    good ones that it finds."""
+    q, offered = batch.q, batch.offered
+    direct = (batch.log_probs.exp() * q).sum(dim=1)
+    if anchor:
+        mean = (q * offered).sum(dim=1, keepdim=True) / offered.sum(dim=1, keepdim=True)
+        spread = (((q - mean) * offered).square().sum() / offered.sum()).sqrt() + 1e-12
+        guide = (q / (ANCHOR_TEMPERATURE * spread)).masked_fill(~offered, -np.inf).softmax(dim=1)
+        direct = direct + anchor * spread * (guide * batch.log_probs).sum(dim=1)
+    weight = batch.log_prob.exp() * batch.propensity.reciprocal().clamp(max=cap)
+    correction = weight * (batch.reward - batch.at_logged(q))
+    return -(direct.index_select(0, batch.context) + correction).mean()
+
+
+def _smoothings(sample: Sample) -> list[float]:
+    """Spread λ over its paper's range, from 1/√n to 1."""
+    return [float(f"{lam:.2g}") for lam in np.geomspace(sample.n**-0.5, 1, 4)]
+
+
+@learner("log-smoothing", grid={"lam": _smoothings}, source="Sakhi et al. 2024")
+def log_smoothing(batch: Batch, lam: NonNegative) -> Tensor:
+    """Maximise mean[π log(1 + λ r/β)] / λ, which is linear in π. The L2 penalty stands for the
+    paper's KL term. A negative reward is smoothed as its size is."""
+    smoothed = batch.reward / batch.propensity
+    if lam:
+        smoothed = smoothed.sign() * (lam * smoothed.abs()).log1p() / lam
+    return -(batch.log_prob.exp() * smoothed).mean()
 
 
 def _logistic(batch: Batch) -> Tensor:
@@ -138,11 +167,11 @@ def base_log_odds(batch: Batch) -> Tensor:
 
 def _odds(data: BatchData) -> np.ndarray:
     task = data.task
-    fraction = task.fraction
+    fraction = task.log.reward
     mean = np.full(len(data.rows), (fraction.sum() + 0.5) / (len(fraction) + 1))
     if task.space.n_users:
         user = task.inputs.user[task.log.context_index]
         own = user[data.rows]
         others = np.bincount(user, fraction)[own] - fraction[data.rows]
         mean = (others + 2 * mean) / (np.bincount(user)[own] + 1)
-    return np.asarray(np.log(mean / (1 - mean)))
+    return np.asarray(logit(mean.clip(1e-6, 1 - 1e-6)))

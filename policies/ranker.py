@@ -3,13 +3,14 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 
 from opebench.core.actions import offer_mask
 from opebench.core.blocks import blocks
 from opebench.policies import fixed
-from opebench.policies.task import Inputs
+from opebench.policies.task import Inputs, Shared
 
 type Scorer = Callable[[Inputs], np.ndarray]
 """A function from some contexts to their (contexts, actions) scores."""
@@ -55,13 +56,14 @@ class Ranker:
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class Linear(Shared):
     """These scores are linear in the features, and need no torch.
 
     Args:
         weights: (actions, features). Any features beyond its last column are ignored.
     """
 
+    saved_as: ClassVar[str] = "linear"
     weights: np.ndarray
 
     def __call__(self, inputs: Inputs) -> np.ndarray:

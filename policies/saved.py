@@ -11,7 +11,6 @@ from typing import Annotated, Any
 import numpy as np
 import pandas as pd
 from annotated_types import Interval
-lazy import torch
 lazy from safetensors import SafetensorError
 lazy from safetensors.numpy import load, save
 
@@ -22,14 +21,13 @@ from opebench.core.settings import Setting
 from opebench.datasets.graphs.graph import Graph, Relation
 from opebench.models.features import Column, Encoder
 from opebench.policies.devices import require
-from opebench.policies.graph.hucb import PathBandit
-from opebench.policies.ranker import Linear, Ranker, top
+from opebench.policies.ranker import Ranker, top
 from opebench.policies.schema import Schema, listing
+from opebench.policies.scorer_format import Writer, restore, restore_format_1
 from opebench.policies.task import Inputs, Space
-from opebench.policies.zoo import parse_network
-lazy from opebench.policies.networks import Networks
+from opebench.policies.tree import rules_of
 
-FORMAT = 1
+FORMAT = 2
 DESCRIPTION, WEIGHTS = "policy.json", "weights.safetensors"
 
 type Offers = Iterable[Iterable[Any]]
@@ -47,12 +45,15 @@ class TrainedPolicy:
         schema: How contexts are encoded, and how actions are labelled.
         space: What its networks were built from.
         about: How it was made: the ``learner``, the configuration that was ``chosen``, and so on.
+        training_rows: The fingerprints of the rows of a user's log that trained it, by which
+            `evaluate` recognises them. None if they are not known.
     """
 
     ranker: Ranker
     schema: Schema
     space: Space
     about: Mapping[str, Any]
+    training_rows: np.ndarray | None = None
 
     def __repr__(self) -> str:
         return f"TrainedPolicy({self.about.get('learner')}, {len(self.actions):,} actions)"
@@ -61,6 +62,11 @@ class TrainedPolicy:
     def actions(self) -> pd.Index:
         """The labels of the actions, in the order of the columns of `scores` and `probs`."""
         return self.schema.actions
+
+    @property
+    def rules(self) -> str | None:
+        """A policy tree's rules, one a line, in the log's own columns. None for other policies."""
+        return rules_of(self.ranker, self.schema)
 
     def scores(self, context: Any, offers: Offers | None = None) -> np.ndarray:
         """Score every action in each context.
@@ -116,27 +122,21 @@ class TrainedPolicy:
         return self.schema.inputs(context, self.schema.candidates(offers))
 
     def files(self) -> dict[str, bytes]:
-        """The content of each file of its folder."""
-        scorer, schema = self.ranker.scorer, self.schema
+        """Return the content of each file of the policy's folder, by name."""
+        writer, schema = Writer(), self.schema
+        scorer = writer.describe(self.ranker.scorer)
         arrays = {"action_features": self.space.action_features, "history": self.space.history}
-        network = None
-        if isinstance(scorer, Linear):
-            arrays["linear"] = scorer.weights
-        elif isinstance(scorer, PathBandit):
-            arrays |= {f"bandit.{name}": array for name, array in scorer.arrays.items()}
-        elif hasattr(scorer, "specs") and hasattr(scorer, "modules"):
-            network, state = list(scorer.specs), scorer.modules.state_dict()
-            arrays |= {f"module.{name}": tensor.cpu().numpy() for name, tensor in state.items()}
-        else:
-            raise InputError("only a network, or a Ranker of Linear scores, can be saved")
-        graph = None if isinstance(scorer, Linear) else self.space.graph
+        arrays |= writer.arrays
+        if self.training_rows is not None:
+            arrays["training_rows"] = self.training_rows
+        graph = self.space.graph if writer.needs_graph else None
         if graph is not None:
             arrays |= {f"edges.{name}": each.edges for name, each in graph.relations.items()}
         weights = save({name: np.array(array, order="C") for name, array in arrays.items()})
         description = {
             "format": FORMAT,
             "about": self.about,
-            "networks": network,
+            "scorer": scorer,
             "tau": self.ranker.tau,
             "epsilon": self.ranker.epsilon,
             "actions": schema.actions.tolist(),
@@ -165,7 +165,7 @@ def write_policy(folder: Path, files: Mapping[str, bytes]) -> None:
 
 
 def policy_folders(folder: str | Path) -> list[Path]:
-    """A policy's folder itself, or those of all the policies in a run's."""
+    """List a policy's own folder, or those of all the policies in a run's."""
     path = Path(folder).expanduser()
     if (path / DESCRIPTION).exists():
         return [path]
@@ -213,9 +213,9 @@ def _read(path: Path) -> TrainedPolicy:
         described = json.loads((path / DESCRIPTION).read_bytes())
     except ValueError as error:
         raise ValueError(f"{DESCRIPTION} is not JSON: {error}") from None
-    if described["format"] != FORMAT:
+    if described["format"] not in (1, FORMAT):
         raise InputError(
-            f"it has format {described['format']}, and this version of opebench reads {FORMAT}"
+            f"it has format {described['format']}, and this opebench reads up to {FORMAT}"
         )
     weights = (path / WEIGHTS).read_bytes()
     found = _digests(described, weights)
@@ -232,28 +232,16 @@ def _read(path: Path) -> TrainedPolicy:
         relations = {name: Relation(a, b, arrays[f"edges.{name}"]) for name, (a, b) in joins}
         graph = Graph(graph["sizes"], relations, graph["patterns"])
     space = Space(encoder.width, arrays["action_features"], arrays["history"], graph)
-    scorer = _scorer(described["networks"], arrays, space)
+    if described["format"] == 1:
+        scorer = restore_format_1(described["networks"], arrays, space)
+    else:
+        scorer = restore(described["scorer"], arrays, space)
     ranker = Ranker(scorer, described["tau"], described["epsilon"])
-    return TrainedPolicy(ranker, schema, space, described["about"])
+    return TrainedPolicy(ranker, schema, space, described["about"], arrays.get("training_rows"))
 
 
 def _digests(description: Mapping[str, Any], weights: bytes) -> dict[str, str]:
-    """One for each part, so that damage is noticed and can be named."""
+    """Return a checksum for each part, so that damage is noticed and can be named."""
     parts = {key: json.dumps(value).encode() for key, value in description.items()}
     parts[WEIGHTS] = weights
     return {key: hashlib.sha256(x).hexdigest() for key, x in parts.items() if key != "sha256"}
-
-
-def _scorer(networks: Any, arrays: Mapping[str, np.ndarray], space: Space) -> Any:
-    def under(prefix: str) -> dict[str, np.ndarray]:
-        return {k.removeprefix(prefix): v for k, v in arrays.items() if k.startswith(prefix)}
-
-    if space.graph is not None and under("bandit."):
-        return PathBandit(space.graph, under("bandit."))
-    if networks is None:
-        return Linear(arrays["linear"])
-    require("torch", "a network")
-    with torch.random.fork_rng(devices=[]):
-        modules = torch.nn.ModuleList(parse_network(str(each))(space) for each in networks)
-    modules.load_state_dict({name: torch.tensor(x) for name, x in under("module.").items()})
-    return Networks(modules.eval(), networks)

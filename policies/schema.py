@@ -97,6 +97,21 @@ class Schema:
             raise InputError(f"context {empty[0]} (counting from 0) offers no action")
         return candidates
 
+    def condition(self, feature: int, threshold: float, above: bool) -> tuple[str, str, str]:
+        """Word a comparison of a feature as a column of the log, a relation and a value."""
+        numeric = [column for column in self.encoder.columns if column.shares is None]
+        if feature <= len(numeric):
+            column = numeric[feature - 1]
+            # Standardising in single precision leaves digits that the log's value did not have.
+            digits = 5 - int(np.floor(np.log10(column.scale * max(1, abs(threshold)))))
+            value = round(column.mean + column.scale * threshold, digits) + 0.0
+            gap = " (or missing)" if column.gaps and (threshold < 0) == above else ""
+            return column.name, ">" if above else "≤", f"{value:.12g}{gap}"
+        indicators = [(column.name, "") for column in numeric if column.gaps]
+        indicators += [(x.name, label) for x in self.encoder.columns for label in x.shares or ()]
+        name, label = indicators[feature - 1 - len(numeric)]
+        return name, "is" if above else "is not", label or "missing"
+
     def check_categories(self, context: Any) -> None:
         """Refuse a log in which a column has none of the categories that were trained on."""
         frame = self._aligned(context)
@@ -118,13 +133,7 @@ class Schema:
 
     def space(self, log: Log, inputs: Inputs, action_features: np.ndarray | None = None) -> Space:
         """Describe a training log, whose rows are taken to be in order of time."""
-        history = np.full((len(self.users), HISTORY), log.n_actions)
-        if len(self.users):
-            liked = np.flatnonzero(log.reward > log.reward.mean())[::-1]
-            user = inputs.user[log.context_index[liked]]
-            age = pd.Series(user).groupby(user).cumcount().to_numpy()
-            recent = (age < HISTORY) & (user < len(self.users))
-            history[user[recent], age[recent]] = log.action[liked[recent]]
+        history = liked_history(log, inputs, len(self.users))
         if action_features is None:
             action_features = np.zeros((log.n_actions, 0))
         return Space(self.encoder.width, action_features.astype(np.float32), history)
@@ -147,6 +156,18 @@ class Schema:
             )
         frame = frame.iloc[:, [find(names, name) for name in wanted]].set_axis(wanted, axis=1)
         return as_trained(frame, {column.name: column.shares for column in self.encoder.columns})
+
+
+def liked_history(log: Log, inputs: Inputs, n_users: int) -> np.ndarray:
+    """Return each user's latest actions with a reward above the mean, padded with ``n_actions``."""
+    history = np.full((n_users, HISTORY), log.n_actions)
+    if n_users:
+        liked = np.flatnonzero(log.reward > log.reward.mean())[::-1]
+        user = inputs.user[log.context_index[liked]]
+        age = pd.Series(user).groupby(user).cumcount().to_numpy()
+        recent = (age < HISTORY) & (user < n_users)
+        history[user[recent], age[recent]] = log.action[liked[recent]]
+    return history
 
 
 def as_text(labels: pd.Series[Any]) -> pd.Series[Any]:

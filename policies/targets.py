@@ -12,7 +12,7 @@ from opebench.core.method import Request, split_request
 from opebench.core.sample import Source
 from opebench.models.folds import assign_folds, by_fold
 from opebench.policies.devices import require
-from opebench.policies.holdout import logged_task
+from opebench.policies.holdout import logged_task, own_log_task
 from opebench.policies.learners import check_learner, learner_names, parse_learner, trains
 from opebench.policies.saved import TrainedPolicy
 from opebench.policies.search import Search
@@ -40,16 +40,23 @@ def parse_target(request: str, others: tuple[str, ...] = ()) -> Request:
     return learner
 
 
-def fit_target(learner: Request, log: Log, seed: int) -> TrainedPolicy:
-    """Make a target from a log, with the default settings of training."""
+def fit_target(learner: Request, log: Log, seed: int, whole: bool = False) -> TrainedPolicy:
+    """Train a policy on a log with the default settings, as ``learn`` does if ``whole``.
+
+    Otherwise its models are linear, and a network is not trained again on the validation rows.
+    """
     source: Source = "estimated" if log.propensity is None else "logged"
-    task, schema = logged_task(log, source, np.random.default_rng(seed))
+    task, schema = (own_log_task if whole else logged_task)(
+        log, source, np.random.default_rng(seed)
+    )
     check_learner(learner, task, Training(), "this log")
     try:
-        ranker = Search(task, Training(), seed)(learner).policy
+        learned = Search(task, Training(), seed)(learner)
     except ArithmeticError as error:
         raise InputError(f"the target {learner.label} cannot be trained: {error}") from None
-    return TrainedPolicy(ranker, schema, task.space, {"learner": learner.label})
+    return TrainedPolicy(
+        learned.policy, schema, task.space, {"learner": learner.label, "chosen": learned.chosen}
+    )
 
 
 def cross_fitted(learner: Request, log: Log, seed: int) -> Table:

@@ -1,9 +1,9 @@
 """What a learner sees: a training log, its fitted models, and a way to validate a policy."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
@@ -14,6 +14,20 @@ from opebench.core.log import Log
 from opebench.core.policy import Target
 from opebench.core.sample import Models, Sample, Source
 from opebench.datasets.graphs.graph import Graph
+
+if TYPE_CHECKING:
+    from opebench.policies.holdout import Holdout
+
+SMALL_ENTRIES = 2**23
+
+
+def compute_once[T](cache: dict[Hashable, Any], key: Hashable, compute: Callable[[], T]) -> T:
+    """Look a result up, computing it the first time. An array is made read-only."""
+    if key not in cache:
+        result = compute()
+        cache[key] = read_only(result) if isinstance(result, np.ndarray) else result
+    value: T = cache[key]
+    return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,12 +118,13 @@ class Task:
     """A task is one learning problem. It holds no test label and no true value.
 
     Attributes:
-        log: The training rows.
+        log: The training rows. Their rewards are rescaled so that a low one is 0 and a high one 1.
         inputs: The log's contexts, as policies read them.
         space: What a network for this task is built from.
         models: The log's logging and reward models, which are fitted on first use.
         source: Where propensities come from, unless a learner asks for another source.
         validate: Scores a policy on data that is neither trained nor tested on. Higher is better.
+        holdout: How the validation rows were taken from the same log, if they were.
     """
 
     log: Log
@@ -118,6 +133,17 @@ class Task:
     models: Models
     source: Source
     validate: Callable[[Policy], float]
+    holdout: Holdout | None = None
+    _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def is_small(self) -> bool:
+        """Whether a (contexts, actions) table is small enough to be kept whole."""
+        return self.log.n_contexts * self.log.n_actions <= SMALL_ENTRIES
+
+    def cached[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Compute something once for this task, however many learners ask for it by ``key``."""
+        return compute_once(self._cache, key, compute)
 
     @cached_property
     def fraction(self) -> np.ndarray:

@@ -16,6 +16,7 @@ from opebench.estimators import RULES
 from opebench.policies.batch import Batch, BatchData, split_by_context
 from opebench.policies.learners import weighted
 from opebench.policies.networks import Networks
+from opebench.policies.ranker import Scorer
 from opebench.policies.task import Inputs, Task
 from opebench.policies.training import Training
 
@@ -48,22 +49,25 @@ class Trainer:
         lr: float,
         decay: float,
         seed: int,
+        stop: Callable[[Scorer], float] | int,
         own_network: bool = False,
     ) -> tuple[Networks, list[float]]:
         """Return the network of the best round, and every round's validation score.
 
         Args:
+            stop: A function that validates the network after each round, for early stopping. Or
+                the number of rounds to train for, without any validation.
             own_network: Whether the loss is written for this network, and so for its minibatches.
         """
         with reproducible(seed, self.device):
             module = spec(self.task.space).to(self.device)
             batches = self._batches(getattr(module, "split_log", None) if own_network else None)
             network = Networks(torch.nn.ModuleList([module]), [spec.spelled_out], self.device)
-            watched = self.training.ranker(_Checked(network))
             optimizer = self._optimizer(module, lr, decay / self.task.log.n)
             curve: list[float] = []
             rng = np.random.default_rng(seed)
-            for objective, own_source, scale in self._schedule(module, batches, loss, source):
+            schedule = self._schedule(module, batches, loss, source)
+            for number, (objective, own_source, scale) in enumerate(schedule, 1):
                 module.train()
                 total = torch.zeros((), device=self.device)
                 for _ in range(max(1, ROUND_STEPS // len(batches))):
@@ -74,9 +78,13 @@ class Trainer:
                         optimizer.step()
                         total += value.detach()
                 if not total.isfinite():
-                    raise Diverged(f"the loss became {total.item()} in round {len(curve) + 1}")
+                    raise Diverged(f"the loss became {total.item()} in round {number}")
                 module.eval()
-                curve.append(self.task.validate(watched))
+                if isinstance(stop, int):
+                    if number == stop:
+                        return network, curve
+                    continue
+                curve.append(stop(_Checked(network)))
                 if (since := len(curve) - 1 - int(np.argmax(curve))) == 0:
                     best = deepcopy(module.state_dict())
                 elif since >= self.training.patience:

@@ -11,7 +11,8 @@ from annotated_types import Interval
 
 from opebench.core.registry import Registry
 from opebench.models.fitted import FittedModels
-from opebench.policies.holdout import logged_task
+from opebench.policies.fixed import eps_greedy
+from opebench.policies.holdout import LOG_VALIDATION, logged_task
 from opebench.policies.schema import Schema
 from opebench.policies.task import Policy, Task
 from opebench.synthetic.metrics import Scores
@@ -42,6 +43,10 @@ class LearningTrial:
     """What ``task.validate`` measures, in words."""
     notes: Sequence[str] = ()
     """What else the results must be read with."""
+    known_values: Callable[[], tuple[float, float]] | None = None
+    """It gives the logging policy's true value and the optimum, where those are known."""
+    training_rows: Callable[[], np.ndarray] | None = None
+    """It gives the fingerprints of the rows that train the policies, on a user's log."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +94,11 @@ class SimulatedLearning(Learning[World]):
             int(for_scorer.integers(2**31)),
             uncertainty_of(task.models, contexts),
         )
-        return LearningTrial(task, schema, scorer, "SNIPS on a fifth of the log")
+
+        def known_values() -> tuple[float, float]:
+            return world.value(self.logging_policy(world)), world.value(eps_greedy(world.reward, 0))
+
+        return LearningTrial(task, schema, scorer, LOG_VALIDATION, known_values=known_values)
 
 
 def drawn_task(settings: Simulated, world: World, rng: np.random.Generator) -> tuple[Task, Schema]:

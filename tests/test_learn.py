@@ -38,7 +38,11 @@ def small_search(**settings) -> Search:
 
 
 def test_every_learner_beats_the_random_floor():
-    result = ob.learn(f"random,{POSTER},ips,bips,dr,bandit-mle,best", trials=1, **SMALL)
+    result = ob.learn(
+        f"random,{POSTER},ips,bips,dr,bandit-mle,best,dm,tree,potec,log-smoothing",
+        trials=1,
+        **SMALL,
+    )
     found = values(result)
     assert not result.failures
     assert (found.drop("random") > found["random"] + 0.1).all(), found
@@ -163,7 +167,7 @@ def test_a_plugins_rule_and_policies_need_no_further_code(tmp_path):
         ({"learners": " "}, "at least one learner"),
         ({"learners": "uips:lam=-1"}, "lam must be"),
         ({"learners": "ce:lam=1"}, "parameter of ce"),
-        ({"learners": "random:lr=1"}, "parameter of uniform"),
+        ({"learners": "random:lr=1"}, "parameter of random"),
         ({"learners": "ce:policy=uniform"}, "is fixed"),
         ({"policy": "mlp:hidden=0"}, "hidden must be"),
         ({"budget": 0}, "budget must be"),

@@ -16,7 +16,7 @@ from opebench.estimators import RULES, uips_phi
 from opebench.policies import LEARNERS, Batch
 from opebench.policies.batch import BatchData, split_by_context
 from opebench.policies.holdout import guarded_snips
-from opebench.policies.learners import parse_learner, source_of
+from opebench.policies.learners import Procedure, parse_learner, source_of
 from opebench.policies.task import Inputs, Space, Task
 
 RNG = np.random.default_rng(0)
@@ -53,7 +53,13 @@ class KnownModels:
 
 def tiny_task(rows=slice(None)) -> Task:
     log = Log(
-        action=A[rows], reward=R[rows], context=np.eye(3), context_index=X[rows], actions=range(4)
+        action=A[rows],
+        reward=R[rows],
+        context=np.eye(3),
+        context_index=X[rows],
+        actions=range(4),
+        clusters=[0, 0, 1, 1],
+        logging_probs=BETA,
     )
     space = Space(3, np.zeros((4, 0)), np.zeros((0, 1), int))
     return Task(log, Inputs(np.eye(3), np.zeros(3, int)), space, KnownModels(rows), "logged", float)
@@ -152,6 +158,19 @@ def adaptive(s):
     return np.average(likelihood(s), weights=weight) - 0.3 * np.mean(unlogged**2)
 
 
+def anchored(s):
+    spread = (Q - Q.mean(axis=1, keepdims=True)).std()
+    policy, guide = softmax(s, 1), softmax(Q / (0.3 * spread), 1)
+    direct = (policy * Q + 0.7 * spread * guide * np.log(policy)).sum(axis=1)
+    return np.mean(direct[x] + (policy * np.minimum(1 / BETA, 4))[x, a] * (r - Q[x, a]))
+
+
+def potec(s):
+    policy, logging = softmax(s.reshape(3, 2, 2).mean(2), 1), BETA.reshape(3, 2, 2).sum(2)
+    direct = (policy * Q.reshape(3, 2, 2).max(2)).sum(axis=1)
+    return np.mean(direct[x] + (policy / logging)[x, a // 2] * (r - Q[x, a]))
+
+
 OBJECTIVES = {
     "snips": lambda s: ratio(s) @ r / ratio(s).sum(),
     "banditnet:b=0.4": lambda s: np.mean(ratio(s) * (r - 0.4)),
@@ -159,6 +178,11 @@ OBJECTIVES = {
     "poxm:top=2:b=0.4": poxm,
     "adaptive:cap=1.2:pull=0.3": adaptive,
     "dr": lambda s: np.mean((softmax(s, 1) * Q).sum(1)[x] + ratio(s) * (r - Q[x, a])),
+    "dr:anchor=0.7:cap=4": anchored,
+    "log-smoothing:lam=0.3": lambda s: np.mean(
+        softmax(s, 1)[x, a] * np.log1p(0.3 * r / BETA[x, a]) / 0.3
+    ),
+    "potec": potec,
     "bandit-mle": lambda s: likelihood(s).mean(),
     "blend:mu=0.3": lambda s: np.mean(0.7 * likelihood(s) + 0.3 * r * np.log(softmax(s, 1)[x, a])),
 }
@@ -174,7 +198,8 @@ def test_an_objective_follows_its_formula_on_an_uneven_log(request_):
 def test_every_objective_is_checked():
     checked = {request.partition(":")[0] for request in [*WEIGHTS, *OBJECTIVES]}
     on_graphs = {name for name in LEARNERS if LEARNERS[name].network}  # in test_graph_learn.py
-    assert {name for name in LEARNERS if name not in RULES} - on_graphs <= checked
+    procedures = {name for name in LEARNERS if isinstance(LEARNERS[name], Procedure)}
+    assert {name for name in LEARNERS if name not in RULES} - on_graphs - procedures <= checked
 
 
 def test_an_in_batch_softmax_runs_over_the_rows_actions_with_their_duplicates():

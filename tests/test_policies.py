@@ -9,8 +9,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from learning_data import QUICK, best_offer, shop_log
+from scipy.spatial.distance import cdist
 
 import opebench as ob
+from opebench.core.overlap import row_fingerprints
 from opebench.policies.holdout import split
 
 COLUMNS = {"action": "offer", "reward": "paid", "propensity": "p", "context": ["age", "town"]}
@@ -36,13 +38,37 @@ def test_held_out_estimates_are_near_the_true_values(learned):
         assert (row["verdict"] == "better") == (row["learner"] != "random")
 
 
-def test_the_rows_that_are_reported_on_choose_nothing(learned, tmp_path):
+def test_held_out_rows_train_nothing():
     frame, rng = shop_log(), np.random.default_rng([0, 0]).spawn(2)[0]
     _, unseen = split(ob.Log(action=frame["offer"], reward=frame["paid"]), [0.75, 0.25], rng)
-    frame.loc[unseen, "paid"] = 1 - frame.loc[unseen, "paid"]
-    flipped = ob.learn("best", log=frame, out=tmp_path, **COLUMNS, **QUICK)
-    np.testing.assert_array_equal(*(x.policy("best").scores(frame) for x in (flipped, learned)))
-    assert flipped.table["verdict"].item() == "worse"
+    flipped = frame.copy()
+    flipped.loc[unseen, "paid"] = 1 - frame.loc[unseen, "paid"]
+    results = [ob.learn("best", log=x, test=0.25, **COLUMNS, **QUICK) for x in (frame, flipped)]
+    np.testing.assert_array_equal(*(each.policy().scores(frame) for each in results))
+    assert [each.table["verdict"].item() for each in results] == ["better", "worse"]
+    assert len(results[0].policy().training_rows) == 1800
+
+
+def test_every_row_trains_the_saved_policy_and_gives_the_value(learned):
+    frame = shop_log()
+    log = ob.Log(action=frame["offer"], reward=frame["paid"], context=frame[["age", "town"]])
+    assert sorted(learned.policy().training_rows) == sorted(row_fingerprints(log))
+    assert learned.table.set_index("learner")["ess"]["random"] == pytest.approx(2400)
+
+
+def test_a_learner_that_memorises_noise_is_not_flattered(scratch_registry):
+    @ob.fixed_policy("test-nearest")
+    def nearest(task):
+        won = task.log.reward > 0.5
+        x, action = task.inputs.features[task.log.context_index[won]], task.log.action[won]
+        return ob.Ranker(lambda some: np.eye(3)[action[cdist(some.features, x).argmin(axis=1)]])
+
+    rng = np.random.default_rng(0)
+    noise = {"action": rng.integers(3, size=900), "reward": rng.integers(2, size=900)}
+    log = ob.Log(**noise, context=rng.normal(size=(900, 4)), propensity=np.full(900, 1 / 3))
+    [row] = ob.learn("test-nearest", log=log, jobs=1).table.to_dict("records")
+    assert row["lower"] < 0.5 < row["upper"] < 0.65
+    assert row["verdict"] == "this log cannot tell"
 
 
 def test_a_group_is_never_split():
@@ -92,6 +118,7 @@ def test_costs_without_context_or_propensities_are_learned(tmp_path):
         ({"trials": 3}, "one trial"),
         ({"scenario": "coat"}, "one trial"),
         ({"log": shop_log(6)}, "too few to hold some out"),
+        ({"log": shop_log(50).assign(offer="tea")}, "every row has the action tea"),
         ({"log": shop_log(50).assign(paid=0)}, "nothing to learn"),
         ({"reward_range": "0,0.5"}, "outside the reward range"),
     ],
@@ -108,7 +135,7 @@ def test_the_commands_go_from_a_file_to_an_evaluated_policy(tmp_path, opebench):
     quick = ["--set", "budget=2", "--jobs", "1", "--learners", "ce,random"]
     done = opebench("learn", old, *OPTIONS, *quick, "--out", out)
     assert done.code == 0
-    assert "rows that chose nothing" in done.out
+    assert "Values are cross-fitted" in done.out
 
     def evaluated(log):
         command = ["evaluate", log, *OPTIONS, "--target-policy", out, "--estimators", "ips"]
@@ -166,7 +193,7 @@ def edited(key, value):
         ),
         ("policy.json", lambda content: content[:50], "is not JSON"),
         ("policy.json", lambda content: b"{}", "lacks 'format'"),
-        ("policy.json", edited("format", 2), "has format 2"),
+        ("policy.json", edited("format", 3), "has format 3"),
         ("policy.json", edited("actions", ["a", "b"]), "'actions' of policy.json is not"),
         ("policy.json", edited("columns", []), "'columns' of policy.json is not"),
     ],
@@ -183,11 +210,11 @@ JSON = st.recursive(
     lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.just("name"), inner),
     max_leaves=4,
 )
-KEYS = ["about", "networks", "tau", "epsilon", "actions", "columns", "user_column", "sha256"]
+KEYS = ["about", "scorer", "tau", "epsilon", "actions", "columns", "user_column", "sha256"]
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.sampled_from(["dr", "softmax"]), st.sampled_from(KEYS), JSON)
+@given(st.sampled_from(["dr", "softmax", "best"]), st.sampled_from(KEYS), JSON)
 def test_any_description_gives_the_same_policy_or_an_input_error(
     learned, tmp_path_factory, name, key, value
 ):

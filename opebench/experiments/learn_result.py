@@ -1,6 +1,7 @@
 """What a ``learn`` found."""
 
 import math
+from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -19,6 +20,8 @@ from opebench.policies.saved import TrainedPolicy, load_policy
 from opebench.synthetic.metrics import VALUE, Metric
 
 UNTESTED = dict.fromkeys(["gap", "gap_se", "p_value"], math.nan)
+KNOWN_VALUES = {"logging_value": "logging policy", "optimum": "optimum"}
+"""The true values that a simulation knows: their columns, and their names in tables."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -37,6 +40,7 @@ class LearnResult(Result):
     def _summarise(self, cell: str) -> list[dict[str, Any]]:
         """A row for each learner and metric: its mean, and a test against the strongest rival."""
         summaries = {metric: _summary(scores) for metric, scores in self._scores[cell].items()}
+        known = {key: x for key, x in self.cells[cell].items() if key in KNOWN_VALUES}
         rows = []
         for label in self.learners:
             outcomes = list(self._outcomes(cell, label).values())
@@ -45,7 +49,7 @@ class LearnResult(Result):
                 row = {"learner": label, "metric": metric, **summary[label]}
                 if row["trials"] == 1:
                     row |= outcomes[0].scores.estimate
-                rows.append(row | facts)
+                rows.append(row | facts | (known if metric == VALUE.label else {}))
         return rows
 
     @cached_property
@@ -101,8 +105,13 @@ class LearnResult(Result):
             if rival != self._label(learner)
         ]
 
-    def policy(self, learner: str) -> TrainedPolicy:
-        """Return the policy that a learner trained in the first trial of the only cell."""
+    def policy(self, learner: str | None = None) -> TrainedPolicy:
+        """Return the policy that a learner trained in the first trial of the only cell.
+
+        Args:
+            learner: Its label, as in the table. By default, `recommended`.
+        """
+        learner = self.recommended if learner is None else learner
         first = (self._outcomes(cell, self._label(learner)).get(0) for cell in self.cells)
         saved = {outcome.folder: outcome.files for outcome in first if outcome and outcome.folder}
         if len(saved) != 1:
@@ -115,6 +124,19 @@ class LearnResult(Result):
             for name, content in files.items():
                 Path(scratch, Path(name).name).write_bytes(content)
             return load_policy(scratch)
+
+    @property
+    def recommended(self) -> str:
+        """The learner to use: ``best`` if it was trained, or else the one that validated best."""
+        validation = self.table.groupby("learner", sort=False)["validation"].mean().dropna()
+        if validation.empty:
+            raise InputError("no learner of this run has trained a policy")
+        return "best" if "best" in validation else str(validation.idxmax())
+
+    def rules(self, cell: str) -> dict[str, str]:
+        """Return the rules of each policy tree that a cell's first trial learned, by its label."""
+        first = {label: self._outcomes(cell, label).get(0) for label in self.learners}
+        return {label: each.rules for label, each in first.items() if each and each.rules}
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
@@ -178,6 +200,13 @@ def paired(own: ArrayLike, rival: ArrayLike) -> dict[str, float]:
     return {"gap": gap, "gap_se": error, "p_value": float(2 * stdtr(len(lead) - 1, -t))}
 
 
+def _chosen_learners(outcomes: list[LearnerOutcome]) -> str | None:
+    """Name what a learner that chooses among others chose, with counts if the trials differ."""
+    counts = Counter(each.chosen["learner"] for each in outcomes if "learner" in each.chosen)
+    names = (f"{name} ({k})" if len(counts) > 1 else str(name) for name, k in counts.most_common())
+    return ", ".join(names) or None
+
+
 def _facts(outcomes: list[LearnerOutcome], has_folder: bool) -> dict[str, Any]:
     first, error = outcomes[0] if outcomes else LearnerOutcome(), failure(outcomes)
     sound = [] if error else outcomes
@@ -186,6 +215,7 @@ def _facts(outcomes: list[LearnerOutcome], has_folder: bool) -> dict[str, Any]:
         "propensity_source": first.propensities,
         "stand_in": first.stand_in,
         "chosen": typical([outcome.chosen for outcome in sound]),
+        "chose": _chosen_learners(sound),
         "saved": first.folder if has_folder else None,
         "error": error,
     }

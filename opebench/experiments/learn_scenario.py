@@ -17,11 +17,13 @@ from opebench.experiments.isolation import collected_warnings
 from opebench.experiments.outcomes import LearnerOutcome, MethodId, Outcome, error_text
 from opebench.experiments.runner import method_id
 from opebench.policies.devices import within_memory
+from opebench.policies.holdout import whole_of
 from opebench.policies.learners import check_learner, source_of
 from opebench.policies.ranker import Ranker
 from opebench.policies.saved import TrainedPolicy
 from opebench.policies.search import Search
 from opebench.policies.task import Task
+from opebench.policies.tree import rules_of
 from opebench.policies.zoo import STAND_IN, parse_network
 from opebench.synthetic.learning import CrossFitted, LearningTrial
 from opebench.synthetic.scenario import HasData
@@ -78,12 +80,14 @@ class LearningScenario:
         about = {
             "shown": cell.shown,
             "settings": cell.coordinates,
-            "rows": trial.task.log.n,
+            "rows": whole_of(trial.task).log.n,
             "actions": trial.task.log.n_actions,
             "budget": budget,
             "validation": trial.validation,
             "notes": notes,
         }
+        if trial.known_values is not None:
+            about["logging_value"], about["optimum"] = trial.known_values()
         return replace(self, about=about)
 
     @property
@@ -145,6 +149,7 @@ class LearningScenario:
             chosen=dict(learned.chosen),
             validation=learned.validation,
             curve=list(learned.curve),
+            rules=rules_of(learned.policy, trial.schema),
             device=self.device,
             folder=folder if files else None,
             files={f"{folder}/{name}": content for name, content in files.items()},
@@ -156,7 +161,8 @@ class LearningScenario:
         about = {"learner": learner.label, **about, **self.cell.shown, "data": self.world.data}
         try:
             if find_spec("safetensors"):
-                return TrainedPolicy(policy, trial.schema, trial.task.space, about).files()
+                rows = trial.training_rows() if trial.training_rows else None
+                return TrainedPolicy(policy, trial.schema, trial.task.space, about, rows).files()
         except InputError as error:
             if self.must_save:
                 warnings.warn(f"{learner.label} was not saved: {error}.", FitWarning, stacklevel=2)

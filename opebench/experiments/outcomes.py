@@ -92,6 +92,8 @@ class LearnerOutcome(Outcome, kind="learner"):
     validation: float = nan
     curve: list[float] = []
     """The validation score after each round."""
+    rules: str | None = None
+    """A policy tree, in words."""
     device: str | None = None
     folder: str | None = None
     """Where its policy is saved, within the run's folder."""

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from operator import matmul
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
@@ -22,6 +23,7 @@ class PathBandit:
     """Scores Σ_P w_uP (θ_Pᵀx + α √(xᵀ M_P⁻¹ x)), where x holds 1, the item's shrunk mean reward,
     and the logarithm of one more than the pair's instances of the path P."""
 
+    saved_as: ClassVar[str] = "path-bandit"
     graph: Graph
     arrays: Mapping[str, np.ndarray]
     """``theta``, ``spread`` (α² M⁻¹), ``master`` (w) and ``quality`` (each item's mean)."""
@@ -44,6 +46,9 @@ class PathBandit:
         return total
 
     at = __call__
+
+    def saved_fields(self) -> dict[str, Any]:
+        return {"arrays": self.arrays}
 
     @cached_property
     def _halves(self) -> list[tuple[sparse.csr_array, sparse.csr_array]]:

@@ -11,7 +11,7 @@ from scipy.special import expit, softmax
 
 from opebench.core.blocks import quantile_actions
 from opebench.core.log import Log
-from opebench.policies.holdout import logged_task
+from opebench.policies.holdout import LOG_VALIDATION, own_log_task
 from opebench.policies.task import Policy
 from opebench.synthetic.learning import Learning, LearningTrial, learning_scenario
 from opebench.synthetic.metrics import VALUE, Scores
@@ -57,7 +57,10 @@ class Population:
 class Tabular(Learning[Population]):
     """Logs as users have them: mixed columns, lopsided logging, and rewards of any kind."""
 
-    n: Annotated[int, Interval(ge=20, le=200_000), "Rows in a log."] = 5000
+    n: Annotated[int, Interval(ge=24, le=10**7), "Rows in a log."] = 5000
+    contexts: Annotated[
+        int, Interval(ge=100, le=200_000), "The contexts that logs are drawn on."
+    ] = 20_000
     actions: Annotated[int, Interval(ge=2, le=500), "The number of actions."] = 5
     columns: Annotated[
         Literal["mixed", "gaussian"],
@@ -83,7 +86,7 @@ class Tabular(Learning[Population]):
     problem: Annotated[int, Ge(0), "Seeds the population, which --seed leaves alone."] = 0
 
     def world(self, data_dir: Path | None = None) -> Population:
-        rng, size = np.random.default_rng(self.problem), TEST_CONTEXTS + max(2 * self.n, 20_000)
+        rng, size = np.random.default_rng(self.problem), TEST_CONTEXTS + self.contexts
         context, drivers = (_mixed if self.columns == "mixed" else _gaussian)(size, rng)
         shared = 0.6 * _terms(drivers, self.effect, 4, rng) @ rng.normal(size=4) / 2
         effects = np.zeros((size, self.actions))
@@ -100,7 +103,7 @@ class Tabular(Learning[Population]):
 
     def draw(self, world: Population, rng: np.random.Generator) -> Log:
         """Draw a log on contexts that are not tested."""
-        rows = TEST_CONTEXTS + rng.choice(len(world.context) - TEST_CONTEXTS, self.n, replace=False)
+        rows = TEST_CONTEXTS + rng.choice(self.contexts, self.n, replace=self.n > self.contexts)
         action = quantile_actions(world.logging[rows], np.arange(self.n), rng.random(self.n))
         return Log(
             action=action,
@@ -111,13 +114,16 @@ class Tabular(Learning[Population]):
         )
 
     def make_trial(self, world: Population, rng: np.random.Generator) -> LearningTrial:
-        task, schema = logged_task(self.draw(world, rng), self.propensities, rng)
+        task, schema = own_log_task(self.draw(world, rng), self.propensities, rng)
         inputs = schema.inputs(world.test)
 
         def score(policy: Policy) -> Scores:
             return Scores([(VALUE, world.value(policy.probs(inputs)))])
 
-        return LearningTrial(task, schema, score, "SNIPS on a fifth of the log")
+        def known_values() -> tuple[float, float]:
+            return world.logging_value, world.optimum
+
+        return LearningTrial(task, schema, score, LOG_VALIDATION, known_values=known_values)
 
     def _logging(self, scores: np.ndarray) -> np.ndarray:
         count = self.actions
@@ -132,7 +138,7 @@ class Tabular(Learning[Population]):
 
     def _mean(self, log_odds: np.ndarray, prices: np.ndarray) -> np.ndarray:
         if self.reward == "offset":
-            return 500 + log_odds
+            return np.asarray(500 + log_odds)
         if self.reward == "cost":
             return np.asarray(-10 * np.exp(-log_odds / 2))
         if self.reward == "revenue":
@@ -144,12 +150,12 @@ class Tabular(Learning[Population]):
     ) -> np.ndarray:
         n = len(log_odds)
         if self.reward == "offset":
-            return rng.normal(self._mean(log_odds, price), 2)
+            return np.asarray(rng.normal(self._mean(log_odds, price), 2))
         if self.reward == "cost":
-            return self._mean(log_odds, price) * rng.gamma(2, 1 / 2, n)
+            return np.asarray(self._mean(log_odds, price) * rng.gamma(2, 1 / 2, n))
         success = rng.random(n) < expit(log_odds)
         if self.reward != "revenue":
-            return success.astype(float)
+            return np.asarray(success, float)
         amount = np.where(rng.random(n) < REFUND_RATE, -REFUND_SIZE, 1) * rng.lognormal(-0.5, 1, n)
         return np.asarray((success * price * amount).round(2))
 

@@ -1,11 +1,11 @@
 """The figures of a ``learn``."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 import pandas as pd
 
-from opebench.experiments.learn_result import LearnResult
+from opebench.experiments.learn_result import KNOWN_VALUES, LearnResult
 from opebench.report.figures import Reference, dots, lines
 from opebench.report.figures.plot import (
     MAX_PANELS,
@@ -15,6 +15,7 @@ from opebench.report.figures.plot import (
     omission_note,
     overview,
     rows_with_panels,
+    sweep_titles,
 )
 from opebench.report.style import Looks, looks_of
 from opebench.report.tables.metrics import SPLITS, Split, main_metric, parse_metric
@@ -46,12 +47,14 @@ def learn_plots(result: LearnResult, first: Sequence[str] = ()) -> Iterator[Plot
         yield _scores_overview(main)
     else:
         yield _scores(main, looks)
+    if titles := sweep_titles({cell: x["settings"] for cell, x in result.cells.items()}, "n"):
+        yield _scores_by_size(result, main[main["cell"].isin(titles)], titles, looks)
     for split in SPLITS:
         rows = table[[parse_metric(label).split is split for label in table["metric"]]]
         if len(rows := rows.dropna(subset="mean")):
             yield _scores_by_group(rows, split, looks)
-    titles = table.groupby("cell", sort=False)["panel"].first()
-    curves = [_mean_curves(result, str(cell)).assign(panel=x) for cell, x in titles.items()]
+    panels = table.groupby("cell", sort=False)["panel"].first()
+    curves = [_mean_curves(result, str(cell)).assign(panel=x) for cell, x in panels.items()]
     if curves := [each for each in curves if len(each)]:
         data = pd.concat(curves)
         yield _learning_curves(result, data.assign(learner=data["learner"].map(names)), looks)
@@ -82,13 +85,35 @@ def _scores_overview(table: pd.DataFrame) -> Plot:
     return overview("scores", caption, table, "learner", f"gap to the best {score}")
 
 
+def _scores_by_size(
+    result: LearnResult, table: pd.DataFrame, titles: Mapping[str, str], looks: Looks
+) -> Plot:
+    known = [
+        {"cell": cell, "learner": name, "mean": result.cells[cell][key], "se": 0.0}
+        for key, name in KNOWN_VALUES.items()
+        for cell in titles
+        if key in result.cells[cell]
+    ]
+    score = _with_score_name(table)[1]
+    data = pd.DataFrame([*table.to_dict("records"), *known])
+    sizes = {cell: result.cells[cell]["rows"] for cell in titles}
+    data = data.assign(panel=data["cell"].map(titles), n=data["cell"].map(sizes)).sort_values(
+        "n", kind="stable"
+    )
+    data, note = first_panels(data, "panel")
+    caption = f"Each learner's {score} against the log's size, in a band of one standard error."
+    every = {**looks_of([*looks, *(row["learner"] for row in known)]), **looks}
+    axes: Options = {"x": "n", "xlabel": "rows in the log", "ylabel": score, "logx": True}
+    return Plot("value-n", caption + note, partial(lines, data, **_LINES, **axes, looks=every))
+
+
 def _estimated_values(table: pd.DataFrame, looks: Looks) -> Plot:
     table, note = first_panels(table, "cell")
     logging = (table["mean"] - table["lift"]).groupby(table["panel"]).first()
     references = {str(title): Reference(value) for title, value in logging.items()}
     caption = (
-        "Each policy's estimated value on held-out rows, with its 95% interval. The dashed line "
-        f"is the logging policy's value on those rows.{note}"
+        "Each policy's estimated value on rows that did not train it, with its 95% interval. "
+        f"The dashed line is the logging policy's value on those rows.{note}"
     )
     columns: Options = {**_DOTS, "error": ("lower", "upper")}
     chart = partial(dots, table, **columns, label="value", references=references, looks=looks)

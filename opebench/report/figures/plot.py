@@ -37,6 +37,21 @@ def panel_titles(settings: Mapping[Any, Mapping[str, Any]]) -> dict[Any, str]:
     }
 
 
+def sweep_titles(settings: Mapping[str, Mapping[str, Any]], key: str) -> dict[str, str]:
+    """Return the title of each cell's panel. Cells share one if they differ only in ``key``."""
+    groups: dict[frozenset[Any], list[str]] = {}
+    for cell, own in settings.items():
+        if key in own:
+            groups.setdefault(frozenset(own.items() - {(key, own[key])}), []).append(cell)
+    others = {
+        cell: {name: value for name, value in settings[cells[0]].items() if name != key}
+        for cells in groups.values()
+        for cell in cells
+        if len(cells) > 1
+    }
+    return panel_titles(others)
+
+
 def rows_with_panels(result: Result) -> pd.DataFrame:
     """Return the result's rows, each with its ``cell`` and the title of its ``panel``."""
     titles = panel_titles({cell: about["shown"] for cell, about in result.cells.items()})

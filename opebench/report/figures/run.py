@@ -2,9 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -20,8 +19,8 @@ from opebench.report.figures.plot import (
     first_panels,
     omission_note,
     overview,
-    panel_titles,
     rows_with_panels,
+    sweep_titles,
     zeros_note,
 )
 from opebench.report.style import Looks, looks_of
@@ -73,7 +72,7 @@ def _mse_overview(table: pd.DataFrame) -> Plot:
 def _sweeps(result: RunResult, table: pd.DataFrame, looks: Looks) -> Iterator[Plot]:
     settings = {cell: about["settings"] for cell, about in result.cells.items()}
     keys = dict.fromkeys(key for own in settings.values() for key in own if key != "scenario")
-    swept = {key: titles for key in keys if (titles := _sweep_titles(settings, key))}
+    swept = {key: titles for key in keys if (titles := sweep_titles(settings, key))}
     for key, titles in swept.items():
         data = table[table["cell"].isin(titles)].dropna(subset="mse")
         if data.empty:
@@ -93,21 +92,6 @@ def _sweeps(result: RunResult, table: pd.DataFrame, looks: Looks) -> Iterator[Pl
         axes: Options = {"xlabel": key, "ylabel": "MSE", "logx": logx, "logy": True}
         chart = partial(lines, data, **columns, **axes, looks=looks)
         yield Plot("mse-" + re.sub(r"[^\w-]", "_", key), caption, chart)
-
-
-def _sweep_titles(settings: Mapping[str, Mapping[str, Any]], key: str) -> dict[str, str]:
-    """Return the title of each cell's panel. Cells share one if they differ only in ``key``."""
-    groups: dict[frozenset[Any], list[str]] = {}
-    for cell, own in settings.items():
-        if key in own:
-            groups.setdefault(frozenset(own.items() - {(key, own[key])}), []).append(cell)
-    others = {
-        cell: {name: value for name, value in settings[cells[0]].items() if name != key}
-        for cells in groups.values()
-        for cell in cells
-        if len(cells) > 1
-    }
-    return panel_titles(others)
 
 
 def _bias_variance(table: pd.DataFrame, pooled: bool, looks: Looks, note: str) -> Plot:

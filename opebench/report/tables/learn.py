@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from opebench.experiments.learn_result import LearnResult
+from opebench.experiments.learn_result import KNOWN_VALUES, LearnResult
 from opebench.report.document import OPEN_TABLES, Document, Table, number, plus_minus
 from opebench.report.tables.metrics import SPLITS, Split, main_metric, parse_metric
 from opebench.report.tables.phrases import (
@@ -31,15 +31,18 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
             scores.setdefault(row["learner"], {})[row["metric"]] = row
         metrics = list(next(iter(scores.values())))
         whole = [metric for metric in metrics if not parse_metric(metric).group]
-        size = f"{title}: {about['rows']:,} training rows, {about['actions']:,} actions"
+        size = f"{title}: {about['rows']:,} logged rows, {about['actions']:,} actions"
         if about["shown"]["scenario"] == "log":
-            parts.append(_estimates_table(size, scores))
-            continue
-        parts.append(_scores_table(size, scores, whole))
+            parts.append(_estimates_table(size, scores, result))
+        else:
+            parts.append(_scores_table(size, scores, whole, about))
+        for label, rules in result.rules(cell).items():
+            lines = [[line] for line in rules.splitlines()]
+            parts.append(Table(f"{title}: the policy that {label} learned", ["rule"], lines))
         for split in SPLITS:
             if columns := [x for x in metrics if parse_metric(x).split is split]:
                 parts.append(_split_table(title, scores, split, columns))
-        if versus is not None:
+        if versus is not None and about["shown"]["scenario"] != "log":
             found = result.versus(versus, cell)
             parts.append(_versus_table(f"{title}: the lead of {versus}", found, scores, whole))
             leads += [{**about["settings"], "learner": versus, **row} for row in found]
@@ -50,26 +53,31 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
     return Document([*parts, *_notes(result), *alerts], rows, extras, alerts=alerts)
 
 
-def _scores_table(title: str, scores: Scores, metrics: list[str]) -> Table:
+def _scores_table(title: str, scores: Scores, metrics: list[str], about: Row) -> Table:
     first = main_metric(metrics)
     metrics = [first, *(metric for metric in metrics if metric != first)]
     leaders = [by_metric[first] for by_metric in scores.values()]
+    blanks = [""] * (len(metrics) + 1)
+    rows = [
+        [learner_name(row), "failed", *blanks]
+        if row["error"]
+        else [_with_choice(row), *(_score(by_metric[x]) for x in metrics), *_paired_test(row)]
+        for row, by_metric in zip(leaders, scores.values(), strict=True)
+    ]
+    known = {name: about[key] for key, name in KNOWN_VALUES.items() if key in about}
     return Table(
         title,
         ["learner", *(parse_metric(x).title for x in metrics), "vs strongest rival", "p"],
-        [
-            [learner_name(row), "failed", *[""] * (len(metrics) + 1)]
-            if row["error"]
-            else [
-                learner_name(row),
-                *(_score(by_metric[metric]) for metric in metrics),
-                *_paired_test(row),
-            ]
-            for row, by_metric in zip(leaders, scores.values(), strict=True)
-        ],
+        [*rows, *([f"({name})", number(value, ".4f"), *blanks] for name, value in known.items())],
         best=_best(leaders),
         peaks=_peaks(scores.values(), metrics),
     )
+
+
+def _with_choice(row: Row) -> str:
+    """Name a learner, and any other that it chose."""
+    chose = row["chose"]
+    return f"{learner_name(row)} → {chose}" if isinstance(chose, str) else learner_name(row)
 
 
 def _split_table(title: str, scores: Scores, split: Split, metrics: list[str]) -> Table:
@@ -114,7 +122,7 @@ def _versus_table(title: str, leads: Sequence[Row], scores: Scores, metrics: lis
     return Table(title, ["over", *header], list(rows.values()), together=2)
 
 
-def _estimates_table(title: str, scores: Scores) -> Table:
+def _estimates_table(title: str, scores: Scores, result: LearnResult) -> Table:
     rows = [by_metric["value"] for by_metric in scores.values()]
     header = ["learner", "value ± s.e.", "95% interval", "lift on logging", "verdict", "ESS"]
     return Table(
@@ -124,7 +132,7 @@ def _estimates_table(title: str, scores: Scores) -> Table:
             [learner_name(row), "failed" if row["error"] else "", *[""] * 5]
             if not row["trials"]
             else [
-                learner_name(row),
+                _with_choice(row),
                 plus_minus(row["mean"], row["se"]),
                 f"{number(row['lower'])} to {number(row['upper'])}",
                 number(row["lift"], "+.3g"),
@@ -134,7 +142,7 @@ def _estimates_table(title: str, scores: Scores) -> Table:
             ]
             for row in rows
         ],
-        best=_best(rows, "validation"),
+        best=[k for k, x in enumerate(rows) if x["trials"] and x["learner"] == result.recommended],
         left=(0, 4),
     )
 
@@ -148,7 +156,10 @@ def _notes(result: LearnResult) -> Iterator[str]:
             "Differences are paired by trial, and p is the p-value of a two-sided t-test."
         )
     else:
-        yield "The best validation score is marked. Choosing by the estimated value would bias it."
+        yield (
+            "The marked learner is best, or without it the one with the highest validation score. "
+            "Choosing by the estimated value would bias it."
+        )
     for budget, validation in dict.fromkeys((x["budget"], x["validation"]) for x in cells):
         if budget is None:
             yield f"Training stopped by {validation}."
@@ -165,9 +176,9 @@ def _notes(result: LearnResult) -> Iterator[str]:
         yield "The first trial's policies are saved in the run's folder, under policies."
 
 
-def _best(rows: Sequence[Row], by: str = "mean") -> list[int]:
+def _best(rows: Sequence[Row]) -> list[int]:
     scored = [k for k, row in enumerate(rows) if row["trials"]]
-    return [max(scored, key=lambda k: rows[k][by])] if scored else []
+    return [max(scored, key=lambda k: rows[k]["mean"])] if scored else []
 
 
 def _score(row: Row) -> str:

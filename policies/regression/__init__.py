@@ -1,0 +1,1 @@
+"""Reward models that can score new contexts, be saved, and so serve as policies."""
