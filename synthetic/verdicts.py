@@ -173,7 +173,7 @@ def _contexts(n: int, rng: np.random.Generator) -> pd.DataFrame:
             "country": pd.Categorical.from_codes(rng.integers(10, size=n), pd.Index(COUNTRIES)),
             "device": pd.Categorical.from_codes(rng.integers(10, size=n), pd.Index(DEVICES)),
             "store": rng.integers(101, 161, n),
-            "time": START + np.sort(rng.integers(SECONDS, size=n)),
+            "time": START + np.sort(rng.integers(SECONDS, size=n)).astype("timedelta64[s]"),
         }
     )
 

@@ -239,7 +239,7 @@ def test_wrong_propensities_are_noticed():
     assert "contradict the log: action '2'" in low.warnings[0]
     assert low.verdict == "this log cannot tell"
     high = ob.evaluate(case.log(propensity=np.ones(4000)), case.target, "snips")
-    assert "propensities are too high" in " ".join(high.warnings)
+    assert "propensities may be too high" in " ".join(high.warnings)
 
 
 def confounded(seed, chance):
@@ -350,7 +350,7 @@ def test_open_bandit_agrees_with_its_own_experiment():
     seen = ob.evaluate(folder / "random/men", "uniform", "ips")
     lower, upper = ob.evaluate(folder / "bts/men", "uniform").interval
     assert seen.value == pytest.approx(46 / 10_000)
-    assert lower < seen.value < upper
+    assert lower < seen.value < upper < 0.015
 
 
 @needs_data

@@ -120,7 +120,7 @@ def _variables(name: str, values: pd.Series[Any]) -> Iterator[Variable]:
     if values.dtype.kind == "M":
         yield Variable(name, numbers((values - values.min()).dt.total_seconds()))
         yield Variable(f"the hour of {name}", numbers(values.dt.hour))
-        yield Variable(f"the weekday of {name}", numbers(values.dt.dayofweek))
+        yield Variable(f"the weekday of {name}", numbers(values.dt.day_of_week))
     elif values.dtype.kind == "m":
         yield Variable(name, numbers(values.dt.total_seconds()))
     elif pd.api.types.is_numeric_dtype(values):

@@ -18,6 +18,8 @@ THRESHOLD = 5.3
 """The halves test each other's suspicions, which can inflate a z-score by up to √2."""
 MAX_ROWS, MAX_ROWS_FOR_PAIRS, MAX_PAIRED_COLUMNS = 200_000, 30_000, 12
 MAX_PAIRED_LEVELS = 100
+SEED = 0x5A1F_C0DE
+"""A simulated log may have drawn a column with a common seed, which the halves would then copy."""
 MAX_TABLE = 2**21
 
 
@@ -43,7 +45,7 @@ def find_excess(
     Args:
         tolerance: The relative excess below which even a certain one does not count.
     """
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(SEED)
     half = rng.integers(2, size=log.n)
     half = half if log.group is None else half[log.group]
     rows = rng.permutation(log.n)[:MAX_ROWS]

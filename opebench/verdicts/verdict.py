@@ -19,6 +19,10 @@ UNCLEAR: Verdict = "this log cannot tell"
 FEW_EFFECTIVE_ROWS = 100
 MEAN_WEIGHT_TOLERANCE = 0.05
 POWER = 0.8
+NO_OVERLAP = (
+    "In some contexts logging may almost never do what the target does. Keep the target to the "
+    "actions that logging takes there, or log some rows at random."
+)
 
 
 @dataclass(frozen=True)
@@ -132,18 +136,17 @@ def _weight_doubts(sample: Sample, weights: Weights, limits: Limits) -> Iterator
     supported = 1 - diagnostics.missing_weight(sample).unsupported
     is_heavy = weights.pareto_k > 0.5  # then chance explains any shortfall
     if supported - mean > max(MEAN_WEIGHT_TOLERANCE, chance) and not is_heavy:
-        cause = "Either the propensities are too high, or logging" if is_logged else "Logging"
-        yield (
-            f"{opening} {cause} almost never does what the target does in some contexts. Keep the "
-            "target to actions that logging takes there, or log some rows at random."
-        )
+        too_high = " The propensities may be too high." if is_logged else ""
+        yield f"{opening}{too_high} {NO_OVERLAP}"
 
 
 def _reason(sample: Sample, weights: Weights, lift: Bounds, limits: Limits) -> str:
     if diagnostics.is_on_policy(sample):
         return "The target is the logging policy, so its lift is 0."
-    if diagnostics.missing_weight(sample).unsupported > 0.005:
+    if (missing := diagnostics.missing_weight(sample)).unsupported > 0.005:
         return f"{_unsupported(sample)} Log those actions, or keep the target to the others."
+    if missing.unexplained > MEAN_WEIGHT_TOLERANCE:
+        return f"The log lacks {missing.unexplained:.0%} of the target's weight. {NO_OVERLAP}"
 
     half, estimate = (lift[1] - lift[0]) / 2, abs(lift[0] + lift[1]) / 2
     sought, quantile = max(estimate, half / 2), ndtri((1 + limits.level) / 2)
