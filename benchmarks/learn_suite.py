@@ -12,18 +12,22 @@ import time
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import redirect_stderr
-from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from measure import table
+from scipy.stats import gmean
 from sklearn.linear_model import LogisticRegression
 from threadpoolctl import threadpool_limits
 lazy from obp.policy import IPWLearner, NNPolicyLearner
 
 import opebench as ob
-from opebench.policies.targets import fit_target, parse_target
+from opebench.policies.holdout import own_log_task
+from opebench.policies.learners import parse_learner
+from opebench.policies.search import Search
+from opebench.policies.training import Training
 from opebench.synthetic.scenarios.tabular import Tabular
 
 KEYS = ("actions", "columns", "effect", "logging", "propensities", "reward", "n")
@@ -41,24 +45,51 @@ DESIGN = [
     (50, "gaussian", "linear", "softmax", "logged", "binary", 5000),
     (200, "mixed", "linear", "uniform", "logged", "offset", 10_000),
 ]
-SINGLE = ["dm:model=linear", "dm:model=boosted", "dr", "potec", "tree", "ce", "cap", "blend"]
+SINGLE = ["dm", "dm:model=linear", "dm:model=boosted", "dr", "potec", "tree", "ce", "cap", "blend"]
 OBP = ["obp-ipw", "obp-nn"]
 LOGS = 2
 """For each problem. NNPolicyLearner, which is slow, gets only the first."""
+LEAST_REGRET = 0.02
+"""A smaller regret counts as this, so that one near miss of 0 cannot decide a geometric mean."""
 
 type Probs = Callable[[pd.DataFrame], np.ndarray]
 
 
+def fresh_settings() -> list[tuple[Any, ...]]:
+    """Draw twelve problems, in which each setting takes its values about equally often."""
+    rng = np.random.default_rng(2)
+    levels = [
+        [2, 3, 4, 8, 15, 30, 100, 200],
+        ["mixed", "mixed", "gaussian"],
+        ["linear", "smooth", "rules", "linear", "smooth", "rules", "constant"],
+        ["softmax", "uniform", "eps-greedy", "incumbent"],
+        ["logged", "logged", "estimated"],
+        ["binary", "rare", "cost", "offset", "revenue"],
+    ]
+    columns = [rng.permutation(np.resize(each, 12)).tolist() for each in levels]
+    rows = zip(*columns, strict=True)
+    return [(*row, 10_000 if row[0] >= 100 or row[-1] == "rare" else 4000) for row in rows]
+
+
 def problems(name: str) -> list[Tabular]:
-    rows = DESIGN
+    rows, first = (DESIGN, 0) if name == "design" else (fresh_settings(), 1000)
     return [
         Tabular(**dict(zip(KEYS, row, strict=True)), contexts=max(20_000, 2 * row[-1]), problem=k)
-        for k, row in enumerate(rows)
+        for k, row in enumerate(rows, first)
     ]
 
 
-def ours(learner: str, log: ob.Log, seed: int) -> Probs:
-    return fit_target(parse_target(learner), log, seed, whole=True).probs
+def ours(log: ob.Log, seed: int) -> Callable[[str], Probs]:
+    """Return a function that trains a learner as ``learn`` does. Learners share fitted models."""
+    source = "estimated" if log.propensity is None else "logged"
+    task, schema = own_log_task(log, source, np.random.default_rng(seed))
+    search = Search(task, Training(), seed)
+
+    def train(learner: str) -> Probs:
+        policy = search(parse_learner(learner)).policy
+        return lambda context: policy.probs(schema.inputs(context))
+
+    return train
 
 
 def obps(learner: str, log: ob.Log, seed: int) -> Probs:
@@ -97,37 +128,51 @@ def measured(name: str, learners: Sequence[str]) -> Iterator[dict[str, object]]:
     known = {tuple(row["key"]): row for row in map(json.loads, lines)}
     for number, problem in enumerate(problems(name)):
         world = problem.world()
-        for seed, learner in ((seed, each) for seed in range(LOGS) for each in learners):
-            if learner == "obp-nn" and seed:
-                continue
-            if (key := (name, number, seed, learner)) not in known:
-                log = problem.draw(world, np.random.default_rng([number, seed]))
-                start = time.process_time()
-                with warnings.catch_warnings(action="ignore"):
-                    probs = partial(obps if learner in OBP else ours, learner)(log, seed)
-                seconds = time.process_time() - start
-                gain = world.value(probs(world.test)) - world.logging_value
-                share = gain / (world.optimum - world.logging_value)
-                known[key] = {"key": key, "share": share, "seconds": seconds}
-                with store.open("a") as file:
-                    print(json.dumps(known[key]), file=file)
-            yield {"problem": number, "seed": seed, "learner": learner} | known[key]
+        for seed in range(LOGS):
+            log = problem.draw(world, np.random.default_rng([number, seed]))
+            train = ours(log, seed)
+            for learner in (each for each in learners if not (each == "obp-nn" and seed)):
+                if (key := (name, number, seed, learner)) not in known:
+                    start = time.process_time()
+                    with warnings.catch_warnings(action="ignore"):
+                        probs = obps(learner, log, seed) if learner in OBP else train(learner)
+                    seconds = time.process_time() - start
+                    gain = world.value(probs(world.test)) - world.logging_value
+                    share = gain / (world.optimum - world.logging_value)
+                    known[key] = {"key": key, "share": share, "seconds": seconds}
+                    with store.open("a") as file:
+                        print(json.dumps(known[key]), file=file)
+                yield {"problem": number, "seed": seed, "learner": learner} | known[key]
 
 
-def report(name: str, learners: Sequence[str]) -> pd.DataFrame:
+def report(name: str) -> None:
+    learners = ["best", *SINGLE, *OBP]  # best is first, so that its time includes all its models
     rows = pd.DataFrame(measured(name, learners))
-    shares = rows.pivot_table("share", "problem", "learner")[list(learners)]
-    labels = [" ".join(str(getattr(each, key)) for key in KEYS) for each in problems(name)]
-    body = [
-        [label, *(f"{x:.2f}" for x in row)]
-        for label, row in zip(labels, shares.values, strict=True)
-    ]
-    seconds = rows.groupby("learner")["seconds"].mean()[list(learners)]
-    means = [["mean", *(f"{x:.2f}" for x in shares.mean())]]
-    table([f"{name}: {' '.join(KEYS)}", *learners], [*body, *means, ["CPU s", *seconds.round(1)]])
-    return rows
+    shares = rows.pivot_table("share", "problem", "learner")[learners]
+    seconds = rows.groupby("learner")["seconds"].mean()[learners]
+    labels = [", ".join(str(getattr(each, key)) for key in KEYS) for each in problems(name)]
+    lines = [*zip(labels, shares.to_numpy(), strict=True), ("mean", shares.mean())]
+    table(
+        [f"{name}: {', '.join(KEYS)}", *learners],
+        ([label, *(f"{x:.2f}" for x in values)] for label, values in lines),
+    )
+
+    of_single = shares["best"] / shares[SINGLE].max(axis=1)
+    first = rows.query("seed == 0").pivot_table("share", "problem", "learner")
+    regret = (1 - first["best"]).clip(lower=LEAST_REGRET) / (1 - first[OBP].max(axis=1)).clip(
+        lower=LEAST_REGRET
+    )
+    summary = {
+        "best ÷ the best single learner, mean": of_single.mean(),
+        "the same, least": of_single.min(),
+        "best's regret ÷ the better obp learner's, geometric mean": gmean(regret),
+        "best's CPU seconds": seconds["best"],
+        "best's time ÷ NNPolicyLearner's": seconds["best"] / seconds["obp-nn"],
+    }
+    table([name, ""], ([label, f"{value:.2f}"] for label, value in summary.items()))
 
 
 def main() -> None:
     with threadpool_limits(1):
-        report("design", ["best", "ce", "dr", *OBP])
+        report("design")
+        report("fresh")

@@ -10,8 +10,10 @@ from opebench.core.method import Request
 from opebench.policies.direct import fold_terms, greedy_scorer
 from opebench.policies.holdout import regression_of
 from opebench.policies.learners import parse_learner, procedure
-from opebench.policies.ranker import Ranker
+from opebench.policies.ranker import Mixture, Ranker
+from opebench.policies.regression.users import fit_user_effects
 from opebench.policies.search import Learned, Search
+from opebench.policies.task import Task
 
 REGRESSIONS = ("dm", "dm:model=linear", "dm:model=additive", "dm:model=boosted")
 NETWORKS = {"dr": "dr:anchor=1:cap=10", "blend:average=6": "blend:mu=0.5", "cap": "cap:cap=10"}
@@ -19,8 +21,12 @@ NETWORKS = {"dr": "dr:anchor=1:cap=10", "blend:average=6": "blend:mu=0.5", "cap"
 TRIAL = {"budget": 1, "rounds": 15, "patience": 3}
 """The limits on training while a network is only being tried."""
 ON_RATINGS = "blend:average=6"
-MARGIN = 2.5
-"""The standard errors by which a candidate must lead the first one, if it is to replace it."""
+USER_EFFECT_SHARES = (1.0, 0.5)
+"""The spreads of the mixed model's scores that are tried, relative to the network's."""
+SPREAD_CONTEXTS = 512
+MARGIN = 3.0
+"""The standard errors by which a candidate must lead the first one, if it is to replace it.
+There are six rivals, and a cross-fitted lead is noisier than its standard error says."""
 FIRST_MARGIN = 0.5
 """Those by which a network must lead on the first fold, if it is to be tried on the others."""
 
@@ -29,10 +35,11 @@ FIRST_MARGIN = 0.5
 def best(search: Search, **options: Any) -> Learned:
     """Choose among reward regressions, dr, blend and capped IPS, by a cross-fitted doubly robust
     value on the log. With `policy` given, choose among those that train it. On a rating set,
-    average blend's six best configurations on the validation users."""
-    if search.task.holdout is None:
-        return _run(search, ON_RATINGS, options)
+    average blend's six best configurations and a mixed model of users, by the validation users."""
     has_network = options.get("policy", search.training.policy) is not None
+    if search.task.holdout is None:
+        learned = _run(search, ON_RATINGS, options)
+        return learned if has_network else _with_user_effects(search.task, learned)
     names = [*([] if has_network else REGRESSIONS), *NETWORKS]
     trials = _Trials(search, options)
     first = np.concatenate([trials.terms(names[0], k) for k in trials.folds])
@@ -95,6 +102,18 @@ def _run(search: Search, name: str, options: dict[str, Any]) -> Learned:
     learned = search.rescaled(learner)
     chosen = {"learner": name, **learned.chosen}
     return replace(learned, chosen=chosen)
+
+
+def _with_user_effects(task: Task, learned: Learned) -> Learned:
+    """Add the mixed model to a network's scores, with the weight that validates best."""
+    members, some = (learned.policy.scorer, fit_user_effects(task)), task.inputs[:SPREAD_CONTEXTS]
+    network, effects = (float(member(some).std(axis=1).mean()) for member in members)
+    for share in USER_EFFECT_SHARES if effects else ():
+        policy = replace(learned.policy, scorer=Mixture(members, (1.0, share * network / effects)))
+        if (validation := task.validate(policy)) > learned.validation:
+            chosen = {**learned.chosen, "learner": f"{ON_RATINGS}+users", "users": share}
+            learned = replace(learned, policy=policy, validation=validation, chosen=chosen)
+    return learned
 
 
 def _request(name: str, options: dict[str, Any]) -> Request:

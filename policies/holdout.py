@@ -67,7 +67,9 @@ class Holdout:
     def final_task(self) -> Task:
         """Return the task that trains on the validation rows too."""
         every = np.union1d(self.training, self.validation)
-        return Holdout(self.whole, every, every[:0], self.scale).task(self._models)
+        task = Holdout(self.whole, every, every[:0], self.scale).task(self._models)
+        is_same = np.array_equal(self.whole.log.context_index, np.arange(self.whole.log.n_contexts))
+        return replace(task, models=self._models) if is_same else task
 
     def without_fold(self, fold: int, rng: np.random.Generator) -> Task:
         """Return a task that neither trains nor validates on one of the regression's folds."""
@@ -78,7 +80,9 @@ class Holdout:
         holdout = Holdout(whole, kept[parts[0]], kept[parts[1]], self.scale, fitted=fitted)
         log, inputs = whole.log.select(holdout.training)[0], whole.inputs[holdout.training]
         history = liked_history(log, inputs, whole.space.n_users)
-        return holdout.task(self._models, replace(whole.space, history=history))
+        return holdout.task(
+            replace(self._models, flexible=False), replace(whole.space, history=history)
+        )
 
     def snips(self, policy: Policy) -> float:
         """Estimate a policy's value on the validation rows by `guarded_snips`."""

@@ -1,6 +1,6 @@
 """A policy as two parts: what scores the actions, and how it acts on the scores."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -69,6 +69,19 @@ class Linear(Shared):
     def __call__(self, inputs: Inputs) -> np.ndarray:
         scores: np.ndarray = inputs.features[:, : self.weights.shape[1]] @ self.weights.T
         return scores
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """These scores are a weighted sum of other scorers'."""
+
+    saved_as: ClassVar[str] = "mixture"
+    members: Sequence[Scorer]
+    weights: Sequence[float]
+
+    def __call__(self, inputs: Inputs) -> np.ndarray:
+        parts = zip(self.weights, self.members, strict=True)
+        return np.asarray(sum(weight * member(inputs) for weight, member in parts))
 
 
 def on_offer(scores: np.ndarray, inputs: Inputs) -> np.ndarray:

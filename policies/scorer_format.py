@@ -14,12 +14,13 @@ from opebench.core.errors import InputError
 from opebench.policies.devices import require
 from opebench.policies.graph.hucb import PathBandit
 from opebench.policies.potec import TwoStage
-from opebench.policies.ranker import Linear
+from opebench.policies.ranker import Linear, Mixture
 from opebench.policies.regression.additive import Additive
 from opebench.policies.regression.rules import Rules
 from opebench.policies.regression.stacking import Stacked
 from opebench.policies.regression.support import Correction, Preference, Supported
 from opebench.policies.regression.terms import Term
+from opebench.policies.regression.users import UserEffects
 from opebench.policies.task import Space
 from opebench.policies.tree import Tree
 from opebench.policies.zoo import parse_network
@@ -31,20 +32,9 @@ def _networks(space: Space, specs: list[str], weights: Mapping[str, np.ndarray])
     return Networks.restored([parse_network(str(each)) for each in specs], space, weights)
 
 
+_REGRESSIONS = (Additive, Correction, Preference, Rules, Stacked, Supported, Term, UserEffects)
 _FROM_FIELDS: dict[str, Any] = {
-    kind.saved_as: kind
-    for kind in (
-        Linear,
-        Additive,
-        Term,
-        Rules,
-        Tree,
-        Stacked,
-        Preference,
-        Correction,
-        Supported,
-        TwoStage,
-    )
+    kind.saved_as: kind for kind in (Linear, Mixture, Tree, TwoStage, *_REGRESSIONS)
 }
 _FROM_SPACE: dict[str, Callable[..., Any]] = {
     "networks": _networks,
