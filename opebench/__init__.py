@@ -8,6 +8,8 @@ lazy from opebench.core.errors import InputError
 lazy from opebench.core.log import Log
 lazy from opebench.core.sample import Sample
 lazy from opebench.estimators import estimator, weight_rule
+lazy from opebench.estimators.interval_registry import interval
+lazy from opebench.experiments.check import check
 lazy from opebench.experiments.evaluate import evaluate
 lazy from opebench.experiments.learn import learn
 lazy from opebench.experiments.load import load
@@ -15,6 +17,7 @@ lazy from opebench.experiments.run import run
 lazy from opebench.io.obp import from_obp, to_obp
 lazy from opebench.policies import Batch, Ranker, fixed_policy, learner, policy
 lazy from opebench.policies.saved import load_policy
+lazy from opebench.synthetic.targets import target
 
 __version__ = "0.1.0"
 
@@ -24,11 +27,13 @@ __all__ = [
     "Log",
     "Ranker",
     "Sample",
+    "check",
     "estimator",
     "estimators",
     "evaluate",
     "fixed_policy",
     "from_obp",
+    "interval",
     "learn",
     "learner",
     "load",
@@ -38,6 +43,7 @@ __all__ = [
     "report",
     "run",
     "synthetic",
+    "target",
     "to_obp",
     "weight_rule",
 ]

@@ -1,17 +1,19 @@
 """What every simulated scenario has: its settings, and how they make a log and a target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, Literal, Protocol
+from typing import Annotated, Any, ClassVar, Literal, Protocol
 
 import numpy as np
 from annotated_types import Interval
+from numpy.lib.stride_tricks import sliding_window_view
 
 from opebench.core.blocks import Index, Table
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.method import Request
 from opebench.core.policy import Target
 from opebench.core.registry import Registry
 from opebench.core.sample import Sample, Source
@@ -19,9 +21,16 @@ from opebench.core.settings import Positive
 from opebench.models.fitted import FittedModels, LoggingFit
 from opebench.models.logging import UncertaintyForm
 from opebench.policies import fixed
-from opebench.synthetic.targets import find_target
+from opebench.synthetic.targets import find_target, target_table
 from opebench.synthetic.world import World
 
+type Propensities = Annotated[
+    Literal["estimated", "logged"], "What estimators use, unless they pin a source."
+]
+type Support = Annotated[
+    Literal["shared", "per-context"],
+    "Whether all contexts lack the same unsupported actions, or each its own.",
+]
 Uncertainty = Annotated[UncertaintyForm, "UIPS's matrix M: one an action, or one."]
 
 
@@ -74,6 +83,9 @@ class Simulated(ScenarioSettings[World]):
     kind may also override `logging_policy`, `target_policy` or `draw`.
     """
 
+    default_sweep: ClassVar[Mapping[str, Any]] = {"tau": (0.5, 1, 2)}
+    """The values that `run` sweeps for settings that are not given."""
+
     n: Annotated[
         int | None, Interval(ge=10, le=10**12), "Rows in a log. Each scenario has a default."
     ] = None
@@ -85,20 +97,18 @@ class Simulated(ScenarioSettings[World]):
     unsupported: Annotated[
         float, Interval(ge=0, le=0.9), "The share of actions that are never logged."
     ] = 0
-    target: Annotated[str, "The policy to evaluate."] = "eps-greedy"
+    support: Support = "shared"
+    target: Annotated[
+        Any, "The policy to evaluate: a name with any parameters, or in Python a function."
+    ] = "eps-greedy"
     epsilon: Annotated[float, Interval(ge=0, le=1), "How often a greedy target explores."] = 0.05
-    propensities: Annotated[
-        Literal["estimated", "logged"], "What estimators use, unless they pin a source."
-    ] = "estimated"
+    propensities: Propensities = "estimated"
     logging_fit: Annotated[
         LoggingFit, "Fit the logging model on a separate log, across folds, or on the same rows."
     ] = "separate"
     uncertainty: Uncertainty = "per-action"
     logging_model: Annotated[object, "A scikit-learn classifier, or its import path."] = None
     reward_model: Annotated[object, "A scikit-learn model, or its import path."] = None
-
-    def __post_init__(self) -> None:
-        find_target(self.target)
 
     def memory(self) -> float:
         return 2e8 + 170 * (self.n or 0)
@@ -125,21 +135,40 @@ class Simulated(ScenarioSettings[World]):
 
     def logging_policy(self, world: World) -> Table:
         """Return the function from indices of contexts to the logging policy's probabilities."""
-        supported = max(1, round(world.n_actions * (1 - self.unsupported)))
+        count = world.n_actions
+        supported = max(1, round(count * (1 - self.unsupported)))
+        if supported == count:
+            return self._logging_on(world.logging_scores)
+        if self.support == "shared":
+            on_first = self._logging_on(lambda some: world.logging_scores(some)[:, :supported])
+            return lambda contexts: np.pad(on_first(contexts), [(0, 0), (0, count - supported)])
+        # Each context's set is one random set, rotated by its own amount. That takes no memory.
+        rng = np.random.default_rng(0)
+        chosen = np.tile(rng.permutation(count) < supported, 2)
+        rotation = rng.integers(count, size=len(world.context))
 
-        def scores(contexts: Index) -> np.ndarray:
-            return world.logging_scores(contexts)[:, :supported]
+        def probs(contexts: Index) -> np.ndarray:
+            is_supported = sliding_window_view(chosen, count)[rotation[contexts]]
+            scores = world.logging_scores(contexts)[is_supported].reshape(-1, supported)
+            own = self._logging_on(scores.__getitem__)(slice(None))
+            block = np.zeros(is_supported.shape, own.dtype)
+            block[is_supported] = own.ravel()
+            return block
 
-        policy = fixed.softmax(scores, self.tau)
+        return probs
+
+    def _logging_on(self, scores: Table) -> Table:
         if self.logging == "eps-greedy":
-            policy = fixed.eps_greedy(scores, min(self.tau / 5, 1))
-        if supported == world.n_actions:
-            return policy
-        return lambda contexts: np.pad(policy(contexts), [(0, 0), (0, world.n_actions - supported)])
+            return fixed.eps_greedy(scores, min(self.tau / 5, 1))
+        return fixed.softmax(scores, self.tau)
 
-    def target_policy(self, world: World) -> Table:
+    def target_request(self, **parameters: Any) -> Request:
+        """Resolve the setting ``target``, with any further values for its parameters."""
+        return find_target(self.target, self.epsilon, parameters)
+
+    def target_policy(self, world: World, **parameters: Any) -> Table:
         """Return the function from indices of contexts to the target's probabilities."""
-        return find_target(self.target)(world, self.epsilon)
+        return target_table(self.target_request(**parameters), world, self.epsilon)
 
     def models(self, log: Log, seed: int, separate: Callable[[], Log]) -> FittedModels:
         """Return a log's models. ``separate`` draws another log, if the logging model needs one."""

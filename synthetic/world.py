@@ -1,12 +1,13 @@
 """A finite population of contexts in which every action's reward is known."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
 from annotated_types import Ge
 
-from opebench.core.blocks import Table, blocks, quantile_actions
+from opebench.core.blocks import MIN_BLOCK, Table, blocks, quantile_actions
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.settings import NonNegative, Setting
@@ -45,12 +46,23 @@ class World:
     data: str = ""
     """A digest of the data that it was built from."""
 
-    noise: float = 0.0
-    """The standard deviation of Gaussian rewards. With 0, rewards are 0 or 1."""
+    noise: float | None = None
+    """The standard deviation of Gaussian rewards, which may be 0. Without it, they are 0 or 1."""
 
     clusters: np.ndarray | None = None
+    """Each action's cluster."""
+
     embedding: np.ndarray | None = None
-    """The (actions, dimensions) categories that describe each action."""
+    """Each action's embedding, as (actions, dimensions) whole categories or real numbers."""
+
+    action_features: np.ndarray | None = None
+    """An (actions, features) description of the actions. By default, a real ``embedding``."""
+
+    independent: bool = False
+    """Whether each row draws its context. By default, every context gets as many rows."""
+
+    notes: Sequence[str] = ()
+    """What the results must be read with, such as how a file was read."""
 
     trained: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
     """The targets that have been trained on it, which travel with it to the workers."""
@@ -60,7 +72,15 @@ class World:
         for name in ("n_actions", "rows"):  # NumPy's integers serve as well as Python's
             size = Setting(f"a World's {name}", Annotated[int, Ge(1)]).read(getattr(self, name))
             object.__setattr__(self, name, size)
-        object.__setattr__(self, "noise", Setting("a World's noise", NonNegative).read(self.noise))
+        noise = Setting("a World's noise", NonNegative, None).read(self.noise)
+        object.__setattr__(self, "noise", noise)
+        if self.embedding is not None:
+            embedding = np.asarray(self.embedding)
+            if len(embedding) != self.n_actions:
+                raise InputError("a World's embedding needs a row for each action")
+            object.__setattr__(self, "embedding", embedding.reshape(self.n_actions, -1))
+            if self.action_features is None and embedding.dtype.kind == "f":
+                object.__setattr__(self, "action_features", self.embedding)
         for name in ("train", "test"):
             ids = getattr(self, name)
             is_indices = isinstance(ids, np.ndarray) and ids.ndim == 1 and ids.dtype.kind in "iu"
@@ -92,13 +112,13 @@ class World:
     def draw(
         self, logging: Table, population: np.ndarray, n: int, rng: np.random.Generator
     ) -> tuple[Log, np.ndarray]:
-        """Log ``n`` rows, and return the log with the indices of its contexts.
-
-        Every context gets the same number of rows, and what remains goes to a random few.
-        """
-        each, remainder = divmod(n, len(population))
-        sizes = np.full(len(population), each)
-        sizes[rng.choice(len(population), remainder, replace=False)] += 1
+        """Log ``n`` rows on a population's contexts, and return the log with their indices."""
+        if self.independent:
+            sizes = np.bincount(rng.integers(len(population), size=n), minlength=len(population))
+        else:  # the rows that remain go to a random few
+            each, remainder = divmod(n, len(population))
+            sizes = np.full(len(population), each)
+            sizes[rng.choice(len(population), remainder, replace=False)] += 1
         ids, sizes = population[sizes > 0], sizes[sizes > 0]
         index = np.repeat(np.arange(len(ids)), sizes)
         starts, level = np.concatenate([[0], sizes.cumsum()]), rng.random(n)
@@ -110,23 +130,44 @@ class World:
             action[rows] = quantile_actions(probs, place, level[rows])
             propensity[rows] = probs[place, action[rows]]
             mean[rows] = self.reward(ids[block])[place, action[rows]]
-        if not self.noise and (outside := ~(np.abs(mean - 0.5) <= 0.500001)).any():
+        mean, embeddings = self.embed(ids[index], action, mean, rng)
+        if self.noise is None and (outside := ~(np.abs(mean - 0.5) <= 0.500001)).any():
             raise InputError(
                 f"a World's reward is {mean[outside][0]:g} somewhere. Without noise, rewards are "
                 "0 or 1, so it must be a probability. For Gaussian rewards, give noise"
             )
 
-        embedding = self.embedding
         log = Log(
             action=action,
-            reward=rng.normal(mean, self.noise) if self.noise else rng.random(n) < mean,
+            reward=rng.random(n) < mean if self.noise is None else rng.normal(mean, self.noise),
             context=self.context[ids],
             context_index=index,
             propensity=propensity,
             actions=range(self.n_actions),
             logging_probs=lambda contexts: logging(ids[contexts]),
             clusters=self.clusters,
-            embedding=None if embedding is None else embedding[action],
-            embedding_probs=None if embedding is None else np.eye(embedding.max() + 1)[embedding],
+            action_features=self.action_features,
+            **embeddings,
         )
         return log, ids
+
+    def embed(
+        self, contexts: np.ndarray, action: np.ndarray, mean: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Give each row its embedding. A subclass may draw it, and let the reward depend on it.
+
+        Args:
+            contexts, action, mean: Each row's index of a context, action and expected reward.
+
+        Returns:
+            Each row's expected reward given its embedding, and the arguments of `Log` for it.
+        """
+        if (embedding := self.embedding) is None:
+            return mean, {}
+        probs = None if embedding.dtype.kind == "f" else np.eye(embedding.max() + 1)[embedding]
+        return mean, {"embedding": embedding[action], "embedding_probs": probs}
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether the context and the action decide the reward, as a data set's labels do."""
+        return not self.noise and bool(np.isin(self.reward(self.test[:MIN_BLOCK]), (0, 1)).all())

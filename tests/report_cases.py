@@ -52,7 +52,16 @@ def made_up_run(folder, labels, settings=({},), trials=4):
             return EstimatorOutcome(propensities="logged", tuning="oracle", **tried)
         return EstimatorOutcome(propensities="logged", value=values[0])
 
-    about = {"rows": 1000, "actions": 10, "target": "uniform", "logging_fit": "same", "truth": 0.5}
+    about = {
+        "rows": 1000,
+        "actions": 10,
+        "target": "uniform",
+        "logging_fit": "same",
+        "truth": 0.5,
+        "target_shows_rewards": False,
+        "propensities": "logged",
+        "notes": [],
+    }
     cells = [
         {"shown": {"scenario": "toy", **each}, "contest": str(each), **about} for each in settings
     ]

@@ -233,7 +233,8 @@ def test_a_failure_costs_only_its_own_row(opebench, plugin):
 
 
 def test_list_shows_formulas_and_plugins(opebench, plugin):
-    done = opebench("list", "--plugin", plugin)
+    assert "soft_cap (weight rule)" in " ".join(opebench("list", "--plugin", plugin).out.split())
+    done = opebench("list", "--plugin", plugin, "--format", "markdown")
     for text in (
         "soft_cap",
         "ω = λρ / (λ + ρ²)",

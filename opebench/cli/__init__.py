@@ -52,9 +52,11 @@ def _dispatch(words: list[str]) -> int:
         epilog="`opebench COMMAND --help` shows a command's options.",
         formatter_class=RawDescriptionHelpFormatter,
     )
-    parser.add_argument("--version", action="version", version=f"opebench {__version__}")
+    parser.add_argument("--version", action="store_true", help="show the version and exit")
     if not words or words[0].startswith("-"):
-        parser.parse_args(words)
+        if parser.parse_args(words).version:
+            print(f"opebench {__version__}")
+            return 0
         parser.print_help(sys.stderr)
         return 2
     if words[0] not in COMMANDS:

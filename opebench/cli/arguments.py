@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 lazy import tomllib
 
 from opebench.core.errors import InputError, unknown
-from opebench.experiments.options import PATH_SETTINGS, Option, Options, setting_name
+from opebench.experiments.options import PATH_SETTINGS, Option, Options, flat_settings, setting_name
 
 
 class _Parser(ArgumentParser):
@@ -135,7 +135,7 @@ def _file_options(
         return str(path.parent / Path(str(value)).expanduser())
 
     def settings(table: Mapping[str, Any]) -> dict[str, Any]:
-        named = {setting_name(key): value for key, value in table.items()}
+        named = flat_settings(table)
         return {key: located(x) if key in PATH_SETTINGS else x for key, x in named.items()}
 
     names = {option.flag or name: name for name, option in options.items()}

@@ -16,9 +16,10 @@ from opebench.experiments.config import (
     VerdictsConfig,
 )
 from opebench.experiments.options import Option, Options, any_case
+lazy from opebench.core.method import list_requests
 lazy from opebench.core.plugins import load_plugins
 lazy from opebench.experiments.verdict_suite import verdict_suite
-lazy from opebench.report.catalogue import catalogue
+lazy from opebench.report.catalogue import catalogue, overview
 lazy from opebench.report.formats import show
 lazy from opebench.report.tables.evaluate import evaluate_document
 lazy from opebench.report.tables.learn import learn_document
@@ -50,6 +51,13 @@ class _Report(_Versus):
 
 
 class _List(_Format):
+    name: Annotated[
+        str | None,
+        Option(
+            "A name, such as uips, or a kind, such as scenarios, to show in detail.",
+            form="argument",
+        ),
+    ] = None
     plugins: Plugins = []
 
 
@@ -79,7 +87,7 @@ def _evaluate(given: dict[str, Any]) -> int:
 
 def _learn(given: dict[str, Any]) -> int:
     form, versus = _taken(_Format, given).format, _taken(_Versus, given).versus
-    labels = [label.strip().lower() for label in LearnConfig.read(given).learners]
+    labels = [x.strip().lower() for x in list_requests(",".join(LearnConfig.read(given).learners))]
     if versus is not None and versus.lower() not in labels:
         raise unknown("learner of this run", versus, labels)
     result = opebench.learn(**given)
@@ -104,7 +112,8 @@ def _report(given: dict[str, Any]) -> int:
 def _list(given: dict[str, Any]) -> int:
     options = _List.read(given)
     load_plugins(options.plugins)
-    show(catalogue(), options.format)
+    is_overview = options.name is None and options.format == "table"
+    show(overview() if is_overview else catalogue(options.name), options.format)
     return 0
 
 

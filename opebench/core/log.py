@@ -50,7 +50,8 @@ class Log:
         logging_probs: The logging policy's probability of every action, as a (contexts, actions)
             array or a function from indices of contexts to their rows of that array.
         clusters: The cluster of each action, for OffCEM.
-        embedding: The (rows, dimensions) categories of each row's action embedding, for MIPS.
+        embedding: Each row's action embedding, for MIPS, as (rows, dimensions) categories or real
+            numbers. Whole numbers are categories.
         embedding_probs: The (actions, dimensions, categories) probabilities that ``embedding``
             was drawn from. Without them, MIPS uses the log's frequencies.
     """
@@ -377,6 +378,13 @@ def _embeddings(
     if embedding is None:
         return None, None
     columns = [values for _, values in pd.DataFrame(embedding).items()]
+    is_numeric = all(column.dtype.kind in "biuf" for column in columns)
+    if (
+        probs is None
+        and is_numeric
+        and any((column.astype(float) % 1 > 0).any() for column in columns)
+    ):
+        return np.column_stack([checks.numbers("embedding", c, n) for c in columns]), None
     if probs is None:
         return np.column_stack([checks.labels("embedding", c, n)[0] for c in columns]), None
     probs = np.asarray(probs, dtype=np.float64)

@@ -1,8 +1,10 @@
 """The record of a registered method of any kind, and the parser of requests for one."""
 
-from collections.abc import Callable, Iterable, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from inspect import getdoc
+from itertools import product
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from opebench.core.errors import InputError, unknown
 from opebench.core.needs import NEEDS
 from opebench.core.sample import Sample, Source
-from opebench.core.settings import Setting, read_settings, settings_of
+from opebench.core.settings import BETWEEN_REQUESTS, Setting, read_settings, settings_of
 
 type Kind = Literal[
     "estimator", "interval", "learner", "network", "fixed policy", "target", "assessment"
@@ -176,12 +178,48 @@ def split_request(text: str) -> tuple[str, dict[str, str]]:
     return name, params
 
 
+def list_requests(text: str) -> Iterator[str]:
+    """Split requests at their commas. ``cap:cap=1,10`` is short for ``cap:cap=1,cap:cap=10``."""
+    for request in filter(str.strip, re.split(BETWEEN_REQUESTS, text)):
+        name, *pairs = request.split(":")
+        choices = []
+        for pair in pairs:
+            key, equals, values = pair.partition("=")
+            choices.append([key + equals + value for value in values.split(",")])
+        for chosen in product(name.split(","), *choices):
+            yield ":".join(chosen)
+
+
+def with_parameters(
+    requests: Iterable[Request], values: Mapping[str, Any], parse: Callable[[str], Request]
+) -> list[Request]:
+    """Give requests the parameters that were set for them, which leaves their labels as they are.
+
+    Args:
+        values: Each is named as in ``dros.lam``, where a name's dashes are written as underscores.
+        parse: It resolves a request's text.
+    """
+    found, unused = [], dict.fromkeys(values)
+    for request in requests:
+        name, own = split_request(request.label)
+        prefix = name.replace("-", "_") + "."
+        given = {key: key.removeprefix(prefix) for key in values if key.startswith(prefix)}
+        pairs = [f"{param}={values[key]}" for key, param in given.items() if param not in own]
+        unused = {key: None for key in unused if key not in given or given[key] in own}
+        changed = parse(":".join([request.label, *pairs])) if pairs else request
+        found.append(replace(changed, label=request.label))
+    for key in unused:
+        name, _, param = key.rpartition(".")
+        raise InputError(f"{key} is set, but no method named {name} is run with {param} left open")
+    return found
+
+
 def parse_requests(given: Any, parse: Callable[[Any], Request], kind: str) -> list[Request]:
     """Resolve a list of requests, or one text with commas between them."""
     listed = given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
     requests: dict[str, Request] = {}
     for each in listed:
-        for part in filter(str.strip, each.split(",")) if isinstance(each, str) else [each]:
+        for part in list_requests(each) if isinstance(each, str) else [each]:
             request = parse(part)
             if requests.setdefault(request.label, request) is not request:
                 raise InputError(f"{request.label} is asked for twice")

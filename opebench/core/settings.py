@@ -18,6 +18,9 @@ lazy from pydantic import TypeAdapter, ValidationError
 
 from opebench.core.errors import InputError, unknown
 
+BETWEEN_REQUESTS = r",(?!\s*(?:[-+.]?[\d.]+(?:[eE][-+]?\d+)?|inf)\s*(?:[,:]|$))"
+"""A comma that ends a request. One before a number lists a further value of its parameter."""
+
 type Positive = Annotated[float, Interval(gt=0, lt=math.inf)]
 type NonNegative = Annotated[float, Ge(0)]
 type Fraction = Annotated[float, Interval(ge=0, le=1)]

@@ -17,6 +17,7 @@ from opebench.experiments.options import (
     Repeated,
     Whole,
     any_case,
+    flat_settings,
 )
 
 type Column = Name | None
@@ -150,7 +151,8 @@ class SweepConfig(Config):
     @property
     def sweeps(self) -> list[dict[str, Any]]:
         """Each sweep's scenario and settings."""
-        return [{"scenario": self.scenario, **self.settings, **each} for each in self.cells or [{}]]
+        common = {"scenario": self.scenario, **flat_settings(self.settings)}
+        return [common | flat_settings(each) for each in self.cells or [{}]]
 
 
 class RunConfig(SweepConfig):
@@ -163,7 +165,7 @@ class RunConfig(SweepConfig):
     ] = _POSTER.split(",")
     trials: Annotated[Trials, Option("The number of logs for each cell.", "N")] = 20
     intervals: Annotated[
-        Names,
+        Methods,
         Option("Also measure these intervals' coverage, as in el,bootstrap.", "NAME,...", "commas"),
     ] = []
 
@@ -174,7 +176,7 @@ class LearnConfig(SweepConfig, LogOptions):
     command = "learn"
 
     learners: Annotated[
-        Names, Option("As in ce,uips:lam=10,best. See `opebench list`.", "NAME,...", "commas")
+        Methods, Option("As in ce,uips:lam=10,best. See `opebench list`.", "NAME,...", "commas")
     ] = ["random", "popularity", "ce", "bips-cap", "uips", "dr", "best"]
     trials: Annotated[Trials, Option("The number of logs for each cell of a scenario.", "N")] = 5
     device: Annotated[

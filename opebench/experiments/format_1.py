@@ -90,6 +90,10 @@ def _call(command: str, old: Old) -> Call:
         given |= {name: more.pop(name) for name in options if name in more and options[name].column}
     if command != "evaluate":
         given["settings"] = {**(given["settings"] or {}), **more}
+        for table in (given["settings"], *given["cells"]):
+            if "noise" in table:  # a noise of 0 stood for rewards of 0 or 1
+                levels = np.atleast_1d(table["noise"]).tolist()
+                table["noise"] = [None if x in (0, "0", "0.0") else x for x in levels]
         methods = "learners" if command == "learn" else "estimators"
         # A set or a generator of names was stored as an object, but its labels are known.
         if given[methods] in ({"<object>": kind} for kind in _COLLECTIONS):
@@ -125,8 +129,11 @@ def _run(meta: Old, rows: Rows) -> tuple[Old, dict[Key, Outcome]]:
         else:
             tuning: Old = {"tuning": ORACLE} if "candidates" in old else {}
             outcomes[key] = EstimatorOutcome(**old | tuning, propensities=old["source"])
-    cells = _cells(meta).items()
-    return {cell: about | {"truth": truths.get(cell, nan)} for cell, about in cells}, outcomes
+    cells = _cells(meta)
+    for cell, about in cells.items():
+        about |= {"truth": truths.get(cell, nan), "target_shows_rewards": False, "notes": []}
+        about["propensities"] = about["shown"].get("propensities", "estimated")
+    return cells, outcomes
 
 
 def _cells(meta: Old) -> Old:

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from opebench.core.errors import InputError, unknown
+from opebench.core.method import with_parameters
 from opebench.core.plugins import load_plugins
 from opebench.datasets.downloads import data_folder
 from opebench.experiments.cells import Cell, build_worlds, expand
@@ -19,7 +20,7 @@ from opebench.experiments.parallel import Pool
 from opebench.experiments.runner import run_scenarios
 from opebench.experiments.store import check_folder
 from opebench.policies.devices import choose_device, gpu_workers, require
-from opebench.policies.learners import parse_learners, trains
+from opebench.policies.learners import parse_learner, parse_learners, trains
 from opebench.policies.training import Training
 from opebench.policies.zoo import parse_network
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
@@ -86,7 +87,7 @@ def learn(
             LearningScenario(
                 cell,
                 world,
-                methods,
+                with_parameters(methods, cell.parameters, parse_learner),
                 device,
                 gpu_share,
                 f"policies/cell-{keys.index(cell.key()) + 1}" if len(cells) > 1 else "policies",

@@ -5,6 +5,7 @@ One field gives an option its command-line flag, its key in a TOML file and its 
     trials: Annotated[Whole, Field(ge=1), Option("Logs for each cell.", "N")] = 20
 """
 
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
@@ -16,7 +17,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError
 
 from opebench.core.errors import InputError, unknown
-from opebench.core.settings import requirement
+from opebench.core.settings import BETWEEN_REQUESTS, requirement
 
 PATH_SETTINGS = ("path", "test_path")
 """The scenarios' settings that name a file or a folder."""
@@ -52,6 +53,15 @@ def setting_name(text: str) -> str:
     return text.strip().lower().replace("-", "_")
 
 
+def flat_settings(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Spell a table's settings as Python does. TOML reads ``dros.lam = 1`` as a nested table."""
+    flat = {}
+    for key, value in table.items():
+        inner = value.items() if isinstance(value, Mapping) else [("", value)]
+        flat |= {setting_name(f"{key}.{name}" if name else key): each for name, each in inner}
+    return flat
+
+
 def _whole(value: Any) -> Any:
     if isinstance(value, str):
         with suppress(ValueError):
@@ -65,9 +75,9 @@ def _listed(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
-def _split(value: Any) -> list[Any]:
+def _split(value: Any, at: str = ",") -> list[Any]:
     if isinstance(value, str):
-        return [part for part in value.split(",") if part.strip()]
+        return [part for part in re.split(at, value) if part.strip()]
     return [str(each) if isinstance(each, int | float) else each for each in _listed(value)]
 
 
@@ -81,9 +91,9 @@ def _range(value: Any) -> tuple[float, float]:
 
 Whole = Annotated[int, BeforeValidator(_whole)]
 Name = Annotated[str, BeforeValidator(str)]
-Names = Annotated[list[Name], BeforeValidator(_split)]
+Names = Annotated[list[Name], BeforeValidator(lambda value: _split(value))]
 Repeated = Annotated[list[Name], BeforeValidator(_listed)]
-Methods = Annotated[list[Any], BeforeValidator(_split)]
+Methods = Annotated[list[Any], BeforeValidator(lambda value: _split(value, BETWEEN_REQUESTS))]
 Paths = Annotated[list[Path], BeforeValidator(_listed)]
 Range = Annotated[tuple[float, float], BeforeValidator(_range)]
 any_case = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)

@@ -6,10 +6,10 @@ from typing import Any
 
 from opebench.core.blocks import Table
 from opebench.core.errors import InputError
-from opebench.core.method import Request
+from opebench.core.method import Request, parse_requests, split_request, with_parameters
 from opebench.core.plugins import load_plugins
 from opebench.datasets.downloads import data_folder
-from opebench.estimators.apply import parse_estimators
+from opebench.estimators.apply import parse_estimator, parse_estimators
 from opebench.estimators.intervals import parse_interval
 from opebench.experiments.cells import Cell, build_worlds, expand
 from opebench.experiments.config import RunConfig
@@ -22,10 +22,10 @@ from opebench.experiments.run_result import RunResult
 from opebench.experiments.runner import method_id, run_scenarios
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated, World
 from opebench.synthetic.scenario import DrawnLog
-from opebench.synthetic.targets import target_code
 lazy from opebench.experiments.store import check_folder
 
-DEFAULT_SWEEP = {"tau": [0.5, 1, 2]}
+_OF_THE_TARGET = ("target", "epsilon")
+"""How the names of the settings that decide the target begin."""
 
 
 @documents(RunConfig)
@@ -48,7 +48,8 @@ def run(
         trials: The number of logs for each cell, which is one combination of settings. The
             default is 20.
         options: The keywords below. Any other is a setting of the scenario, such as ``n=1000``.
-            A list of values is a sweep.
+            A list of values is a sweep. A parameter of an estimator or of the target is a setting
+            too, as in ``settings={"dros.lam": [1, 10], "target.tau": [1, 2]}``.
 
     Returns:
         The result, whose ``table`` has a row for each cell and estimator.
@@ -60,8 +61,10 @@ def run(
     config = RunConfig.from_keywords(positional | options)
     with isolated():
         load_plugins(config.plugins)
-        methods = parse_estimators(config.estimators) + list(map(parse_interval, config.intervals))
-        cells = expand(find_scenario, [DEFAULT_SWEEP | sweep for sweep in config.sweeps])
+        cells = expand(find_scenario, config.sweeps, lambda kind: kind.default_sweep)
+        methods = {cell: _methods(cell, config) for cell in cells}
+        for cell in cells:  # a mistyped name is refused before any data is read
+            cell.settings.target_request(**cell.parameters_of(target=True))
         pool = Pool.of(config).for_memory({cell.key(): cell.settings.memory() for cell in cells})
         if config.out is not None:
             check_folder(config.out)
@@ -96,28 +99,36 @@ class EstimationScenario:
     @property
     def about(self) -> dict[str, Any]:
         settings, coordinates = self.cell.settings, self.cell.coordinates
-        rows = settings.n or self.world.rows
+        rows, names = settings.n or self.world.rows, self.cell.values
         return {
             "shown": self.cell.shown,
             "settings": coordinates | {"n": rows} if "n" in coordinates else coordinates,
             "rows": rows,
             "actions": self.world.n_actions,
             "truth": self.truth,
-            "target": settings.target,
+            "target": self.cell.values["target"],
+            "target_shows_rewards": "reward" in self._target.method.needs
+            and self.world.is_labelled,
+            "propensities": settings.propensities,
+            "notes": list(self.world.notes),
             "logging_fit": settings.logging_fit,
-            "contest": self.cell.key(without=["target", "epsilon"]),
+            "contest": self.cell.key(without=[x for x in names if x.startswith(_OF_THE_TARGET)]),
         }
 
     @property
+    def _target(self) -> Request:
+        return self.cell.settings.target_request(**self.cell.parameters_of(target=True))
+
+    @property
     def draw_key(self) -> str:
-        return self.cell.key(without=["target", "epsilon", "propensities"])
+        return self.cell.key(without=[*_OF_THE_TARGET, "propensities", *self.cell.parameters])
 
     def identity(self) -> dict[str, str]:
         return {"scenario and settings": self.key, "data": self.world.data}
 
     def code(self) -> dict[str, Any]:
-        scenario = {self.cell.scenario: type(self.cell.settings)}
-        return scenario | target_code(self.cell.settings.target) | self.cell.models
+        target = {self.cell.values["target"].partition(":")[0]: self._target.method.function}
+        return {self.cell.scenario: type(self.cell.settings), **target, **self.cell.models}
 
     def batches(self, methods: Sequence[Request], workers: int) -> list[Sequence[Request]]:
         return [methods]  # they share the fitted models, which take most of the time
@@ -135,18 +146,35 @@ class EstimationScenario:
         }
 
 
+def _methods(cell: Cell[Simulated], config: RunConfig) -> list[Request]:
+    """Resolve the estimators and intervals, with any parameters that a cell sets for them."""
+    methods = parse_estimators(config.estimators)
+    if config.intervals:
+        methods += parse_requests(config.intervals, parse_interval, "interval")
+    estimators = {split_request(x.label)[0] for x in methods if x.method.kind == "estimator"}
+
+    def parse(text: str) -> Request:
+        return (parse_estimator if split_request(text)[0] in estimators else parse_interval)(text)
+
+    return with_parameters(methods, cell.parameters_of(target=False), parse)
+
+
 def _scenarios(
-    worlds: dict[Cell[Simulated], World], methods: Sequence[Request]
+    worlds: dict[Cell[Simulated], World], methods: dict[Cell[Simulated], list[Request]]
 ) -> Iterator[EstimationScenario]:
     """Refuse methods whose needs a cell does not meet, and find each target's true value once."""
+    tables = {}
     for cell, world in worlds.items():
-        probe = replace(cell.settings, n=10).sample(world)
-        for method in methods:
-            method.check(probe, cell.scenario, cell.settings.n or world.rows)
-    targets: dict[tuple[World, str, float], tuple[Table, float]] = {}
+        settings = cell.settings
+        tables[cell] = settings.target_policy(world, **cell.parameters_of(target=True))
+        probe = (
+            replace(settings, n=10).draw(world, 0, 0).sample(tables[cell], settings.propensities)
+        )
+        for method in methods[cell]:
+            method.check(probe, cell.scenario, settings.n or world.rows)
+    truths: dict[tuple[World, str], float] = {}
     for cell, world in worlds.items():
-        key = world, cell.settings.target, cell.settings.epsilon
-        if key not in targets:
-            target = cell.settings.target_policy(world)
-            targets[key] = target, world.value(target)
-        yield EstimationScenario(cell, world, *targets[key], methods)
+        target = {name: x for name, x in cell.values.items() if name.startswith(_OF_THE_TARGET)}
+        if (key := (world, repr(target))) not in truths:
+            truths[key] = world.value(tables[cell])
+        yield EstimationScenario(cell, world, tables[cell], truths[key], methods[cell])

@@ -8,10 +8,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opebench.core.method import split_request
 from opebench.estimators.apply import ORACLE
 from opebench.experiments import scores
 from opebench.experiments.outcomes import EstimatorOutcome, IntervalOutcome
 from opebench.experiments.result import Result, failure, typical
+
+TOO_EXACT = 1e-4
+"""A bound on rows × MSE ÷ value². Weighting stays above about ε², which is 0.0025 by default."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +35,12 @@ class Entry:
     @property
     def competes(self) -> bool:
         return len(self.values) > 0 and self.facts["tuning"] != ORACLE
+
+    def is_ranked_with(self, source: str, is_cells_source: bool) -> bool:
+        """Say whether it belongs among the estimators with logged, or estimated, propensities."""
+        if (own := self.facts["propensity_source"]) == "none":
+            return is_cells_source
+        return bool((own == "logged") == (source == "logged"))
 
 
 class RunResult(Result):
@@ -60,12 +70,27 @@ class RunResult(Result):
 
     @cached_property
     def leaderboard(self) -> pd.DataFrame:
-        """A row for each estimator that ran in every cell, best first. See `scores.leaderboard`."""
-        cells = [self._paired(entries) for entries in self._entries.values()]
-        truths = [about["truth"] for about in self.cells.values()]
-        return scores.leaderboard(
-            [c - truth for c, truth in zip(cells, truths, strict=True)], truths
-        )
+        """The estimators that ran in every cell, best first. `scores.leaderboard` has the columns.
+
+        Those with logged and those with estimated ``propensities`` are ranked apart. Where only
+        some cells' targets gave the rewards away, those cells are left out.
+        """
+        entries = self._entries
+        fair = [c for c in entries if not any(x.facts["reads_target"] for x in entries[c].values())]
+        boards = []
+        for source in ("estimated", "logged"):
+            own = [c for c in fair or entries if self.cells[c]["propensities"] == source]
+            ranked = {
+                cell: {
+                    k: x for k, x in entries[cell].items() if x.is_ranked_with(source, bool(own))
+                }
+                for cell in own or fair or entries
+            }
+            truths = [self.cells[cell]["truth"] for cell in ranked]
+            errors = [self._paired(x) - t for x, t in zip(ranked.values(), truths, strict=True)]
+            if len(board := scores.leaderboard(errors, truths)):
+                boards.append(board.assign(propensities=source, cells=len(ranked)))
+        return pd.concat(boards, ignore_index=True) if boards else pd.DataFrame()
 
     @cached_property
     def selection(self) -> pd.DataFrame:
@@ -81,7 +106,9 @@ class RunResult(Result):
             for cells in contests.values()
             if len(cells) > 1
         }
-        return self._frame(rows).drop(columns=["target", "epsilon"], errors="ignore")
+        table = self._frame(rows)
+        of_target = [x for x in table if str(x).partition(".")[0] in ("target", "epsilon")]
+        return table.drop(columns=of_target)
 
     @cached_property
     def intervals(self) -> pd.DataFrame:
@@ -107,10 +134,10 @@ class RunResult(Result):
         return [
             {
                 "estimator": label,
-                **scores.error_summary(entry.errors),
+                **scores.error_summary(entry.errors, entry.truth),
                 "truth": entry.truth,
-                "best": entry is best,
-                **scores.gap(entry.errors, (best or entry).errors),
+                **scores.against_best(entry.errors, (best or entry).errors, entry.truth),
+                **({} if entry.competes else {"best": False, "tied": False}),
                 "logging_fit": self.cells[cell]["logging_fit"],
                 **entry.facts,
             }
@@ -121,7 +148,7 @@ class RunResult(Result):
     def _entries(self) -> dict[str, dict[str, Entry]]:
         return {
             cell: {
-                label: _entry(self.stored.by_trial(cell, label, EstimatorOutcome), about["truth"])
+                label: _entry(self.stored.by_trial(cell, label, EstimatorOutcome), label, about)
                 for label in self.stored.labels("estimator")
             }
             for cell, about in self.cells.items()
@@ -134,8 +161,8 @@ class RunResult(Result):
         ).dropna()
 
 
-def _entry(by_trial: Mapping[int, EstimatorOutcome], truth: float) -> Entry:
-    outcomes = list(by_trial.values())
+def _entry(by_trial: Mapping[int, EstimatorOutcome], label: str, about: Mapping[str, Any]) -> Entry:
+    outcomes, truth = list(by_trial.values()), about["truth"]
     first, error = next(iter(outcomes), None), failure(outcomes)
     values, chosen = {}, []
     if not error and first and first.candidates:
@@ -145,11 +172,26 @@ def _entry(by_trial: Mapping[int, EstimatorOutcome], truth: float) -> Entry:
     elif not error:
         values = {trial: outcome.value for trial, outcome in by_trial.items()}
         chosen = [outcome.chosen for outcome in outcomes]
+    estimates = pd.Series(values, dtype=float)
+    reads_target = about["target_shows_rewards"] and _reads_target(label, estimates, about)
     facts = {
         "propensity_source": first and first.propensities,
-        "tuning": first and first.tuning,
+        "tuning": ORACLE if reads_target else first and first.tuning,
+        "reads_target": reads_target,
         "chosen": typical(chosen),
         "error": error,
         "warnings": " ".join(sorted({text for each in outcomes for text in each.warnings})) or None,
     }
-    return Entry(pd.Series(values, dtype=float), truth, facts)
+    return Entry(estimates, truth, facts)
+
+
+def _reads_target(label: str, estimates: pd.Series[float], about: Mapping[str, Any]) -> bool:
+    """Say whether an estimator read the rewards off a target that was built from them.
+
+    ``auto`` regresses rewards on the target's probabilities. Any other method shows it by being
+    more exact than a log of this size allows.
+    """
+    if split_request(label)[0] == "auto":
+        return len(estimates) > 0
+    relative_mse = ((estimates / (about["truth"] or 1) - 1) ** 2).mean()
+    return bool(len(estimates) >= 3 and about["rows"] * relative_mse < TOO_EXACT)

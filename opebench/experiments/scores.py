@@ -14,22 +14,37 @@ EXACT = 1e-12
 """Squared errors below this share of the squared truth are rounding, and count as this."""
 
 
-def error_summary(errors: pd.Series[float]) -> dict[str, Any]:
-    """MSE = bias² + variance, over trials."""
+IDENTICAL = 1e-6
+"""Results that differ by less than this share of their size differ only by rounding, and tie."""
+
+
+def error_summary(errors: pd.Series[float], truth: float) -> dict[str, Any]:
+    """Return the MSE and its two parts, bias² and variance, with standard errors over trials."""
     squared = errors**2
     return {
         "mse": squared.mean(),
         "mse_se": squared.sem(),
+        "relative_mse": squared.mean() / truth**2 if truth else np.nan,
         "bias": errors.mean(),
+        "bias_se": errors.sem(),
         "variance": errors.var(ddof=0),
+        "variance_se": ((errors - errors.mean()) ** 2).sem(),
         "trials": len(errors),
     }
 
 
-def gap(errors: pd.Series[float], best: pd.Series[float]) -> dict[str, Any]:
-    """How far an MSE is above the best one, with the paired standard error."""
-    excess = (errors**2 - best**2).dropna()
-    return {"gap": excess.mean(), "gap_se": excess.sem()}
+def against_best(errors: pd.Series[float], best: pd.Series[float], truth: float) -> dict[str, Any]:
+    """Compare an estimator's errors with the best one's, trial by trial.
+
+    ``best`` says that it has the same estimates. ``tied`` says that its MSE is within two standard
+    errors of the best. Both the paired error and the best's own must allow that, since a single
+    wild estimate makes the paired one as large as the gap.
+    """
+    excess, apart = (errors**2 - best**2).dropna(), (errors - best).dropna().abs()
+    if len(apart) and (apart <= IDENTICAL * (best + truth).abs().mean()).all():
+        return {"best": True, "tied": True, "gap": 0.0, "gap_se": 0 * excess.sem()}
+    tied = bool(excess.mean() <= 2 * min(excess.sem(), (best**2).sem()))
+    return {"best": False, "tied": tied, "gap": excess.mean(), "gap_se": excess.sem()}
 
 
 def coverage(bounds: Sequence[tuple[float, float]], truth: float) -> dict[str, Any]:
@@ -90,13 +105,14 @@ def selection(estimates: Sequence[pd.DataFrame], truths: np.ndarray) -> list[dic
     lost by taking the target with the highest estimate, ties being broken at random.
     """
     rows = []
-    true_ranks = pd.Series(truths).rank().to_numpy() - (len(truths) + 1) / 2
+    tolerance = IDENTICAL * np.abs(truths).max()
+    true_ranks = _centred_ranks(truths[None], tolerance)[0]
     for label in (label for label in estimates[0] if all(label in each for each in estimates)):
         values = pd.concat([each[label] for each in estimates], axis=1, ignore_index=True).dropna()
-        ranks = values.rank(axis=1) - (len(truths) + 1) / 2
+        ranks = pd.DataFrame(_centred_ranks(values.to_numpy(), tolerance))
         lengths = np.sqrt((ranks**2).sum(axis=1) * (true_ranks @ true_ranks))
         correlation = ((ranks @ true_ranks) / lengths).fillna(0)
-        picked = values.eq(values.max(axis=1), axis=0)
+        picked = values.ge(values.max(axis=1) - tolerance, axis=0)
         regret = (picked @ (truths.max() - truths)) / picked.sum(axis=1)
         rows.append(
             {
@@ -109,3 +125,9 @@ def selection(estimates: Sequence[pd.DataFrame], truths: np.ndarray) -> list[dic
             }
         )
     return rows
+
+
+def _centred_ranks(values: np.ndarray, tolerance: float) -> np.ndarray:
+    """Rank each row around 0. Values within ``tolerance`` of each other tie."""
+    ahead = values[:, :, None] - values[:, None, :]
+    return np.asarray((np.sign(ahead) * (np.abs(ahead) > tolerance)).sum(axis=2) / 2)

@@ -19,6 +19,8 @@ class Table:
         main: Whether the report's page puts this table first.
         detail: Whether the page keeps this table folded until the reader opens it.
         together: After the first, columns come in sets of this many, which are never separated.
+        starred: Whether a terminal also stars the peaks, since a pipe loses bold.
+        label: What LaTeX's label for it is made from. By default, its title.
     """
 
     title: str
@@ -30,6 +32,8 @@ class Table:
     main: bool = False
     detail: bool = False
     together: int = 1
+    starred: bool = False
+    label: str = ""
 
     def is_bold(self, row: int, column: int) -> bool:
         return (row in self.best and column < 2) or (row, column) in self.peaks

@@ -1,5 +1,12 @@
 """The built-in scenarios. Importing this package registers them."""
 
-from opebench.synthetic.scenarios import classification, generated, graphs, tabular
+from opebench.synthetic.scenarios import (
+    classification,
+    generated,
+    graphs,
+    many_actions,
+    tables,
+    tabular,
+)
 
-__all__ = ["classification", "generated", "graphs", "tabular"]
+__all__ = ["classification", "generated", "graphs", "many_actions", "tables", "tabular"]

@@ -35,16 +35,19 @@ PENALTY = 0.3
 MULAN = "https://raw.githubusercontent.com/tsoumakas/mulan/43f6389095ad/data/multi-label/"
 
 
-def labelled_world(documents: Documents) -> World:
-    """Fit the logging policy to the training documents' labels, and the targets' model to a fifth
-    of them. Without a test file, a third of the documents are the test set."""
+def labelled_world(documents: Documents, reduce: bool = True) -> World:
+    """Fit the logging policy to the training labels, and the targets' model to a fifth of them.
+
+    Without a test file, a third of the documents are the test set. With ``reduce``, the context is
+    the features' leading singular directions.
+    """
     count, n_actions = documents.labels.shape
     if count < 15:
-        raise InputError(f"a scenario needs at least 15 documents, and this has {count}")
+        raise InputError(f"a scenario needs at least 15 labelled examples, and this has {count}")
     rng = np.random.default_rng(0)
     order = rng.permutation(count) if documents.n_train is None else np.arange(count)
     train, test = map(np.sort, np.split(order, [documents.n_train or count * 2 // 3]))
-    context = _reduce(documents.features, train)
+    context = _reduce(documents.features, train) if reduce else documents.features.toarray()
     features = np.column_stack([np.ones(count, np.float32), context])
     labels = documents.labels.astype(np.float32)
     shares = sparse.diags_array(1 / np.maximum(labels.sum(axis=1), 1)).tocsr() @ labels

@@ -38,8 +38,10 @@ class Synthetic(Simulated):
         float, Interval(ge=-15, le=15), "Added to the log-odds. -5 makes rewards rare."
     ] = 0
     noise: Annotated[
-        float, Interval(ge=0, le=1e6), "Above 0, rewards are Gaussian with this spread."
-    ] = 0
+        float | None,
+        Interval(ge=0, le=1e6),
+        "The spread of Gaussian rewards, which may be 0. Left unset, rewards are 0 or 1.",
+    ] = None
     clusters: Annotated[
         int | None,
         Interval(ge=1, le=1000),

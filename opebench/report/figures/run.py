@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 import numpy as np
@@ -19,11 +19,12 @@ from opebench.report.figures.plot import (
     first_panels,
     omission_note,
     overview,
+    panel_titles,
     rows_with_panels,
-    sweep_titles,
     zeros_note,
 )
 from opebench.report.style import Looks, looks_of
+from opebench.report.tables.sweeps import Sweep, all_sweeps, covering_sweeps
 
 POOLED_CELLS = 7
 """With at least this many cells, a figure pools them instead of giving each a panel."""
@@ -48,6 +49,7 @@ def run_plots(result: RunResult) -> Iterator[Plot]:
     else:
         yield from (*_sweeps(result, table, looks), _mse(table, looks))
         note = omission_note(looks, scored["estimator"])
+    yield from _decompositions(result, table, looks)
     if (scored["trials"] > 1).any():
         yield _bias_variance(scored[scored["trials"] > 1], pooled, looks, note)
     if len(scored):
@@ -70,28 +72,81 @@ def _mse_overview(table: pd.DataFrame) -> Plot:
 
 
 def _sweeps(result: RunResult, table: pd.DataFrame, looks: Looks) -> Iterator[Plot]:
-    settings = {cell: about["settings"] for cell, about in result.cells.items()}
-    keys = dict.fromkeys(key for own in settings.values() for key in own if key != "scenario")
-    swept = {key: titles for key in keys if (titles := sweep_titles(settings, key))}
-    for key, titles in swept.items():
-        data = table[table["cell"].isin(titles)].dropna(subset="mse")
+    swept = _by_setting(all_sweeps(result))
+    for key, sweeps in swept.items():
+        data, axis = _along(table, sweeps)
         if data.empty:
             continue
-        levels = {cell: settings[cell][key] for cell in titles}
-        numeric = all(type(x) in (int, float) and math.isfinite(x) for x in levels.values())
-        logx = numeric and 0 < 4 * min(levels.values()) <= max(levels.values())
-        levels = levels if numeric else {cell: str(x) for cell, x in levels.items()}
-        data = data.assign(panel=data["cell"].map(titles), level=data["cell"].map(levels))
         most = min(MAX_PANELS, max(SWEEP_PANELS // len(swept), 3))
         data, note = first_panels(data, "panel", most)
         caption = (
             f"Mean squared error against {key}, in a band of one standard error. Lower is better."
             f"{note}{omission_note(looks, data['estimator'])}{zeros_note(data['mse'])}"
         )
-        columns: Options = {**_COLUMNS, "x": "level", "y": "mse", "error": "mse_se"}
-        axes: Options = {"xlabel": key, "ylabel": "MSE", "logx": logx, "logy": True}
-        chart = partial(lines, data, **columns, **axes, looks=looks)
-        yield Plot("mse-" + re.sub(r"[^\w-]", "_", key), caption, chart)
+        columns: Options = {**_COLUMNS, "y": "mse", "error": "mse_se"}
+        chart = partial(lines, data, **columns, **axis, ylabel="MSE", logy=True, looks=looks)
+        yield Plot(_file_name("mse", key), caption, chart)
+
+
+def _decompositions(result: RunResult, table: pd.DataFrame, looks: Looks) -> Iterator[Plot]:
+    """Yield the figure of a paper for each setting: the MSE and its two parts, side by side."""
+    for key, sweeps in _by_setting(covering_sweeps(result)).items():
+        data, axis = _along(table[table["trials"] > 1], sweeps)
+        if data.empty:
+            continue
+        data, note = first_panels(data, "panel", 4)
+        size, spread = data["bias"].abs(), data["bias_se"]
+        parts = {
+            "MSE": [data["mse"] + k * data["mse_se"] for k in (-1, 0, 1)],
+            "squared bias": [(size + k * spread).clip(lower=0) ** 2 for k in (-1, 0, 1)],
+            "variance": [data["variance"] + k * data["variance_se"] for k in (-1, 0, 1)],
+        }
+        several = data["panel"].nunique() > 1
+        stacked = pd.concat(
+            data.assign(
+                order=pd.factorize(data["panel"])[0],
+                panel=data["panel"] + f": {name}" if several else name,
+                **dict(zip(("lower", "value", "upper"), values, strict=True)),
+            )
+            for name, values in parts.items()
+        ).sort_values("order", kind="stable")
+        caption = (
+            f"The MSE, the squared bias and the variance against {key}, each in a band of one "
+            f"standard error. The last two add up to the first.{note}"
+            f"{omission_note(looks, data['estimator'])}{zeros_note(stacked['value'])}"
+        )
+        columns: Options = {**_COLUMNS, "y": "value", "error": ("lower", "upper")}
+        chart = partial(lines, stacked, **columns, **axis, logy=True, looks=looks)
+        yield Plot(_file_name("bias-variance", key), caption, chart)
+
+
+def _by_setting(sweeps: Iterable[Sweep]) -> dict[str, list[Sweep]]:
+    grouped: dict[str, list[Sweep]] = {}
+    for sweep in sweeps:
+        if sweep.setting != "scenario":
+            grouped.setdefault(sweep.setting, []).append(sweep)
+    return grouped
+
+
+def _along(table: pd.DataFrame, sweeps: Sequence[Sweep]) -> tuple[pd.DataFrame, Options]:
+    """Return the rows of one setting's sweeps, with a panel for each, and its axis's options."""
+    titles = panel_titles(dict(enumerate(sweep.others for sweep in sweeps)))
+    panels = {cell: titles[k] for k, sweep in enumerate(sweeps) for cell in sweep.levels}
+    levels = {cell: level for sweep in sweeps for cell, level in sweep.levels.items()}
+    numeric = all(type(x) in (int, float) and math.isfinite(x) for x in levels.values())
+    logx = numeric and 0 < 4 * min(levels.values()) <= max(levels.values())
+    levels = (
+        levels
+        if numeric
+        else {cell: "unset" if x is None else str(x) for cell, x in levels.items()}
+    )
+    data = table[table["cell"].isin(panels)].dropna(subset="mse")
+    data = data.assign(panel=data["cell"].map(panels), level=data["cell"].map(levels))
+    return data, {"x": "level", "xlabel": sweeps[0].setting, "logx": logx}
+
+
+def _file_name(figure: str, setting: str) -> str:
+    return f"{figure}-{re.sub(r'[^\w-]', '_', setting)}"
 
 
 def _bias_variance(table: pd.DataFrame, pooled: bool, looks: Looks, note: str) -> Plot:

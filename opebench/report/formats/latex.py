@@ -3,6 +3,7 @@
 import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Iterator
 
 from opebench.report.document import Document, Table, one_line
@@ -39,12 +40,15 @@ _ESCAPES = {
 
 
 def to_latex(document: Document) -> str:
-    blocks, floats = [], 0
+    blocks, floats, labels = [], 0, Counter[str]()
     for part in document.parts:
         if isinstance(part, str):
             blocks.append(escape(part))
             continue
-        for table in _floats(part):
+        words = re.findall(r"[a-z0-9.]+", (part.label or part.title.partition(":")[0]).lower())
+        label = "-".join(words[:8]) or "table"
+        labels[label] += 1
+        for table in _floats(part, label if labels[label] == 1 else f"{label}--{labels[label]}"):
             floats += 1
             blocks += [table, r"\clearpage"] if floats % FLOATS == 0 else [table]
     return "\n\n".join(blocks)
@@ -67,7 +71,7 @@ def _letter(char: str) -> str:
     return rf"{{\ifdefined\Umathcode {char}\else[U+{ord(char):04X}]\fi}}"
 
 
-def _floats(table: Table) -> Iterator[str]:
+def _floats(table: Table, label: str) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(table.header, *table.rows, strict=True)]
     alignment = "".join(
         "r" if k not in table.left else LONG_COLUMN if width > LONG else "l"
@@ -78,6 +82,7 @@ def _floats(table: Table) -> Iterator[str]:
         yield render(
             "table.tex",
             caption=escape(table.title),
+            label=label,
             continued=page.start > 0,
             wide=sum(widths) + 3 * len(widths) > PAGE_LETTERS,
             alignment=alignment,

@@ -26,6 +26,8 @@ def print_tables(document: Document) -> None:
             [one_line(entry) for entry in (f"{first} *" if k in part.best else first, *rest)]
             for k, (first, *rest) in enumerate(part.rows)
         ]
+        for k, j in part.peaks if part.starred else ():
+            rows[k][j] = f"* {rows[k][j]}"
         header = [one_line(name) for name in part.header]
         widths = _widths(list(zip(header, *rows, strict=True)), part.left, console.width)
         console.print(Text(one_line(part.title), style="bold"), soft_wrap=True)
