@@ -24,7 +24,7 @@ figures: .venv/.developing  ## Rebuild paper_figs; ONLY=name picks one, and SIZE
 	$(BIN)/python paper_figs/build.py $(ONLY) --size $(or $(SIZE),published)
 
 docs: .venv/.installed  ## Rewrite the page of methods from the registry
-	printf '# Methods\n\nThe output of `opebench list`.\n\n' > docs/methods.md
+	printf '# Methods\n\nThe output of `opebench list --format markdown`.\n\n' > docs/methods.md
 	$(BIN)/opebench list --format markdown >> docs/methods.md
 
 .venv/.installed: pyproject.toml

@@ -21,6 +21,8 @@ HERE = Path(__file__).parent
 
 DRAWN: dict[str, Callable[..., Files]] = {
     "suite": exhibits.suite,
+    "mips": exhibits.sweeps,
+    "offcem": exhibits.sweeps,
     "uips-mse": exhibits.with_figure("mse"),
     "uips-learning": exhibits.with_figure("scores"),
     "uips-uncertainty": exhibits.with_figure("by-uncertainty"),
@@ -42,6 +44,10 @@ DESCRIBED = {"uips-frequency": exhibits.frequency, "mgpolicy-statistics": exhibi
 def quick(name: str, config: dict[str, Any]) -> dict[str, Any]:
     """Return a config with the same methods, on a tiny problem that needs no download."""
     given = config.get("set", {})
+    if name in ("mips", "offcem"):
+        cells = [{"actions": [10, 20]}, {"n": [100, 200]}, {"unsupported": [0.5]}]
+        small = {"actions": 20, "n": 100, "contexts": 50}
+        return {**config, "trials": 2, "set": small, "cells": cells}
     if name.startswith("mgpolicy"):
         scenario, small = "graph", {"users": 30, "items": 40, "draws": 12}
     else:

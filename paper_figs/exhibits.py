@@ -52,6 +52,16 @@ def with_figure(name: str) -> Exhibit:
     return exhibit
 
 
+def sweeps(result: Any, versus: None) -> Files:
+    """Publish the table of each swept setting, and its figure of the MSE, bias and variance."""
+    parts = (x for x in document_of(result).parts if isinstance(x, str) or x.main)
+    prefix = "bias-variance-"
+    drawn = (plot for plot in plots_of(result) if plot.name.startswith(prefix))
+    return markdown(*parts) | {
+        f"-{plot.name.removeprefix(prefix)}.png": plot.draw().render("png") for plot in drawn
+    }
+
+
 def suite(result: Any, versus: None) -> Files:
     return markdown(auto_against_rivals(result), *document_of(result).parts)
 

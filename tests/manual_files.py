@@ -25,11 +25,26 @@ def log(seed):
     return shop.assign(**also, **probs, new="ski", bestseller="tea")
 
 
+def flowers(rows=300):
+    rng = np.random.default_rng(0)
+    kind = rng.integers(3, size=rows)
+    return pd.DataFrame(
+        {
+            "id": [f"f{k}" for k in range(rows)],
+            "petal": np.where(rng.random(rows) < 0.1, np.nan, kind + rng.normal(size=rows)),
+            "soil": np.array(["clay", "sand", "peat"])[(kind + (rng.random(rows) < 0.2)) % 3],
+            "plot": rng.integers(101, 104, rows),
+            "Species": np.array(["iris", "rose", "tulip"])[kind],
+        }
+    )
+
+
 @enough_ratings
 def write_users_files(folder):
     log(0).to_csv(folder / "log.csv", index=False)
     log(1).to_csv(folder / "later.csv", index=False)
     write_arff(folder / "emotions", [""])
+    flowers().drop(columns=["id", "plot"]).to_csv(folder / "flowers.csv", index=False)
     graph_data.recbole(folder / "dataset/ml-100k")
     (shop := folder / "shop").mkdir()
     ratings = pd.DataFrame(RATINGS, columns=["user", "item", "rating", "timestamp"])

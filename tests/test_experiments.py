@@ -6,6 +6,7 @@ import re
 import numpy as np
 import pandas as pd
 import pytest
+from manual_files import flowers
 from problems import needs_data
 
 import opebench as ob
@@ -18,20 +19,6 @@ from opebench.synthetic import SCENARIOS
 
 SMALL = {"n": 300, "contexts": 300, "tau": 1, "jobs": 1}
 FEW = {"actions": 40, "contexts": 200, "jobs": 1}
-
-
-def flowers(rows=300):
-    rng = np.random.default_rng(0)
-    kind = rng.integers(3, size=rows)
-    return pd.DataFrame(
-        {
-            "id": [f"f{k}" for k in range(rows)],
-            "petal": np.where(rng.random(rows) < 0.1, np.nan, kind + rng.normal(size=rows)),
-            "soil": np.array(["clay", "sand", "peat"])[(kind + (rng.random(rows) < 0.2)) % 3],
-            "plot": rng.integers(101, 104, rows),
-            "Species": np.array(["iris", "rose", "tulip"])[kind],
-        }
-    )
 
 
 def test_a_table_with_words_categories_and_gaps(tmp_path, opebench):

@@ -1,7 +1,7 @@
 """Every page's examples, run in their order in one folder, on small problems.
 
 A block whose first line is a comment such as ``# wary.py`` is saved as that file. Any other
-``python`` block is run, and so is an ``sh`` block that calls opebench.
+``python`` block is run, and so is an ``sh`` block that calls opebench or LaTeX.
 """
 
 import math
@@ -42,12 +42,12 @@ def examples(page):
         text = dedent(text)
         calls = re.search(r"^(\w+=\S* +)*opebench (run|evaluate|learn|report|list|--)", text, re.M)
         assert language == "sh" or not calls, f"mark this block as sh:\n{text}"
-        if language == "python" or calls or file_name(text):
+        if language == "python" or calls or file_name(text) or text.startswith("pdflatex"):
             yield language, text
 
 
 def file_name(text):
-    found = re.match(r"# ([\w/-]+\.\w+)\n", text)
+    found = re.match(r"[#%] ([\w/-]+\.\w+)\n", text)
     return found and found[1]
 
 
@@ -140,6 +140,8 @@ def shell(opebench, monkeypatch):
                 monkeypatch.setattr(sys, "argv", words[1:])
                 monkeypatch.syspath_prepend(Path(script).parent.resolve())
                 runpy.run_path(script, run_name="__main__")
+            case ["pdflatex", *_, source]:
+                compile_latex(words, Path(source))
             case ["dask", *arguments, "&"]:
                 start_dask(arguments, port, running)
             case _:
@@ -153,6 +155,16 @@ def shell(opebench, monkeypatch):
 
     with ExitStack() as running:
         yield run
+
+
+def compile_latex(words, source):
+    if not shutil.which("pdflatex"):
+        pytest.skip("the last step needs pdflatex")
+    is_second_pass = source.with_suffix(".aux").exists()
+    done = subprocess.run(words, capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
+    assert done.returncode == 0, done.stdout[-2000:]
+    assert source.with_suffix(".pdf").exists()
+    assert not (is_second_pass and "undefined references" in done.stdout)
 
 
 def start_dask(arguments, port, running):

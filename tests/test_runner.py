@@ -33,7 +33,7 @@ def test_evaluate_and_run_agree_given_one_log_and_the_same_models(monkeypatch, s
     benchmark = ob.run(names, "synthetic", 1, jobs=1, **settings)
     simulated = SCENARIOS["synthetic"](**settings)
     drawn = simulated.draw(world := simulated.world(None), 0, 0)
-    monkeypatch.setattr("opebench.experiments.evaluate._models", lambda *_: drawn.models)
+    monkeypatch.setattr(type(drawn.models), "for_own_log", lambda *_: drawn.models)
     target = simulated.target_policy(world)(drawn.ids)
     found = ob.evaluate(drawn.models.log, target, names, propensities=source, level=0.5)
     assert "auto" in names

@@ -83,9 +83,9 @@ def _subject(method: Any) -> tuple[Request | str, dict[str, Test]]:
     return request, _OF_ESTIMATORS
 
 
-def _sample(on_policy: bool = False, **changes: Any) -> Sample:
+def _sample(*, on_policy: bool = False, **changes: Any) -> Sample:
     """Draw a log that has all that a method may need: contexts, clusters and embeddings."""
-    common = {"n": ROWS, "contexts": ROWS, "features": 3, "propensities": "logged"}
+    common: dict[str, Any] = {"n": ROWS, "contexts": ROWS, "features": 3, "propensities": "logged"}
     settings = Synthetic(**common | {"target": "model-softmax"} | changes)
     world = settings.world(None)
     assert world.embedding is not None
@@ -105,8 +105,12 @@ def _answer(request: Request, sample: Sample) -> tuple[float, float]:
 
 def _shapes(request: Request) -> None:
     # In the last log, each context has several rows.
-    for sizes in ({}, {"n": 61, "actions": 2, "features": 1}, {"contexts": 50, "actions": 40}):
-        _answer(request, _sample(**sizes))
+    for sample in (
+        _sample(),
+        _sample(n=61, actions=2, features=1),
+        _sample(contexts=50, actions=40),
+    ):
+        _answer(request, sample)
 
 
 def _determinism(request: Request) -> None:

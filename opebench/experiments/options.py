@@ -55,7 +55,7 @@ def setting_name(text: str) -> str:
 
 def flat_settings(table: Mapping[str, Any]) -> dict[str, Any]:
     """Spell a table's settings as Python does. TOML reads ``dros.lam = 1`` as a nested table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for key, value in table.items():
         inner = value.items() if isinstance(value, Mapping) else [("", value)]
         flat |= {setting_name(f"{key}.{name}" if name else key): each for name, each in inner}
