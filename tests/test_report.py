@@ -41,7 +41,7 @@ def no_figures(monkeypatch):
 @pytest.mark.parametrize(
     ("command", "figures"),
     [
-        ("run", {"mse", "mse-target", "bias-variance", "error-cdf"}),
+        ("run", {"mse", "mse-target", "bias-variance-target", "bias-variance", "error-cdf"}),
         ("learn", {"scores", "curves"}),
         ("evaluate", {"values", "estimates", "weights"}),
     ],

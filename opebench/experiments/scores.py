@@ -42,7 +42,7 @@ def against_best(errors: pd.Series[float], best: pd.Series[float], truth: float)
     """
     excess, apart = (errors**2 - best**2).dropna(), (errors - best).dropna().abs()
     paired, own = np.array([excess.sem(), (best**2).sem()], float)
-    if len(apart) and (apart <= IDENTICAL * (best + truth).abs().mean()).all():
+    if len(apart) and (apart <= IDENTICAL * (best + truth).abs().max()).all():
         return {"best": True, "tied": True, "gap": 0.0, "gap_se": 0 * paired}
     tied = bool(excess.mean() <= 2 * min(paired, own))
     return {"best": False, "tied": tied, "gap": excess.mean(), "gap_se": paired}

@@ -18,8 +18,9 @@ from opebench.report.figures.plot import (
     sweep_titles,
 )
 from opebench.report.style import Looks, looks_of
-from opebench.report.tables.metrics import SPLITS, Split, main_metric, parse_metric
+from opebench.report.tables.metrics import SPLITS, Split, group_of, main_metric, split_of, title_of
 from opebench.report.tables.phrases import learner_name
+from opebench.report.tables.sweeps import all_sweeps
 
 MAX_DOTS = 300
 """With more scores than this, a heat map takes the place of a panel for each cell."""
@@ -38,19 +39,21 @@ def learn_plots(result: LearnResult, first: Sequence[str] = ()) -> Iterator[Plot
         return
     names = {row["learner"]: learner_name(row) for row in table.to_dict("records")}
     table["learner"] = table["learner"].map(names)
+    table["metric"] = pd.Series([result.metrics[x] for x in table["metric"]], dtype=object)
     all_looks = looks_of([*first, *names.values()])
     looks = {name: all_looks[name] for name in names.values()}
-    main = table[table["metric"] == table.groupby("cell")["metric"].transform(main_metric)]
+    mains = {cell: main_metric(metrics) for cell, metrics in table.groupby("cell")["metric"]}
+    main = table[[metric == mains[cell] for cell, metric in table[["cell", "metric"]].to_numpy()]]
     if "lower" in main:
         yield _estimated_values(main, looks)
     elif len(result.cells) > MAX_PANELS or (len(main) > MAX_DOTS and len(result.cells) > 3):
         yield _scores_overview(main)
     else:
         yield _scores(main, looks)
-    if titles := sweep_titles({cell: x["settings"] for cell, x in result.cells.items()}, "n"):
+    if titles := sweep_titles([sweep for sweep in all_sweeps(result) if sweep.setting == "n"]):
         yield _scores_by_size(result, main[main["cell"].isin(titles)], titles, looks)
     for split in SPLITS:
-        rows = table[[parse_metric(label).split is split for label in table["metric"]]]
+        rows = table[[split_of(metric) is split for metric in table["metric"]]]
         if len(rows := rows.dropna(subset="mean")):
             yield _scores_by_group(rows, split, looks)
     panels = table.groupby("cell", sort=False)["panel"].first()
@@ -62,7 +65,7 @@ def learn_plots(result: LearnResult, first: Sequence[str] = ()) -> Iterator[Plot
 
 def _with_score_name(table: pd.DataFrame) -> tuple[pd.DataFrame, str]:
     """Return the table and its score's name. If cells differ in it, their titles name it."""
-    names = table["metric"].map(lambda label: parse_metric(label).title)
+    names = table["metric"].map(title_of)
     if len(distinct := names[table["trials"] > 0].unique()) == 1:
         return table, distinct[0]
     return table.assign(panel=table["panel"] + ": " + names), "score"
@@ -123,7 +126,7 @@ def _estimated_values(table: pd.DataFrame, looks: Looks) -> Plot:
 def _scores_by_group(table: pd.DataFrame, split: Split, looks: Looks) -> Plot:
     table, note = first_panels(table, "cell", 6)
     table, score = _with_score_name(table)
-    table = table.assign(group=[parse_metric(label).group for label in table["metric"]])
+    table = table.assign(group=table["metric"].map(group_of))
     caption = f"{score} by {split.description}, in a band of one standard error.{note}"
     chart = partial(lines, table, **_LINES, x="group", xlabel=split.axis, ylabel=score, looks=looks)
     return Plot(f"by-{split.name}", caption + omission_note(looks, table["learner"]), chart)

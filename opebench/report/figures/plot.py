@@ -1,6 +1,6 @@
 """A report's figure before it is drawn, and what the figures of all commands have in common."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -12,6 +12,7 @@ from opebench.report.figures.panels import lift_zeros
 from opebench.report.shaded import heatmap
 from opebench.report.style import Chart
 from opebench.report.tables.phrases import cell_name
+from opebench.report.tables.sweeps import Sweep
 
 MAX_PANELS, MAX_HEATMAP_ROWS = 16, 60
 """These limits bound a figure's size, and the time that it takes to draw."""
@@ -37,19 +38,10 @@ def panel_titles(settings: Mapping[Any, Mapping[str, Any]]) -> dict[Any, str]:
     }
 
 
-def sweep_titles(settings: Mapping[str, Mapping[str, Any]], key: str) -> dict[str, str]:
-    """Return the title of each cell's panel. Cells share one if they differ only in ``key``."""
-    groups: dict[frozenset[Any], list[str]] = {}
-    for cell, own in settings.items():
-        if key in own:
-            groups.setdefault(frozenset(own.items() - {(key, own[key])}), []).append(cell)
-    others = {
-        cell: {name: value for name, value in settings[cells[0]].items() if name != key}
-        for cells in groups.values()
-        for cell in cells
-        if len(cells) > 1
-    }
-    return panel_titles(others)
+def sweep_titles(sweeps: Sequence[Sweep]) -> dict[str, str]:
+    """Return the title of each cell's panel, where each sweep of one setting has a panel."""
+    titles = panel_titles(dict(enumerate(sweep.others for sweep in sweeps)))
+    return {cell: titles[k] for k, sweep in enumerate(sweeps) for cell in sweep.levels}
 
 
 def rows_with_panels(result: Result) -> pd.DataFrame:

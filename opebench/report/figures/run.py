@@ -19,8 +19,8 @@ from opebench.report.figures.plot import (
     first_panels,
     omission_note,
     overview,
-    panel_titles,
     rows_with_panels,
+    sweep_titles,
     zeros_note,
 )
 from opebench.report.style import Looks, looks_of
@@ -130,8 +130,7 @@ def _by_setting(sweeps: Iterable[Sweep]) -> dict[str, list[Sweep]]:
 
 def _along(table: pd.DataFrame, sweeps: Sequence[Sweep]) -> tuple[pd.DataFrame, Options]:
     """Return the rows of one setting's sweeps, with a panel for each, and its axis's options."""
-    titles = panel_titles(dict(enumerate(sweep.others for sweep in sweeps)))
-    panels = {cell: titles[k] for k, sweep in enumerate(sweeps) for cell in sweep.levels}
+    panels = sweep_titles(sweeps)
     levels = {cell: level for sweep in sweeps for cell, level in sweep.levels.items()}
     numeric = all(type(x) in (int, float) and math.isfinite(x) for x in levels.values())
     logx = numeric and 0 < 4 * min(levels.values()) <= max(levels.values())

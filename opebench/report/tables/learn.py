@@ -5,8 +5,9 @@ from dataclasses import replace
 from typing import Any
 
 from opebench.experiments.learn_result import KNOWN_VALUES, LearnResult
+from opebench.experiments.scores import IDENTICAL
 from opebench.report.document import OPEN_TABLES, Document, Table, number, plus_minus
-from opebench.report.tables.metrics import SPLITS, Split, main_metric, parse_metric
+from opebench.report.tables.metrics import SPLITS, Split, group_of, main_metric, split_of, title_of
 from opebench.report.tables.phrases import (
     alerts_of,
     cell_name,
@@ -14,9 +15,10 @@ from opebench.report.tables.phrases import (
     methods_by,
     trials_text,
 )
+from opebench.synthetic.metrics import VALUE, Metric
 
 type Row = Mapping[str, Any]
-type Scores = Mapping[str, Mapping[str, Row]]
+type Scores = Mapping[str, Mapping[Metric, Row]]
 """One cell's rows, by learner and then by metric."""
 
 
@@ -26,11 +28,11 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
     leads: list[Row] = []
     for cell, about in result.cells.items():
         title = cell_name(about["shown"])
-        scores: dict[str, dict[str, Row]] = {}
+        scores: dict[str, dict[Metric, Row]] = {}
         for row in result.rows(cell):
-            scores.setdefault(row["learner"], {})[row["metric"]] = row
+            scores.setdefault(row["learner"], {})[result.metrics[row["metric"]]] = row
         metrics = list(next(iter(scores.values())))
-        whole = [metric for metric in metrics if not parse_metric(metric).group]
+        whole = [metric for metric in metrics if not split_of(metric)]
         size = f"{title}: {about['rows']:,} logged rows, {about['actions']:,} actions"
         if about["shown"]["scenario"] == "log":
             parts.append(_estimates_table(size, scores, result))
@@ -40,7 +42,7 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
             lines = [[line] for line in rules.splitlines()]
             parts.append(Table(f"{title}: the policy that {label} learned", ["rule"], lines))
         for split in SPLITS:
-            if columns := [x for x in metrics if parse_metric(x).split is split]:
+            if columns := [x for x in metrics if split_of(x) is split]:
                 parts.append(_split_table(title, scores, split, columns))
         if versus is not None and about["shown"]["scenario"] != "log":
             found = result.versus(versus, cell)
@@ -53,7 +55,7 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
     return Document([*parts, *_notes(result), *alerts], rows, extras, alerts=alerts)
 
 
-def _scores_table(title: str, scores: Scores, metrics: list[str], about: Row) -> Table:
+def _scores_table(title: str, scores: Scores, metrics: list[Metric], about: Row) -> Table:
     first = main_metric(metrics)
     metrics = [first, *(metric for metric in metrics if metric != first)]
     leaders = [by_metric[first] for by_metric in scores.values()]
@@ -67,7 +69,7 @@ def _scores_table(title: str, scores: Scores, metrics: list[str], about: Row) ->
     known = {name: about[key] for key, name in KNOWN_VALUES.items() if key in about}
     return Table(
         title,
-        ["learner", *(parse_metric(x).title for x in metrics), "vs strongest rival", "p"],
+        ["learner", *(title_of(x) for x in metrics), "vs strongest rival", "p"],
         [*rows, *([f"({name})", number(value, ".4f"), *blanks] for name, value in known.items())],
         best=_best(leaders),
         peaks=_peaks(scores.values(), metrics),
@@ -80,20 +82,23 @@ def _with_choice(row: Row) -> str:
     return f"{learner_name(row)} → {chose}" if isinstance(chose, str) else learner_name(row)
 
 
-def _split_table(title: str, scores: Scores, split: Split, metrics: list[str]) -> Table:
+def _split_table(title: str, scores: Scores, split: Split, metrics: list[Metric]) -> Table:
     """Show each group's scores, and their gain on the learner ``ce`` if it was run."""
     width = 2 if "ce" in scores else 1
 
-    def entries(row: Row) -> list[str]:
-        base = scores["ce"][row["metric"]]["mean"] if "ce" in scores else 0
+    def entries(row: Row, metric: Metric) -> list[str]:
+        base = scores["ce"][metric]["mean"] if "ce" in scores else 0
         return [_score(row), number(row["mean"] / base - 1 if base else None, "+.1%")][:width]
 
     scored = [rows for rows in scores.values() if not rows[metrics[0]]["error"]]
     return Table(
-        f"{title}: {parse_metric(metrics[0]).title} by {split.description}",
-        ["learner", *(name for x in metrics for name in [parse_metric(x).group, "vs ce"][:width])],
+        f"{title}: {title_of(metrics[0])} by {split.description}",
+        ["learner", *(name for x in metrics for name in [group_of(x), "vs ce"][:width])],
         [
-            [learner_name(rows[metrics[0]]), *(text for x in metrics for text in entries(rows[x]))]
+            [
+                learner_name(rows[metrics[0]]),
+                *(text for x in metrics for text in entries(rows[x], x)),
+            ]
             for rows in scored
         ],
         peaks=_peaks(scored, metrics, width),
@@ -102,7 +107,7 @@ def _split_table(title: str, scores: Scores, split: Split, metrics: list[str]) -
 
 
 def _peaks(
-    scores: Collection[Mapping[str, Row]], metrics: Sequence[str], width: int = 1
+    scores: Collection[Mapping[Metric, Row]], metrics: Sequence[Metric], width: int = 1
 ) -> set[tuple[int, int]]:
     """Locate each metric's best score, where a metric takes ``width`` columns after the name."""
     return {
@@ -112,18 +117,19 @@ def _peaks(
     }
 
 
-def _versus_table(title: str, leads: Sequence[Row], scores: Scores, metrics: list[str]) -> Table:
+def _versus_table(title: str, leads: Sequence[Row], scores: Scores, metrics: list[Metric]) -> Table:
     rows: dict[str, list[str]] = {}
+    by_label = {metric.label: metric for metric in metrics}
     for lead in leads:
-        if lead["metric"] in metrics:
-            name = learner_name(scores[lead["rival"]][lead["metric"]])
+        if lead["metric"] in by_label:
+            name = learner_name(scores[lead["rival"]][by_label[lead["metric"]]])
             rows.setdefault(name, [name]).extend(_paired_test(lead))
-    header = [name for metric in metrics for name in (parse_metric(metric).title, "p")]
+    header = [name for metric in metrics for name in (title_of(metric), "p")]
     return Table(title, ["over", *header], list(rows.values()), together=2)
 
 
 def _estimates_table(title: str, scores: Scores, result: LearnResult) -> Table:
-    rows = [by_metric["value"] for by_metric in scores.values()]
+    rows = [by_metric[VALUE] for by_metric in scores.values()]
     header = ["learner", "value ± s.e.", "95% interval", "lift on logging", "verdict", "ESS"]
     return Table(
         title,
@@ -177,8 +183,10 @@ def _notes(result: LearnResult) -> Iterator[str]:
 
 
 def _best(rows: Sequence[Row]) -> list[int]:
-    scored = [k for k, row in enumerate(rows) if row["trials"]]
-    return [max(scored, key=lambda k: rows[k]["mean"])] if scored else []
+    """Return the row with the highest mean, and any that differ from it only by rounding."""
+    means = {k: row["mean"] for k, row in enumerate(rows) if row["trials"]}
+    highest = max(means.values(), default=0)
+    return [k for k, mean in means.items() if highest - mean <= IDENTICAL * abs(highest)]
 
 
 def _score(row: Row) -> str:

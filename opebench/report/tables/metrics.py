@@ -1,8 +1,11 @@
-"""Learning metrics. This is the only place that parses labels such as ``ndcg@10:group1``."""
+"""How tables and figures name the learning metrics, and their groups of users."""
 
-import re
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import NamedTuple
+
+from opebench.synthetic.metrics import VALUE, Metric
+from opebench.synthetic.ranking import METRICS
 
 
 class Split(NamedTuple):
@@ -20,24 +23,26 @@ BY_POSITIVES = Split(
 SPLITS = (BY_UNCERTAINTY, BY_POSITIVES)
 
 
-class Metric(NamedTuple):
-    """A metric as it is shown: a title such as "NDCG@10", and the group of users, if it has one."""
-
-    title: str
-    split: Split | None = None
-    group: str = ""
+def title_of(metric: Metric) -> str:
+    """Return a metric's title without its group, such as "NDCG@10"."""
+    name = metric.name.upper() if metric.name in METRICS else metric.name
+    return replace(metric, name=name, users=None).label
 
 
-def parse_metric(label: str) -> Metric:
-    whole, _, group = label.partition(":")
-    title = re.sub(r"^(p|r|ndcg|map)(?=@|$)", lambda name: name[0].upper(), whole)
-    if group in ("high", "low"):
-        return Metric(title, BY_UNCERTAINTY, f"{group} U")
-    if number := re.fullmatch(r"group(\d+)", group):
-        return Metric(title, BY_POSITIVES, f"group {number[1]}")
-    return Metric(title, None, group)
+def split_of(metric: Metric) -> Split | None:
+    """Return the split of the users to which a metric's group belongs, if there is one."""
+    if metric.users in ("high", "low"):
+        return BY_UNCERTAINTY
+    return BY_POSITIVES if metric.users and metric.users.startswith("group") else None
 
 
-def main_metric(labels: Iterable[str]) -> str:
-    """Return the label that ranks the learners: the true value, or else the first NDCG."""
-    return min(labels, key=lambda label: (label != "value", not label.startswith("ndcg")))
+def group_of(metric: Metric) -> str:
+    """Return the title of a metric's group, such as "high U" or "group 1"."""
+    if split_of(metric) is BY_UNCERTAINTY:
+        return f"{metric.users} U"
+    return str(metric.users).replace("group", "group ")
+
+
+def main_metric(metrics: Iterable[Metric]) -> Metric:
+    """Return the metric that ranks the learners: the true value, or else the first NDCG."""
+    return min(metrics, key=lambda metric: (metric != VALUE, metric.name != "ndcg"))
