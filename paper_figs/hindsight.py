@@ -9,8 +9,6 @@ from opebench.experiments.run_result import RunResult
 from opebench.report.document import Document, Table
 from opebench.report.formats import to_markdown
 
-DEVELOPED_ON = ("digits", "scene", "bibtex")
-
 
 def ratio(numerator: np.ndarray, denominator: np.ndarray) -> str:
     """Format the geometric mean over cells of a ratio of MSEs, with its paired standard error.
@@ -36,14 +34,12 @@ def auto_against_rivals(result: RunResult) -> Table:
     squared = ((estimates["value"] - estimates["truth"]) ** 2).to_numpy()
     squared = squared.reshape(len(result.cells), len(names), -1)
     shown = [cell["shown"] for cell in result.cells.values()]
-    held_out = np.array([cell["scenario"] not in DEVELOPED_ON for cell in shown])
     logged = np.array([cell["propensities"] == "logged" for cell in shown])
     theirs = [k for k, name in enumerate(names) if name.startswith("obp-")]
 
     rows = []
     for title, cells in {
         "all": np.ones(len(shown), bool),
-        "held out": held_out,
         "logged propensities": logged,
         "estimated propensities": ~logged,
     }.items():

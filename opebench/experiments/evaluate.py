@@ -203,7 +203,7 @@ def _located(config: EvaluateConfig) -> Any:
 
 def _unseen_rows(policy: TrainedPolicy, log: Log) -> Overlap | None:
     """Return the rows of a log that did not train a policy, or None if that is all of them."""
-    if (training := getattr(policy, "training_rows", None)) is None:  # format 1 has only a digest
+    if (training := policy.training_rows) is None:  # format 1 has only a digest
         is_same = policy.about.get("data", "").startswith(log_digest(log))
         return Overlap(log.n, np.zeros(0, np.intp)) if is_same else None
     read = set(map(fold, policy.schema.columns))
