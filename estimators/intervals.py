@@ -22,7 +22,7 @@ from opebench.estimators.score_interval import ScoreInterval
 
 Level = Annotated[float, Interval(ge=0.5, le=0.9999)]
 
-MERGE_ABOVE = 20_000
+MERGE_ABOVE = 2000
 RESAMPLES = 1000
 
 

@@ -23,7 +23,7 @@ def refuse(field: str, bad: np.ndarray, problem: Callable[[int], str]) -> None:
 
 
 def snapshot(array: np.ndarray) -> np.ndarray:
-    """Results are lazy, so keep a copy that the user cannot change, unless it is very large."""
+    """Return a copy that the user cannot change, unless the array is very large."""
     return array.copy() if array.size <= MAX_COPIED else array
 
 

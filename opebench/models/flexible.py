@@ -111,7 +111,9 @@ class Basis:
     @cached_property
     def _sample(self) -> Log:
         log = self.log
-        size = int(np.clip(MAX_SEARCH_CELLS // log.n_actions, 2000, MAX_ROWS))
+        # What so many rows cannot show is too weak to bias the log by much of a standard error.
+        enough = (100 if self.confounded else 60) * log.n**0.5
+        size = int(np.clip(min(enough, MAX_SEARCH_CELLS // 2 // log.n_actions), 2000, MAX_ROWS))
         if log.n <= size:
             return log
         return log.take(np.sort(np.random.default_rng(self.seed).choice(log.n, size, False)))

@@ -6,8 +6,10 @@ from functools import cached_property, partial
 from itertools import combinations
 
 import numpy as np
+from scipy import sparse
+from scipy.special import ndtri
 
-from opebench.models.terms import Term, curve_term, levels_term, smooth_term, step_term
+from opebench.models.terms import Term, curve_term, levels_term, polynomials, smooth_term, step_term
 from opebench.models.variables import Variable
 
 THRESHOLD = 3.6
@@ -16,7 +18,7 @@ CUT_PENALTY = 0.8
 """What a threshold's z-score gains, under the null, from being the best of all thresholds."""
 PAIR_WORK = 2e9
 """The multiplications that one test of all pairs may take. Past it, weak columns are left out."""
-MAX_CROSSED_LEVELS = 64
+MAX_CROSSED_LEVELS, BINS = 64, 48
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +36,10 @@ class Residuals:
         squares = self.values**2
         floor: np.ndarray = (squares**2).sum(axis=0) / (2 * squares.sum(axis=0) + 1e-30) + 1e-30
         return floor
+
+    @cached_property
+    def side_by_side(self) -> np.ndarray:
+        return np.hstack([self.values, self.variance], dtype=np.float32)
 
     def times(self, factors: np.ndarray) -> Residuals:
         """Return each output multiplied by each of (rows, factors) columns."""
@@ -64,15 +70,15 @@ class Column:
     contexts: np.ndarray
 
     def candidates(self, residuals: Residuals) -> Iterator[tuple[float, Term]]:
+        """Yield a step, a curve and, for whole numbers, their levels, each with its z-score."""
         variable = self.variable
-        if not variable.is_numeric or len(self._cuts) < 2:  # the model has its indicators
+        if not self.is_continuous:  # the model has its indicators
             return
-        yield self.best_step(residuals)
-        sums, variances = self._curve.T @ residuals.values, self._curve.T**2 @ residuals.variance
-        yield (
-            residuals.z_score(residuals.chi_square(sums, variances).sum(), 4),
-            curve_term(variable),
-        )
+        binned = self._binned(residuals)
+        yield self._best_step(residuals, binned, beside_slope=True)
+        sums, variances = self._curve.T @ binned[0], self._curve.T**2 @ binned[1]
+        statistic = residuals.chi_square(sums, variances).sum()
+        yield residuals.z_score(statistic, len(sums)), curve_term(variable)
         if variable.codes is not None and (count := variable.n_levels) > 2:
             total = partial(np.bincount, variable.codes[self.contexts], minlength=count)
             sums, variances = (
@@ -84,23 +90,29 @@ class Column:
 
     def best_step(self, residuals: Residuals, beside_slope: bool = True) -> tuple[float, Term]:
         """Test every threshold at once, beside a constant and, if asked, the column's slope."""
-        order, ends = self._order, self._cuts
-        values, variance = residuals.values[order], residuals.variance[order] + 1e-12
-        sums, variances = values.cumsum(axis=0)[ends], variance.cumsum(axis=0)[ends]
-        known = [np.ones((1, 1))]
-        if beside_slope:
-            known.append(self._score - (self._score * variance).sum(axis=0) / variance.sum(axis=0))
-        for feature in known:
-            shared, own = (feature * variance).cumsum(axis=0)[ends], feature**2 * variance
-            slope = shared / (own.sum(axis=0) + 1e-30)
-            sums, variances = (
-                sums - slope * (feature * values).sum(axis=0),
-                variances - slope * shared,
-            )
-        statistics = residuals.chi_square(sums, np.maximum(variances, 0))
-        end = ends[statistics.argmax()]
-        cut = self._sorted[end : end + 2].mean()
-        return residuals.z_score(statistics.max(), 1) - CUT_PENALTY, step_term(self.variable, cut)
+        return self._best_step(residuals, self._binned(residuals), beside_slope)
+
+    def _best_step(
+        self, residuals: Residuals, binned: list[np.ndarray], beside_slope: bool
+    ) -> tuple[float, Term]:
+        """Test between the bins first, and between all rows only if that shows something."""
+
+        def best(sums: list[np.ndarray], rank: np.ndarray, ends: np.ndarray) -> tuple[float, int]:
+            statistics = _step_statistics(residuals, *sums, ndtri(rank) if beside_slope else None)
+            place = statistics[ends].argmax()
+            return residuals.z_score(statistics[ends[place]], 1) - CUT_PENALTY, int(place)
+
+        z, place = best(binned, self._bin_ranks, np.arange(len(self._bin_ends)))
+        end = self._bin_ends[place]
+        if z > THRESHOLD - 1:
+            by_row = [each[self._order] for each in (residuals.values, residuals.variance)]
+            z, place = best(by_row, self.variable.rank(self.contexts[self._order]), self._cuts)
+            end = self._cuts[place]
+        return z, step_term(self.variable, self._sorted[end : end + 2].mean())
+
+    def _binned(self, residuals: Residuals) -> list[np.ndarray]:
+        """Return the sums of the residuals, and of their variances, in each bin."""
+        return np.hsplit(self._bins @ residuals.side_by_side, 2)
 
     @cached_property
     def factors(self) -> list[tuple[Term, np.ndarray]]:
@@ -143,12 +155,42 @@ class Column:
         return np.flatnonzero(np.diff(self._sorted) > 0)
 
     @cached_property
-    def _score(self) -> np.ndarray:
-        return self.variable.normal_score(self.contexts[self._order])[:, None]
+    def _bin_ends(self) -> np.ndarray:
+        """Some of the cuts, which divide the rows into bins of about one size."""
+        evenly = np.linspace(0, len(self.contexts), BINS + 1)[1:-1]
+        return np.unique(
+            self._cuts[np.searchsorted(self._cuts, evenly).clip(max=len(self._cuts) - 1)]
+        )
+
+    @cached_property
+    def _bins(self) -> sparse.csr_array:
+        """A (bins, rows) array that marks each bin's rows."""
+        starts = np.concatenate([[0], self._bin_ends + 1, [len(self.contexts)]])
+        return sparse.csr_array((np.ones(len(self.contexts), np.float32), self._order, starts))
+
+    @cached_property
+    def _bin_ranks(self) -> np.ndarray:
+        starts = self._bins.indptr
+        return np.divide(starts[:-1] + starts[1:], 2 * starts[-1])
 
     @cached_property
     def _curve(self) -> np.ndarray:
-        return curve_term(self.variable).values(self.contexts)[:, 1:]
+        return polynomials(self._bin_ranks)[:, 1:]
+
+
+def _step_statistics(
+    residuals: Residuals, values: np.ndarray, variance: np.ndarray, slope: np.ndarray | None
+) -> np.ndarray:
+    """Return the statistic of a step after each of some sorted sums, beside what the model has."""
+    values, variance = values.astype(float), variance.astype(float) + 1e-12
+    sums, variances, known = values.cumsum(axis=0), variance.cumsum(axis=0), [np.ones((1, 1))]
+    if slope is not None:
+        known.append(slope[:, None] - slope @ variance / variance.sum(axis=0))
+    for feature in known:
+        shared = (feature * variance).cumsum(axis=0)
+        share = shared / ((feature**2 * variance).sum(axis=0) + 1e-30)
+        sums, variances = sums - share * (feature * values).sum(axis=0), variances - share * shared
+    return residuals.chi_square(sums, np.maximum(variances, 0))
 
 
 def pair_tests(

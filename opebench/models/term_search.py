@@ -86,9 +86,8 @@ def _candidates(
     halves = [
         column.factors[0] for column in ranked if column.factors and column.variable.is_numeric
     ]
-    doubles = [
-        (product_term(a, b), x * y) for (a, x), (b, y) in combinations(halves[:MAX_IN_TRIPLES], 2)
-    ]
+    halves = halves[: MAX_IN_TRIPLES if residuals.values.shape[1] <= 3 else 0]
+    doubles = [(product_term(a, b), x * y) for (a, x), (b, y) in combinations(halves, 2)]
     factors += sorted(own, key=lambda each: each[0].width > MAX_CROSSED_WIDTH) + doubles
 
     continuous = {frozenset([x.variable]): x for x in columns if x.is_continuous}
@@ -126,7 +125,7 @@ def _cutoffs(
     """Yield a step on the best linear score of each outcome, where the residuals show one."""
     residuals, rows = fitted.residuals[0], features(contexts)
     gram = rows.T @ rows + np.eye(rows.shape[1])
-    slopes = np.linalg.solve(gram, rows.T @ fitted.outcomes.astype(np.float32))[1:]
+    slopes = np.linalg.solve(gram, rows.T @ fitted.outcomes[:, :3].astype(np.float32))[1:]
     for output, sizes in enumerate(np.abs(slopes.T) * rows[:, 1:].std(axis=0)):
         used = np.argsort(-sizes)[
             : min(MAX_SCORE_FEATURES, (sizes > sizes.max(initial=0) / 20).sum())

@@ -60,10 +60,16 @@ def curve_term(variable: Variable) -> Term:
     """Return five orthogonal polynomials of a variable's rank."""
 
     def values(contexts: Index) -> np.ndarray:
-        polynomials = legvander(2 * variable.rank(contexts) - 1, 5)[:, 1:]
-        return np.array(polynomials * np.sqrt(2 * np.arange(1, 6) + 1), np.float32)
+        return polynomials(variable.rank(contexts))
 
     return Term((variable, "curve"), frozenset([variable]), values, 5)
+
+
+def polynomials(rank: np.ndarray) -> np.ndarray:
+    """Return Legendre's polynomials of degree 1 to 5, with a variance of 1 for uniform ranks."""
+    return np.array(
+        legvander(2 * rank - 1, 5)[:, 1:] * np.sqrt(2 * np.arange(1, 6) + 1), np.float32
+    )
 
 
 def product_term(*terms: Term) -> Term:

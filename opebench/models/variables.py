@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from opebench.core.blocks import Index
 
-REFERENCE_ROWS = 4096
-MAX_KEPT_ROWS = 100_000
+REFERENCE_ROWS, KNOTS = 4096, 128
+MAX_KEPT_ROWS = 20_000
 MAX_LEVELS = 400
 MIN_LEVEL_ROWS = 5
 
@@ -104,7 +104,11 @@ class Variable:
     @cached_property
     def _quantiles(self) -> tuple[np.ndarray, np.ndarray]:
         distinct, counts = np.unique(self._reference, return_counts=True)
-        return distinct, (counts.cumsum() - counts / 2) / counts.sum()
+        quantiles = (counts.cumsum() - counts / 2) / counts.sum()
+        # Few knots make a quick table. They are even in normal scores, which keeps the tails.
+        knots = np.unique(np.searchsorted(quantiles, ndtr(np.linspace(-4, 4, KNOTS))))
+        kept = np.union1d(knots.clip(max=len(counts) - 1), np.flatnonzero(counts > 4))
+        return distinct[kept], quantiles[kept]
 
 
 def variables_of(context: np.ndarray | pd.DataFrame) -> list[Variable]:

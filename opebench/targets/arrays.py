@@ -16,6 +16,8 @@ from opebench.core.policy import Deterministic, Target
 from opebench.io.labels import plain
 from opebench.io.obp import at_positions
 
+MAX_KEPT = 2**22
+
 
 @dataclass(frozen=True)
 class Choices:
@@ -100,26 +102,18 @@ def _target(log: Log, name: str, given: Any) -> Target:
             "pass target_action= or target_prob="
         )
     return Target.of(
-        log.table(name, _in_order(log, name, at_positions(name, given, log.position))), log.space
+        log.table(name, _in_order(log, name, at_positions(name, given, log.position))),
+        ActionSpace(log.actions),
     )
 
 
 def _of_function(log: Log, name: str, policy: Callable[[Any], Any]) -> Table:
-    """Results are lazy, and by then a function may answer differently, as one in a loop does."""
+    """Call a user's function once for a small log, and for each block of each pass otherwise."""
     table = _by_block(log, name, policy)
-    if log.n_contexts * log.n_actions <= checks.MAX_COPIED:
-        parts = [table(block) for block in blocks(log.n_contexts, log.n_actions)]
-        return np.concatenate(parts).__getitem__
-    probe = np.linspace(0, log.n_contexts - 1, 16).astype(np.intp)
-    answer = table(probe)
-
-    def unchanged(contexts: Index) -> np.ndarray:
-        starts_a_pass = isinstance(contexts, slice) and not contexts.start
-        if starts_a_pass and not np.allclose(table(probe), answer, atol=1e-4):
-            raise InputError(f"{name} has changed since it was passed. Read its results first")
-        return table(contexts)
-
-    return unchanged
+    if log.n_contexts * log.n_actions > MAX_KEPT:
+        return table
+    parts = [table(block) for block in blocks(log.n_contexts, log.n_actions)]
+    return np.concatenate(parts).__getitem__
 
 
 def _by_block(log: Log, name: str, policy: Callable[[Any], Any]) -> Table:

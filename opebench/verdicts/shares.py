@@ -16,7 +16,7 @@ from opebench.models.variables import Variable
 
 THRESHOLD = 5.3
 """The halves test each other's suspicions, which can inflate a z-score by up to √2."""
-MAX_ROWS, MAX_ROWS_FOR_PAIRS, MAX_PAIRED_COLUMNS = 200_000, 30_000, 12
+MAX_ROWS, MAX_ROWS_FOR_PAIRS, MAX_PAIRED_COLUMNS = 100_000, 10_000, 12
 MAX_PAIRED_LEVELS = 100
 SEED = 0x5A1F_C0DE
 """A simulated log may have drawn a column with a common seed, which the halves would then copy."""
