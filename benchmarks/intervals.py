@@ -10,7 +10,7 @@ from measure import table
 import opebench as ob
 from opebench.core.blocks import quantile_actions, sigmoid, softmax
 
-LOGS, ROWS, ACTIONS, FEATURES, USERS = 500, 1000, 10, 5, 100
+LOGS, ROWS, ACTIONS, FEATURES, USERS = 300, 1000, 10, 5, 100
 
 Draw = Callable[[np.random.Generator], tuple[ob.Log, np.ndarray]]
 
@@ -82,14 +82,16 @@ def rows() -> Iterator[list[str]]:
         for rng in np.random.default_rng(1).spawn(LOGS):
             log, target = draw(rng)
             ours = ob.evaluate(log, target, estimators="snips", propensities=source)
-            found.append([ours.interval, cressie_read(log, target)])
-            sizes.append(ours.targets["ess"].item())
+            summary = ours.targets.iloc[0]
+            worst = summary["worst_lower"], summary["worst_upper"]
+            found.append([ours.interval, worst, cressie_read(log, target)])
+            sizes.append(summary["ess"])
         lower, upper = np.transpose(found)
         covered, width = ((lower <= truth) & (truth <= upper)).mean(1), (upper - lower).mean(1)
         both = (f"{c:.1%} ({w:.3f})" for c, w in zip(covered, width, strict=True))
-        yield [name, f"{truth:.3f}", f"{np.median(sizes):.0f}", *both, f"{width[0] / width[1]:.2f}"]
+        yield [name, f"{truth:.3f}", f"{np.median(sizes):.0f}", *both]
 
 
 def main() -> None:
-    header = ["regime", "true value", "ESS", "opebench", "vw, true propensities", "width ratio"]
+    header = ["regime", "true value", "ESS", "interval", "worst case", "vw, true propensities"]
     table(header, rows())
