@@ -24,8 +24,8 @@ class RankingScorer:
     """Each candidate's reward, or its expectation."""
 
     candidates: np.ndarray | None
-    """The actions that each context ranks, padded with -1. Without it, it ranks all of them, and
-    a policy's true value is known."""
+    """The actions that each context ranks, padded with -1. None means all of them, and then a
+    policy's true value is known."""
 
     n_actions: int
     k: int

@@ -3,6 +3,8 @@
 import json
 import shlex
 import shutil
+import sqlite3
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -75,3 +77,11 @@ def test_stored_graph_policies_score_as_they_did(folder):
     for name, scores in expected.items():
         found = ob.load_policy(folder / "graph" / name).scores(users)
         np.testing.assert_allclose(found, scores, atol=1e-3, err_msg=name)
+
+
+def test_a_noise_of_0_in_format_1_is_repeated_as_rewards_of_0_or_1(tmp_path):
+    copy = shutil.copytree(FORMATS[0] / "run", tmp_path / "run")
+    with closing(sqlite3.connect(copy / "run.sqlite")) as db, db:
+        noise = "json_set(value, '$[0].arguments.settings.noise', json_array('0', '0.5'))"
+        db.execute(f"UPDATE meta SET value = {noise} WHERE key = 'calls'")
+    assert "--set noise=None,0.5" in recipe(ob.load(copy).stored, "x").commands

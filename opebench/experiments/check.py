@@ -86,7 +86,8 @@ def _subject(method: Any) -> tuple[Request | str, dict[str, Test]]:
 def _sample(*, on_policy: bool = False, **changes: Any) -> Sample:
     """Draw a log that has all that a method may need: contexts, clusters and embeddings."""
     common: dict[str, Any] = {"n": ROWS, "contexts": ROWS, "features": 3, "propensities": "logged"}
-    settings = Synthetic(**common | {"target": "model-softmax"} | changes)
+    common["target"] = "model-softmax"
+    settings = Synthetic(**common | changes)
     world = settings.world(None)
     assert world.embedding is not None
     world = replace(world, action_features=world.embedding.astype(float))

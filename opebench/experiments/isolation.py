@@ -11,7 +11,7 @@ from threadpoolctl import ThreadpoolController
 
 @contextmanager
 def isolated() -> Iterator[None]:
-    """One BLAS thread, which fixes the order of sums, and no stray output among the results."""
+    """Use one BLAS thread, which fixes the order of sums, and keep prints out of the results."""
     with _thread_pools(len(sys.modules)).limit(limits=1), redirect_stdout(sys.stderr):
         yield
 

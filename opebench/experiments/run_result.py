@@ -20,13 +20,14 @@ TOO_EXACT = 1e-4
 
 @dataclass(frozen=True)
 class Entry:
-    """One estimator in one cell."""
+    """One estimator's results in one cell."""
 
     values: pd.Series[float]
     """Its estimates, by trial. Empty if it failed."""
 
     truth: float
     facts: Mapping[str, Any]
+    """The columns of its row that are no statistics, such as how it was tuned."""
 
     @cached_property
     def errors(self) -> pd.Series[float]:
@@ -123,7 +124,7 @@ class RunResult(Result):
         return self._frame({cell: [row(cell, label) for label in labels] for cell in self.cells})
 
     def errors(self, cell: str) -> dict[str, pd.Series[float]]:
-        """Each estimator's estimates in one cell, less the true value, by trial."""
+        """Return each estimator's errors by trial, in the cell with this key of `cells`."""
         return {label: entry.errors for label, entry in self._entries[cell].items()}
 
     def _summarise(self, cell: str) -> list[dict[str, Any]]:
@@ -155,7 +156,7 @@ class RunResult(Result):
         }
 
     def _paired(self, entries: Mapping[str, Entry]) -> pd.DataFrame:
-        """(trials, estimators) estimates, on the trials that all the competitors have."""
+        """Return (trials, estimators) estimates, on the trials that all competitors have."""
         return pd.DataFrame(
             {k: entry.values for k, entry in entries.items() if entry.competes}
         ).dropna()

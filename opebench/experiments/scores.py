@@ -49,7 +49,7 @@ def against_best(errors: pd.Series[float], best: pd.Series[float], truth: float)
 
 
 def coverage(bounds: Sequence[tuple[float, float]], truth: float) -> dict[str, Any]:
-    """The share of intervals that hold the true value, and their mean width."""
+    """Return the share of intervals that hold the true value, and their mean width."""
     lower, upper = np.reshape(bounds, (-1, 2)).T
     covered, width = (
         pd.Series((lower <= truth) & (truth <= upper), dtype=float),
