@@ -14,6 +14,7 @@ from opebench.estimators.action_regression import one_step, two_step
 from opebench.estimators.apply import estimate, parse_estimator
 from opebench.experiments import scores
 from opebench.models.fitted import FittedModels
+from opebench.report.tables.learn import learn_document
 from opebench.report.tables.run import run_document
 from opebench.synthetic import SCENARIOS
 
@@ -197,7 +198,7 @@ def test_an_estimators_parameter_is_swept_as_a_setting_or_as_rows(tmp_path, opeb
     config += "[set]\nn = 300\ncontexts = 300\ntau = 1\nsn-cap.cap = [1, 5]"
     (tmp_path / "run.toml").write_text(config)
     done = opebench("run", "--config", tmp_path / "run.toml", "--out", tmp_path / "run")
-    assert "against sn_cap.cap" in done.out
+    assert "against sn-cap.cap" in done.out
     assert ob.load(tmp_path / "run").table["mse"].tolist() == rows["mse"][[0, 2, 1, 2]].tolist()
 
 
@@ -317,3 +318,15 @@ def test_list_is_short_until_it_is_asked_for_more(opebench):
     }
     assert kinds == {"scenario", "learning scenario"}
     assert "Did you mean uips" in opebench("list", "upis").err
+
+
+def test_learners_tie_and_their_parameters_are_swept():
+    options = {**SMALL, "settings": {"softmax.tau": [1, 2]}}
+    result = ob.learn("random,uniform,softmax", "synthetic", 2, **options)
+    values = result.table.query("learner == 'softmax' and metric == 'value'")["mean"]
+    assert values.nunique() == 2
+    scores, by_uncertainty = learn_document(
+        ob.learn("random,uniform", "synthetic", 2, **SMALL)
+    ).parts[:2]
+    assert scores.best == [0, 1]
+    assert by_uncertainty.header == ["learner", "high U", "low U"]

@@ -196,13 +196,13 @@ def with_parameters(
     """Give requests the parameters that were set for them, which leaves their labels as they are.
 
     Args:
-        values: Each is named as in ``dros.lam``, where a name's dashes are written as underscores.
+        values: Each is named by its method and its parameter, as in ``dros.lam``.
         parse: It resolves a request's text.
     """
     found, unused = [], dict.fromkeys(values)
     for request in requests:
         name, own = split_request(request.label)
-        prefix = name.replace("-", "_") + "."
+        prefix = f"{name}."
         given = {key: key.removeprefix(prefix) for key in values if key.startswith(prefix)}
         pairs = [f"{param}={values[key]}" for key, param in given.items() if param not in own]
         unused = {key: None for key in unused if key not in given or given[key] in own}

@@ -49,8 +49,9 @@ class Option:
 
 
 def setting_name(text: str) -> str:
-    """Spell the name of a setting or an option as Python does."""
-    return text.strip().lower().replace("-", "_")
+    """Spell a setting or an option as Python does. In ``sn-cap.cap``, the method keeps its name."""
+    method, dot, name = text.strip().lower().rpartition(".")
+    return method + dot + name.replace("-", "_")
 
 
 def flat_settings(table: Mapping[str, Any]) -> dict[str, Any]:

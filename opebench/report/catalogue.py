@@ -88,7 +88,9 @@ def _select(sections: Mapping[str, list[Entry]], asked: str) -> dict[str, list[E
     found = {kind: [x for x in entries if x["name"] in names] for kind, entries in sections.items()}
     if asked in SCENARIOS or asked in LEARNING:
         scenario = SCENARIOS[asked] if asked in SCENARIOS else LEARNING[asked]
-        found["setting"] += [_setting(each, "") for each in settings_of(scenario).values()]
+        common = settings_of(Simulated)
+        own_first = sorted(settings_of(scenario).values(), key=lambda each: each.name in common)
+        found["setting"] += [_setting(each, "") for each in own_first]
     if not any(found.values()):
         raise unknown("name or kind", asked, [*_GROUPS, *_names(sections)])
     return found

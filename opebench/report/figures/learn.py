@@ -18,7 +18,7 @@ from opebench.report.figures.plot import (
     sweep_titles,
 )
 from opebench.report.style import Looks, looks_of
-from opebench.report.tables.metrics import SPLITS, Split, group_of, main_metric, split_of, title_of
+from opebench.report.tables.metrics import SPLITS, Split, group_of, main_metric, title_of
 from opebench.report.tables.phrases import learner_name
 from opebench.report.tables.sweeps import all_sweeps
 
@@ -53,7 +53,7 @@ def learn_plots(result: LearnResult, first: Sequence[str] = ()) -> Iterator[Plot
     if titles := sweep_titles([sweep for sweep in all_sweeps(result) if sweep.setting == "n"]):
         yield _scores_by_size(result, main[main["cell"].isin(titles)], titles, looks)
     for split in SPLITS:
-        rows = table[[split_of(metric) is split for metric in table["metric"]]]
+        rows = table[[split.shows(metric) for metric in table["metric"]]]
         if len(rows := rows.dropna(subset="mean")):
             yield _scores_by_group(rows, split, looks)
     panels = table.groupby("cell", sort=False)["panel"].first()

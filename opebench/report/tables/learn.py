@@ -42,7 +42,7 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
             lines = [[line] for line in rules.splitlines()]
             parts.append(Table(f"{title}: the policy that {label} learned", ["rule"], lines))
         for split in SPLITS:
-            if columns := [x for x in metrics if split_of(x) is split]:
+            if columns := [x for x in metrics if split.shows(x)]:
                 parts.append(_split_table(title, scores, split, columns))
         if versus is not None and about["shown"]["scenario"] != "log":
             found = result.versus(versus, cell)

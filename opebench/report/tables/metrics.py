@@ -15,6 +15,10 @@ class Split(NamedTuple):
     description: str
     axis: str
 
+    def shows(self, metric: Metric) -> bool:
+        """Say whether a metric belongs in this split's table and figure, which are of NDCG."""
+        return metric.name == "ndcg" and split_of(metric) is self
+
 
 BY_UNCERTAINTY = Split("uncertainty", "the logging model's uncertainty", "uncertainty")
 BY_POSITIVES = Split(
@@ -24,9 +28,9 @@ SPLITS = (BY_UNCERTAINTY, BY_POSITIVES)
 
 
 def title_of(metric: Metric) -> str:
-    """Return a metric's title without its group, such as "NDCG@10"."""
+    """Return a metric's title without its group in a split, such as "NDCG@10"."""
     name = metric.name.upper() if metric.name in METRICS else metric.name
-    return replace(metric, name=name, users=None).label
+    return replace(metric, name=name, users=None if split_of(metric) else metric.users).label
 
 
 def split_of(metric: Metric) -> Split | None:
