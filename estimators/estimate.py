@@ -26,6 +26,12 @@ class Estimate:
     chosen: Mapping[str, Any] = field(default_factory=dict)
     """What was chosen from the log."""
 
+    weight: np.ndarray | None = None
+    """For a weighting, ω: the weight of each row's reward, or of its residual."""
+
+    normalised: bool = False
+    """Whether the weights were divided by their mean."""
+
     @classmethod
     def of_terms(cls, terms: np.ndarray, imbalance: float | None = None) -> Estimate:
         return cls(float(terms.mean()), terms, imbalance)
@@ -56,13 +62,15 @@ class Estimate:
 def weighted(sample: Sample, weight: np.ndarray) -> Estimate:
     """mean[ω r]"""
     imbalance = (weight.mean() - 1) * weighted_mean(sample.reward, weight)
-    return Estimate.of_terms(weight * sample.reward, imbalance)
+    terms = weight * sample.reward
+    return Estimate(float(terms.mean()), terms, imbalance, weight=weight)
 
 
 def self_normalised(sample: Sample, weight: np.ndarray) -> Estimate:
     """Σ ω r / Σ ω"""
     value = weighted_mean(sample.reward, weight)
-    return Estimate(value, _normalised(sample.reward, weight), (weight.mean() - 1) * value)
+    terms, imbalance = _normalised(sample.reward, weight), (weight.mean() - 1) * value
+    return Estimate(value, terms, imbalance, weight=weight, normalised=True)
 
 
 def doubly_robust(sample: Sample, weight: np.ndarray) -> Estimate:
@@ -74,7 +82,7 @@ def doubly_robust(sample: Sample, weight: np.ndarray) -> Estimate:
 def self_normalised_doubly_robust(sample: Sample, weight: np.ndarray) -> Estimate:
     """mean[q̂(x,π)] + Σ ω (r − q̂) / Σ ω"""
     correction = _normalised(sample.reward - sample.q_logged, weight)
-    return model_assisted(sample, sample.q_target + correction, weight)
+    return replace(model_assisted(sample, sample.q_target + correction, weight), normalised=True)
 
 
 Form = Callable[[Sample, np.ndarray], Estimate]
@@ -106,4 +114,5 @@ def model_assisted(sample: Sample, terms: np.ndarray, weight: np.ndarray) -> Est
         ("model error", sample.source),
         lambda: weighted_mean(sample.reward - sample.q_logged, sample.ratio),
     )
-    return Estimate(float(terms.mean()), terms, (weight.mean() - 1) * error, model_based=True)
+    imbalance = (weight.mean() - 1) * error
+    return Estimate(float(terms.mean()), terms, imbalance, model_based=True, weight=weight)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 
 import numpy as np
 
-from opebench.core.sample import Sample
+from opebench.core.sample import Prediction, Sample
 from opebench.estimators.estimate import Estimate, doubly_robust, weighted
 
 OCV_SPLITS = 10
@@ -21,6 +21,30 @@ def balance(sample: Sample, candidates: Iterable[Estimate]) -> int:
         if candidate.imbalance is None:
             raise ValueError("balance tunes weightings only; use tune=slope or tune=ocv")
         scores.append(candidate.imbalance**2 + _error(candidate, sample) ** 2)
+    return _lowest(np.array(scores))
+
+
+def moments(sample: Sample, candidates: Iterable[Estimate]) -> int:
+    """Like balance, but the weights must also give log π and log β̂ their means under the target.
+
+    Weights that neglect rare actions miss the second mean, and weights that are too flat miss the
+    first. A regression of the reward on both turns the gaps into a bias, which self-normalising
+    cannot hide. It needs the target's probability of every action.
+    """
+    design = sample.cached("centred log probabilities", lambda: _centred_log_probs(sample))
+    line, scores = None, []
+    for candidate in candidates:
+        if (weight := candidate.weight) is None:
+            raise ValueError("moments tunes weightings only; use tune=slope or tune=ocv")
+        if line is None:
+            outcome = sample.reward - sample.q_logged if candidate.model_based else sample.reward
+            line = np.linalg.lstsq(design, outcome)[0]
+            noise = np.var(outcome - design @ line)
+        if not (total := weight.sum() if candidate.normalised else sample.n):
+            scores.append(np.inf)
+            continue
+        shares = weight / total
+        scores.append((shares @ design @ line - line[0]) ** 2 + noise * (shares @ shares))
     return _lowest(np.array(scores))
 
 
@@ -63,9 +87,25 @@ def ocv(sample: Sample, candidates: Iterable[Estimate]) -> int:
 
 SELECTORS: dict[str, Callable[[Sample, Iterable[Estimate]], int]] = {
     "balance": balance,
+    "moments": moments,
     "slope": slope,
     "ocv": ocv,
 }
+
+
+def _centred_log_probs(sample: Sample) -> np.ndarray:
+    """Return a constant, log π and log β̂, so that a regression's intercept is the target's mean."""
+    lowest = 1e-3 / sample.log.n_actions
+
+    def centred(probs: Prediction) -> np.ndarray:
+        mean = sample.under_target(lambda *at: np.log(probs.table(*at) + lowest)).mean()
+        return np.log(probs.logged + lowest) - float(mean)
+
+    policies = (
+        Prediction(sample.target_prob, sample.policy.prob),
+        sample.models.logging("estimated"),
+    )
+    return np.column_stack([np.ones(sample.n), *map(centred, policies)])
 
 
 def _error(candidate: Estimate, sample: Sample) -> float:

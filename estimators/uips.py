@@ -1,5 +1,7 @@
 """UIPS: weights that allow for how unsure the logging model is, with its variants and controls."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -14,6 +16,22 @@ from opebench.estimators.weights import GRID_SIZE, UIPS_POSTER
 GRID: Grid = {"lam": np.logspace(0, 9, 10), "gamma": (0, 0.5, 1, 2, 4)}
 GAMMAS = {"gamma": np.linspace(0, 9.8, GRID_SIZE)}
 CONTROL = "a control of ours"
+
+WIDE_GRID: Grid = {
+    "lam": lambda sample: sample.n * np.logspace(-2, 4, 7),
+    "gamma": lambda sample: np.array([0, 1, 2, 3, 4, 5.5, 7]) / sample.uncertainty.max(),
+}
+"""γU reaches 7, as with the authors' settings, whatever the scale of U on a log."""
+WIDE_ETA2 = 10_000
+"""The authors' highest η₂. With η₂ = 1, a large γU leaves no row any weight."""
+
+_wide_rule = partial(
+    weight_rule,
+    grid=WIDE_GRID,
+    tune="moments",
+    propensities="estimated",
+    needs=["all-target-probs"],
+)
 
 
 def uips_phi(
@@ -74,6 +92,27 @@ def uips_shuffled(
         lambda: np.random.default_rng(sample.models.seed).permutation(sample.uncertainty),
     )
     return sample.ratio * uips_phi(sample.ratio, shuffled, lam, gamma, eta1, eta2)
+
+
+@_wide_rule("uips-wide", source=UIPS_POSTER)
+def uips_wide(sample: Sample, lam: Positive, gamma: NonNegative) -> np.ndarray:
+    """UIPS over the authors' range of γU and η₂, tuned by moments. Use sn-uips-wide.
+
+    U can then move weight to rare actions, which pays where a few actions fill the log.
+    """
+    return uips(sample, lam, gamma, eta2=WIDE_ETA2)
+
+
+@_wide_rule("uips-wide-constant", source=CONTROL)
+def uips_wide_constant(sample: Sample, lam: Positive, gamma: NonNegative) -> np.ndarray:
+    """uips-wide with the mean U in every row."""
+    return uips_constant(sample, lam, gamma, eta2=WIDE_ETA2)
+
+
+@_wide_rule("uips-wide-shuffled", source=CONTROL)
+def uips_wide_shuffled(sample: Sample, lam: Positive, gamma: NonNegative) -> np.ndarray:
+    """uips-wide with each row given another row's U."""
+    return uips_shuffled(sample, lam, gamma, eta2=WIDE_ETA2)
 
 
 @weight_rule("uips-p", grid=GAMMAS, propensities="estimated", source=UIPS_POSTER)

@@ -13,7 +13,10 @@ from opebench.estimators.apply import (
     rule_weights,
     selector_of,
 )
+from opebench.estimators.estimate import self_normalised
+from opebench.estimators.tuning import balance, moments
 from opebench.models.fitted import FittedModels
+from opebench.synthetic.scenarios.long_tail import LongTail
 
 
 @pytest.mark.parametrize(
@@ -66,6 +69,42 @@ def test_controls_and_rivals_get_the_same_tuning():
     assert {(selector_of(method), len(grid_points(method, sample))) for method in methods} == {
         ("balance", 50)
     }
+
+
+def test_the_wide_grid_reaches_the_authors_range_for_uips_and_its_controls_alike():
+    sample = problem().sample("estimated")
+    methods = [parse_estimator(f"sn-uips-wide{x}") for x in ("", "-constant", "-shuffled")]
+    grid, *others = (grid_points(method, sample) for method in methods)
+    assert others == [grid, grid]
+    assert {selector_of(method) for method in methods} == {"moments"}
+    assert len(grid) <= len(grid_points(parse_estimator("shrinkage"), sample))
+    assert max(point["gamma"] for point in grid) * sample.uncertainty.max() == pytest.approx(7)
+
+
+def test_moments_sees_the_bias_that_self_normalising_hides():
+    settings = LongTail(actions=20)
+    sample = settings.sample(settings.world(None))
+    flat, capped = np.ones(sample.n), sample.ratio.clip(max=1)
+    weights = [flat, capped / capped.mean(), sample.ratio, np.zeros(sample.n)]
+    candidates = [self_normalised(sample, each) for each in weights]
+    assert balance(sample, candidates[:3]) == 0
+    assert moments(sample, candidates) == 2
+
+
+def test_long_tail_logs_follow_zipfs_law_and_rewards_rise_with_popularity():
+    settings = LongTail(actions=50, n=50_000)
+    world = settings.world(None)
+    sample, rank = settings.sample(world), np.log(np.arange(1, 51))
+    counts = np.bincount(sample.action)
+    assert np.polyfit(rank, np.log(counts), 1)[0] == pytest.approx(-1.5, abs=0.15)
+    assert np.corrcoef(rank, world.reward(world.test).mean(axis=0))[0, 1] < -0.95
+    assert np.corrcoef(rank[sample.action], sample.uncertainty)[0, 1] > 0.8
+
+
+def test_u_beats_its_shuffled_control_on_a_long_tail():
+    names = ["sn-uips-wide", "sn-uips-wide-shuffled"]
+    mse = ob.run(names, "long-tail", trials=12, tau=1, problem=10, jobs=1).table["mse"]
+    assert mse[0] < 0.7 * mse[1]
 
 
 def test_controls_change_only_the_uncertainty():

@@ -4,9 +4,18 @@ from opebench.synthetic.scenarios import (
     classification,
     generated,
     graphs,
+    long_tail,
     many_actions,
     tables,
     tabular,
 )
 
-__all__ = ["classification", "generated", "graphs", "many_actions", "tables", "tabular"]
+__all__ = [
+    "classification",
+    "generated",
+    "graphs",
+    "long_tail",
+    "many_actions",
+    "tables",
+    "tabular",
+]
