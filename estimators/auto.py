@@ -107,10 +107,14 @@ class _Stack:
         design = np.array([*(feature.scale(feature.known.logged) for feature in features), ones]).T
         prior = np.array([*(feature.prior for feature in features), 0])
         precision = np.append(np.full(len(features), PRECISION), 0.1)
-        dispersion = _dispersion(fraction, sigmoid(design @ prior))
-        slopes = prior + _logistic(design, design @ prior, fraction, ones / dispersion, precision)
+        dispersion = dispersion_of(fraction, sigmoid(design @ prior))
+        slopes = prior + ridge_logistic(
+            design, design @ prior, fraction, ones / dispersion, precision
+        )
         trust = weight / (weight @ weight) / dispersion  # by their effective number of rows
-        slopes[-1] += _logistic(design[:, -1:], design @ slopes, fraction, trust, precision[-1:])[0]
+        slopes[-1] += ridge_logistic(
+            design[:, -1:], design @ slopes, fraction, trust, precision[-1:]
+        )[0]
         return cls(features, slopes, sigmoid(design @ slopes), dispersion)
 
     def table(self, contexts: Index, actions: Actions | None = None) -> np.ndarray:
@@ -159,7 +163,7 @@ def _where_informative(sample: Sample) -> Prediction:
     )
 
 
-def _dispersion(fraction: np.ndarray, predicted: np.ndarray) -> float:
+def dispersion_of(fraction: np.ndarray, predicted: np.ndarray) -> float:
     """The rewards' variance over that of 0/1 rewards with the same means."""
     if not (fraction % 1).any():
         return 1.0
@@ -168,7 +172,7 @@ def _dispersion(fraction: np.ndarray, predicted: np.ndarray) -> float:
     )
 
 
-def _logistic(
+def ridge_logistic(
     design: np.ndarray, offset: np.ndarray, y: np.ndarray, weight: np.ndarray, precision: np.ndarray
 ) -> Floats:
     """A weighted ridge logistic regression with a few columns, by damped Newton steps."""

@@ -11,7 +11,7 @@ from opebench.core.errors import FitWarning, InputError, RunError, StoreWarning,
 lazy from opebench.cli import commands
 
 COMMANDS = {
-    "run": "Measure the error of estimators where the true value is known.",
+    "run": "Measure the error of estimators, on scenarios or on simulations of your log.",
     "evaluate": "Estimate the value of target policies from your own log.",
     "learn": "Train policies on logs, and score them on what they never saw.",
     "verdicts": "Score the verdicts of evaluate on logs whose true values are known.",

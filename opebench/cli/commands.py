@@ -69,6 +69,7 @@ def execute(command: str, summary: str, words: Sequence[str]) -> int:
 
 def _run(given: dict[str, Any]) -> int:
     form = _taken(_Format, given).format
+    RunConfig.read(given)  # as keywords, a log's options would pass for a scenario's settings
     result = opebench.run(**given)
     show(run_document(result), form)
     notes = []

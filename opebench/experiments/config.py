@@ -109,6 +109,46 @@ class LogOptions(Options):
         return {name: getattr(self, name) for name in names if getattr(self, name)}
 
 
+class TargetOptions(LogOptions):
+    """The options that name the targets on a user's own log, and the models to fit to it."""
+
+    target: Annotated[
+        Any, Option("A policy of the zoo, such as uniform.", "NAME", "repeated", data=True)
+    ] = None
+    target_action: Annotated[
+        Any, Option("The action that a target takes.", "COL", "repeated", data=True)
+    ] = None
+    target_prob: Annotated[
+        Any, Option("A target's probability of the logged action.", "COL", "repeated", data=True)
+    ] = None
+    target_probs: Annotated[
+        Repeated,
+        Option(
+            "A target's probabilities, in the columns PREFIX + action.",
+            "PREFIX",
+            "repeated",
+            column=True,
+        ),
+    ] = []
+    target_policy: Annotated[
+        Paths, Option("A policy that `learn --out` saved.", "DIR", "repeated", path=True)
+    ] = []
+    level: Annotated[
+        float, Field(ge=0.5, le=0.9999), Option("The intervals' confidence level.", "P")
+    ] = 0.95
+    propensities: Annotated[
+        Literal["logged", "estimated"] | None,
+        any_case,
+        Option("By default the logged ones, if the log has them.", "logged|estimated"),
+    ] = None
+    reward_model: Annotated[
+        Any, Option("A scikit-learn model, or its import path.", "CLASS", data=True)
+    ] = None
+    logging_model: Annotated[
+        Any, Option("A scikit-learn classifier, or its import path.", "CLASS", data=True)
+    ] = None
+
+
 class SweepConfig(Config):
     """The options of a command that repeats trials in each cell of a sweep."""
 
@@ -140,10 +180,11 @@ class SweepConfig(Config):
     def from_keywords(cls, keywords: Mapping[str, Any]) -> Self:
         """Read Python's keywords, of which those that are no option are settings.
 
-        Without a log, that includes the column options: ``reward`` is also a scenario's setting.
+        Without a log, that includes a log's options: ``reward`` and ``target`` are settings too.
         """
         has_log = keywords.get("log") is not None
-        own = [name for name, option in cls.options().items() if has_log or not option.column]
+        of_a_log = () if has_log else TargetOptions.model_fields.keys() - {"log"}
+        own = [name for name in cls.model_fields if name not in of_a_log]
         options = {name: value for name, value in keywords.items() if name in own}
         settings = {name: value for name, value in keywords.items() if name not in own}
         return cls.read(options | {"settings": {**(options.get("settings") or {}), **settings}})
@@ -155,7 +196,7 @@ class SweepConfig(Config):
         return [common | flat_settings(each) for each in self.cells or [{}]]
 
 
-class RunConfig(SweepConfig):
+class RunConfig(SweepConfig, TargetOptions):
     """The options of ``opebench run``."""
 
     command = "run"
@@ -168,6 +209,18 @@ class RunConfig(SweepConfig):
         Methods,
         Option("Also measure these intervals' coverage, as in el,bootstrap.", "NAME,...", "commas"),
     ] = []
+
+    @model_validator(mode="after")
+    def _has_a_log_or_a_scenario(self) -> Self:
+        given = self.model_fields_set
+        if self.log is None and (of_a_log := given & TargetOptions.model_fields.keys()):
+            raise ValueError(
+                f"--{min(of_a_log).replace('_', '-')} needs a log of your own: opebench run LOG "
+                "... A scenario's settings go after --set, or under [set] in a config"
+            )
+        if self.log is not None and ("scenario" in given or self.settings or self.cells):
+            raise ValueError("a log makes its own simulations: leave out the scenario and settings")
+        return self
 
 
 class LearnConfig(SweepConfig, LogOptions):
@@ -196,49 +249,14 @@ class LearnConfig(SweepConfig, LogOptions):
         return self
 
 
-class EvaluateConfig(Config, LogOptions):
+class EvaluateConfig(Config, TargetOptions):
     """The options of ``opebench evaluate``."""
 
     command = "evaluate"
 
-    target: Annotated[
-        Any, Option("A policy of the zoo, such as uniform.", "NAME", "repeated", data=True)
-    ] = None
-    target_action: Annotated[
-        Any, Option("The action that a target takes.", "COL", "repeated", data=True)
-    ] = None
-    target_prob: Annotated[
-        Any, Option("A target's probability of the logged action.", "COL", "repeated", data=True)
-    ] = None
-    target_probs: Annotated[
-        Repeated,
-        Option(
-            "A target's probabilities, in the columns PREFIX + action.",
-            "PREFIX",
-            "repeated",
-            column=True,
-        ),
-    ] = []
-    target_policy: Annotated[
-        Paths, Option("A policy that `learn --out` saved.", "DIR", "repeated", path=True)
-    ] = []
     estimators: Annotated[
         Methods | None,
         Option("The first gives the value. By default auto and some rivals.", "NAME,...", "commas"),
-    ] = None
-    level: Annotated[
-        float, Field(ge=0.5, le=0.9999), Option("The intervals' confidence level.", "P")
-    ] = 0.95
-    propensities: Annotated[
-        Literal["logged", "estimated"] | None,
-        any_case,
-        Option("By default the logged ones, if the log has them.", "logged|estimated"),
-    ] = None
-    reward_model: Annotated[
-        Any, Option("A scikit-learn model, or its import path.", "CLASS", data=True)
-    ] = None
-    logging_model: Annotated[
-        Any, Option("A scikit-learn classifier, or its import path.", "CLASS", data=True)
     ] = None
 
     @model_validator(mode="after")

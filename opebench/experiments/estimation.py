@@ -1,11 +1,30 @@
 """Applying a method to one sample. `run` and `evaluate` both score estimators with this code."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from opebench.core.method import Request
 from opebench.core.sample import Sample
 from opebench.estimators import apply
-from opebench.experiments.outcomes import EstimatorOutcome, IntervalOutcome, error_text
+from opebench.experiments.outcomes import (
+    EstimatorOutcome,
+    IntervalOutcome,
+    MethodId,
+    Outcome,
+    error_text,
+)
+from opebench.experiments.runner import method_id
+
+
+def outcomes_of(methods: Iterable[Request], sample: Sample) -> dict[MethodId, Outcome]:
+    """Apply each estimator and interval method."""
+    return {
+        method_id(method): interval_outcome(method, sample)
+        if method.method.kind == "interval"
+        else estimator_outcome(method, sample)
+        for method in methods
+    }
 
 
 def estimator_outcome(

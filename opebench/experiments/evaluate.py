@@ -21,7 +21,7 @@ from opebench.datasets.downloads import data_folder
 from opebench.estimators.apply import ORACLE, parse_estimators, selector_of
 from opebench.estimators.limits import Limits
 from opebench.experiments.assessment import ASSESSMENT, assess
-from opebench.experiments.config import EvaluateConfig
+from opebench.experiments.config import EvaluateConfig, RunConfig
 from opebench.experiments.estimation import estimator_outcome
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.fingerprint import log_digest, table_digest, value_digest
@@ -32,6 +32,7 @@ from opebench.experiments.parallel import Pool
 from opebench.experiments.runner import method_id, run_scenarios
 from opebench.experiments.store import check_folder
 from opebench.io.columns import fold
+from opebench.io.logs import LoggedData
 from opebench.io.obp import at_positions
 from opebench.models.external import resolve_model
 from opebench.policies.saved import TrainedPolicy
@@ -75,13 +76,7 @@ def evaluate(
     if config.out is not None:
         check_folder(config.out)
 
-    given = by_name(config.target) | load_policies(config.target_policy)
-    by_row = {"target_action": config.target_action, "target_prob": config.target_prob}
-    with isolated():
-        data = read_with_targets(_located(config), given, by_row, config.columns, config.seed)
-    source: Source = config.propensities or (
-        "estimated" if data.log.propensity is None else "logged"
-    )
+    data, given, source = read_own_log(config)
     try:
         limits = Limits.of(
             data.log, config.reward_range, config.min_propensity, config.level, source == "logged"
@@ -91,7 +86,7 @@ def evaluate(
             raise
         column = config.columns.get(error.field) or error.field
         raise InputError(f"data row {error.row + 1}, column {column!r}: {error.problem}") from None
-    whole, scenarios = _audit(data.log, source, config), []
+    whole, scenarios = audit_of(data.log, source, config), []
     for name, each in data.targets.items():
         audit, notes, doubts = whole, data.notes, []
         if isinstance(policy := given.get(name), TrainedPolicy) and (
@@ -104,7 +99,7 @@ def evaluate(
                 )
             else:
                 part, each = _on_rows(data.log, each, unseen.fresh)
-                audit = _audit(part, source, config)
+                audit = audit_of(part, source, config)
                 notes = [*notes, f"{name} is scored on the {part.n:,} rows that did not train it."]
         sample = audit.sample(each)
         chosen = methods or _default_methods(sample)
@@ -156,15 +151,9 @@ class TargetScenario:
         }
 
     def identity(self) -> dict[str, Any]:
-        sample, policy = self.sample, self.sample.target.policy
-        probs = (
-            table_digest(sample.log, policy.prob) if policy else value_digest(sample.target_prob)
-        )
         return {
             "targets": self.key,
-            "data": log_digest(sample.log),
-            "target probabilities": probs,
-            "propensities": sample.source,
+            **sample_identity(self.sample),
             "reward range": " to ".join(map(str, self.limits.reward_range)),
             "level": self.limits.level,
             "minimum propensity": self.limits.min_propensity,
@@ -193,7 +182,26 @@ class TargetScenario:
         }
 
 
-def _located(config: EvaluateConfig) -> Any:
+def read_own_log(config: EvaluateConfig | RunConfig) -> tuple[LoggedData, dict[str, Any], Source]:
+    """Return the log with its targets, those targets as they were given, and the propensities."""
+    given = by_name(config.target) | load_policies(config.target_policy)
+    by_row = {"target_action": config.target_action, "target_prob": config.target_prob}
+    with isolated():
+        data = read_with_targets(_located(config), given, by_row, config.columns, config.seed)
+    source: Source = config.propensities or (
+        "estimated" if data.log.propensity is None else "logged"
+    )
+    return data, given, source
+
+
+def sample_identity(sample: Sample) -> dict[str, Any]:
+    """Return what a stored run must share with a user's log and target to be resumed."""
+    log, policy = sample.log, sample.target.policy
+    probs = table_digest(log, policy.prob) if policy else value_digest(sample.target_prob)
+    return {"data": log_digest(log), "target probabilities": probs, "propensities": sample.source}
+
+
+def _located(config: EvaluateConfig | RunConfig) -> Any:
     """Look in the data folder for a log's file that is not where its path says."""
     log, folder = config.log, data_folder(config.data_dir)
     if folder and isinstance(log, str | Path) and not Path(log).exists():
@@ -218,7 +226,8 @@ def _on_rows(log: Log, target: Target, rows: np.ndarray) -> tuple[Log, Target]:
     return part, Target.of(lambda some: policy.prob(contexts[some]), part.space)
 
 
-def _audit(log: Log, source: Source, config: EvaluateConfig) -> Audit:
+def audit_of(log: Log, source: Source, config: EvaluateConfig | RunConfig) -> Audit:
+    """Prepare a user's log, with any models of their own."""
     reward_model = config.reward_model
     if isinstance(reward_model, np.ndarray):
         reward_model = np.asarray(at_positions("reward_model", reward_model, log.position), float)

@@ -13,15 +13,16 @@ from opebench.estimators.apply import parse_estimator, parse_estimators
 from opebench.estimators.intervals import parse_interval
 from opebench.experiments.cells import Cell, build_worlds, expand
 from opebench.experiments.config import RunConfig
-from opebench.experiments.estimation import estimator_outcome, interval_outcome
+from opebench.experiments.estimation import outcomes_of
 from opebench.experiments.isolation import isolated
 from opebench.experiments.options import documents
 from opebench.experiments.outcomes import MethodId, Outcome
 from opebench.experiments.parallel import Pool
 from opebench.experiments.run_result import RunResult
-from opebench.experiments.runner import method_id, run_scenarios
+from opebench.experiments.runner import run_scenarios
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated, World
 from opebench.synthetic.scenario import DrawnLog
+lazy from opebench.experiments.run_log import run_log
 lazy from opebench.experiments.store import check_folder
 
 _OF_THE_TARGET = ("target", "epsilon")
@@ -41,6 +42,11 @@ def run(
 
         run(["uips", "bips"], "digits", trials=50, tau=[0.5, 1]).table
 
+    Given a ``log`` and a target, as `evaluate` takes them, it ranks the estimators on simulations
+    of that log. The default estimators and number of trials then suit the log.
+
+        run(log="log.csv", action="arm", reward="click", target_action="new").table
+
     Args:
         estimators: Their names, each with any parameters after colons, as in ``uips:lam=10``. A
             list may also hold obp's estimator objects. By default, those of the UIPS poster.
@@ -59,6 +65,8 @@ def run(
     """
     positional = {"estimators": estimators, "scenario": scenario, "trials": trials}
     config = RunConfig.from_keywords(positional | options)
+    if config.log is not None:
+        return run_log(config)
     with isolated():
         load_plugins(config.plugins)
         cells = expand(find_scenario, config.sweeps, lambda kind: kind.default_sweep)
@@ -138,12 +146,7 @@ class EstimationScenario:
 
     def score(self, drawn: DrawnLog, methods: Sequence[Request]) -> dict[MethodId, Outcome]:
         sample = drawn.sample(self.target, self.cell.settings.propensities)
-        return {
-            method_id(method): interval_outcome(method, sample)
-            if method.method.kind == "interval"
-            else estimator_outcome(method, sample)
-            for method in methods
-        }
+        return outcomes_of(methods, sample)
 
 
 def _methods(cell: Cell[Simulated], config: RunConfig) -> list[Request]:

@@ -132,6 +132,9 @@ class RunResult(Result):
         entries = self._entries[cell]
         rivals = [entry for entry in entries.values() if entry.competes]
         best = min(rivals, key=lambda entry: (entry.errors**2).mean(), default=None)
+        if self.cells[cell].get("best_first") and len(self.cells) == 1:
+            mse = {k: (x.errors**2).mean() if x.competes else np.inf for k, x in entries.items()}
+            entries = {label: entries[label] for label in sorted(mse, key=mse.__getitem__)}
         return [
             {
                 "estimator": label,
