@@ -21,7 +21,7 @@ from opebench.experiments.run_log import default_estimators
 from opebench.synthetic import SCENARIOS, Simulated, World
 from opebench.verdicts.audit import Audit
 
-PROBLEMS, LOGS = range(1000, 1015), 30
+PROBLEMS, LOGS = range(1000, 1012), 30
 """The design was settled on problems below 100."""
 
 
@@ -119,7 +119,7 @@ def rows() -> Iterator[list[str]]:
 
 
 def times() -> Iterator[list[object]]:
-    for reward, actions in (("linear", 10), ("linear", 100), ("nonlinear", 10)):
+    for reward, actions in (("nonlinear", 10), ("linear", 100)):
         settings = SCENARIOS["synthetic"](
             n=20_000, actions=actions, reward=reward, target="model-softmax"
         )

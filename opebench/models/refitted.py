@@ -28,8 +28,8 @@ class RefittedModels(FittedModels):
     def of(cls, original: FittedModels, rows: np.ndarray, reward: np.ndarray, seed: int) -> Self:
         """Return the models of some rows of the original's log, with other rewards and folds."""
         settings = {x.name: getattr(original, x.name) for x in fields(FittedModels) if x.init}
-        changed = {"log": original.log.take(rows).with_reward(reward), "seed": seed}
-        return cls(**settings | changed, original=original, rows=rows)
+        settings.update(log=original.log.take(rows).with_reward(reward), seed=seed)
+        return cls(**settings, original=original, rows=rows)
 
     def logging(self, source: Source) -> Prediction:
         model = self.original.logging(source)

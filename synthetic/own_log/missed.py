@@ -58,11 +58,11 @@ class Posterior:
 
     @property
     def mean(self) -> np.ndarray:
-        return np.dot(self.shares, self.means)
+        return np.asarray(self.shares @ self.means)
 
     def draw(self, rng: np.random.Generator) -> np.ndarray:
         k = rng.choice(len(self.shares), p=self.shares)
-        return np.add(self.means[k], self.roots[k] @ rng.normal(size=self.means.shape[1]))
+        return np.asarray(self.means[k] + self.roots[k] @ rng.normal(size=self.means.shape[1]))
 
 
 def signals_of(sample: Sample, pairs: Pairs) -> np.ndarray:

@@ -106,7 +106,8 @@ class Simulation:
     def _log_odds(self, shape: Shape, slopes: np.ndarray) -> np.ndarray:
         parts = blocks(len(self.signals), len(slopes))
         missed = np.concatenate([design_of(self.signals[part]) @ slopes for part in parts])
-        return np.add(shape.log_odds, missed)
+        return np.asarray(shape.log_odds + missed)
 
     def _reward(self, log_odds: np.ndarray) -> np.ndarray:
-        return self.scale.reward(log_odds.copy()).clip(*self.noise.means[[0, -1]])
+        lowest, *_, highest = self.noise.means.tolist()
+        return np.asarray(self.scale.reward(log_odds.copy()).clip(lowest, highest))
