@@ -22,10 +22,10 @@ CAP_POWER = 0.25
 """Weights are capped at n to this power, so the cap lifts as the log grows."""
 
 PRECISION = 4.0
-"""Of the prior on each slope."""
+"""The precision of the Gaussian prior on each stacking coefficient."""
 
 RARE = 5
-"""Rows of one action."""
+"""An action is rare if it has fewer rows than this."""
 
 TOLERANCE = 2.0
 """How many standard errors the result may lie from that of a higher cap."""
@@ -33,7 +33,7 @@ TOLERANCE = 2.0
 
 @dataclass(frozen=True)
 class StackFeature:
-    """Something known of every action that may predict its reward."""
+    """A feature of the stack is a prediction for every action, such as a reward model's."""
 
     known: Prediction
     scale: Callable[[np.ndarray], np.ndarray]

@@ -60,7 +60,7 @@ class ScoreInterval:
         return float(lower), float(upper)
 
     def lift(self) -> Bounds:
-        """For the target's value less the logging policy's, which share their rows."""
+        """Return the interval of the target's value less the logging policy's, on the same rows."""
         if is_on_policy(self.sample):
             return 0.0, 0.0
         span = np.ptp(self.limits.reward_range)

@@ -5,7 +5,7 @@ from difflib import get_close_matches
 
 
 class InputError(ValueError):
-    """Something that the user gave cannot be used. The message names the cause."""
+    """This is raised for input that cannot be used. The message names the cause."""
 
 
 class RowError(InputError):

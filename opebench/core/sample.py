@@ -67,80 +67,80 @@ class Sample:
 
     @property
     def n(self) -> int:
-        """The number of rows."""
+        """This is the number of rows."""
         return self.log.n
 
     @property
     def reward(self) -> Floats:
-        """r: the logged reward."""
+        """This is r, the logged reward."""
         return self.log.reward
 
     @property
     def action(self) -> np.ndarray:
-        """a: the index of the logged action."""
+        """This is a, the index of the logged action."""
         return self.log.action
 
     @property
     def group(self) -> np.ndarray | None:
-        """The index of the row's group, if the log has groups."""
+        """This is the index of the row's group, if the log has groups."""
         return self.log.group
 
     @property
     def context(self) -> np.ndarray | pd.DataFrame:
-        """x: the (rows, features) contexts, as an array or a DataFrame, as the log has them."""
+        """This is x, the (rows, features) contexts, as the log's own array or DataFrame."""
         rows = self.cached("context", lambda: self.log.contexts(self.log.context_index))
         return rows.copy(deep=False) if isinstance(rows, pd.DataFrame) else rows
 
     @property
     def action_features(self) -> np.ndarray | None:
-        """The (rows, features) description of the logged action, if the actions have one."""
+        """This is the (rows, features) description of the logged action, if the actions have one."""
         return self._of_action("action_features", self.log.action_features)
 
     @property
     def embedding(self) -> np.ndarray | None:
-        """z: the (rows, dimensions) embedding of the logged action, if the log has them."""
+        """This is z, the (rows, dimensions) embedding of the logged action, if the log has them."""
         return self.log.embedding
 
     @property
     def cluster(self) -> np.ndarray | None:
-        """c: the index of the logged action's cluster, if the actions have clusters."""
+        """This is c, the index of the logged action's cluster, if the actions have clusters."""
         return self._of_action("cluster", self.log.clusters)
 
     @property
     def target_prob(self) -> Floats:
-        """π(a|x): the target's probability of the logged action."""
+        """This is π(a|x), the target's probability of the logged action."""
         if self.target.prob is not None:
             return read_only(self.target.prob)
         return self.cached("target_prob", lambda: self.log.at_logged(self.policy.prob))
 
     @property
     def propensity(self) -> Floats:
-        """β(a|x): the logging policy's probability of the logged action, from ``source``."""
+        """This is β(a|x), the logging policy's probability of the logged action, from ``source``."""
         return self.models.logging(self.source).logged
 
     @property
     def ratio(self) -> Floats:
-        """ρ = π/β: the importance weight."""
+        """This is ρ = π/β, the importance weight."""
         return self.cached(("ratio", self.source), lambda: self.target_prob / self.propensity)
 
     @property
     def uncertainty(self) -> Floats:
-        """U(x,a): the width of the logging model's confidence interval, up to a factor."""
+        """This is U(x,a), the width of the logging model's confidence interval, up to a factor."""
         return read_only(self.models.uncertainty())
 
     @property
     def q_logged(self) -> Floats:
-        """q̂(x,a): the predicted reward of the logged action."""
+        """This is q̂(x,a), the predicted reward of the logged action."""
         return self.models.reward().logged
 
     @property
     def q_target(self) -> Floats:
-        """q̂(x,π) = Σ_a π(a|x) q̂(x,a): the predicted reward of following the target."""
+        """This is q̂(x,π) = Σ_a π(a|x) q̂(x,a), the predicted reward of following the target."""
         return self.cached("q_target", lambda: self.under_target(self.models.reward().table))
 
     @property
     def policy(self) -> Policy:
-        """The target, where its probability of every action is known."""
+        """This is the target, where its probability of every action is known."""
         if self.target.policy is None:
             raise InputError("this needs the target's probability of every action")
         return self.target.policy

@@ -15,7 +15,14 @@ MAX_DENSE_CELLS = 2**26
 
 
 def from_obp(feedback: Mapping[str, Any]) -> Log:
-    """Make a `Log`. True values, such as ``expected_reward``, are left behind."""
+    """Make a `Log` from the logged feedback of Open Bandit Pipeline.
+
+    Args:
+        feedback: obp's ``bandit_feedback`` dict. It needs ``action`` and ``reward``, each (rows,).
+
+    Returns:
+        The log, without true values such as ``expected_reward``.
+    """
     if missing := [key for key in ("action", "reward") if key not in feedback]:
         raise InputError(f"the bandit_feedback dict has no {missing[0]!r}")
     position, logging = feedback.get("position"), feedback.get("pi_b")
@@ -34,7 +41,15 @@ def from_obp(feedback: Mapping[str, Any]) -> Log:
 
 
 def to_obp(log: Log) -> dict[str, Any]:
-    """Make a ``bandit_feedback`` dict, with categories as indicators and gaps as means."""
+    """Give a log the form that Open Bandit Pipeline reads.
+
+    Args:
+        log: Any log.
+
+    Returns:
+        A ``bandit_feedback`` dict. Its (rows, features) context has an indicator for each category,
+        and a column's mean in place of each gap.
+    """
     context = log.contexts(log.context_index) if log.context.shape[1] else np.ones(log.n)
     numbers = pd.get_dummies(pd.DataFrame(context).infer_objects()).astype(float)
     return {
@@ -50,7 +65,7 @@ def to_obp(log: Log) -> dict[str, Any]:
 
 
 def at_positions(field: str, array: Any, position: Any) -> Any:
-    """From obp's (rows, actions, positions), take each row's own position."""
+    """Take each row's own position from an array of (rows, actions, positions), as obp has."""
     if np.ndim(array) != 3:
         return array
     array = np.asarray(array)

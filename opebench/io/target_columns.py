@@ -107,8 +107,8 @@ def from_matrix(
         if probs[row].min() < 0:
             name = prefix + meant[probs[row].argmin()]
             raise RowError(f"column {name!r}", row, problem) from None
-        if strangers := [prefix + label for label in meant if label not in taken]:
-            problem += f". The sum includes {listed(strangers)}, of no logged action"
+        if unknown_labels := [prefix + label for label in meant if label not in taken]:
+            problem += f". The sum includes {listed(unknown_labels)}, of no logged action"
         raise RowError(f"columns {prefix + '*'!r}", row, problem) from None
 
     if labels.equals(actions):

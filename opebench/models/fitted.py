@@ -30,13 +30,13 @@ SMALL_LOG = 50_000
 
 @dataclass(frozen=True, eq=False)
 class FittedModels:
-    """Implements ``core.sample.Models``."""
+    """The models of one log, which `core.sample.Models` describes."""
 
     log: Log
     seed: int = 0
     logging_fit: LoggingFit = "same"
     separate: Callable[[], Log] | None = None
-    """Gives the other log, for a logging model that is fitted on one."""
+    """It returns the other log, for a logging model that is fitted on one."""
 
     uncertainty_form: UncertaintyForm = "per-action"
     logging_model: Any = None

@@ -27,9 +27,10 @@ class Scale:
 
     @classmethod
     def of(cls, reward: np.ndarray, centred: bool = False) -> Scale:
-        """With ``centred``, rewards that spread around a middle get twice their range.
+        """Return the rewards' range.
 
-        They then lie where the logistic curve is nearly straight.
+        With ``centred``, rewards that spread around a middle get twice that, and so lie where the
+        logistic curve is nearly straight.
         """
         low, span = float(reward.min()), float(np.ptp(reward))
         at_ends = ((reward == low) | (reward == reward.max())).mean()

@@ -13,7 +13,7 @@ MAX_SCORE = 50  # float32 holds its exponential, with room for sums over rows an
 
 
 def action_counts(log: Log) -> sparse.csr_array:
-    """How often each context was given each action."""
+    """Count how often each context was given each action."""
     cells = (np.ones(log.n, np.float32), (log.context_index, log.action))
     return sparse.csr_array(cells, shape=(log.n_contexts, log.n_actions))
 

@@ -139,8 +139,8 @@ def _in_order(log: Log, name: str, probs: Any) -> Any:
     absent = log.actions[np.unique(log.action)].difference(columns, sort=False)
     if len(absent):
         raise InputError(f"{name} has no column for the action {str(absent[0])!r}")
-    if len(strangers := columns.difference(log.actions, sort=False)):
-        raise InputError(f"{name} has a column {str(strangers[0])!r}, which is not an action")
+    if len(unknown_labels := columns.difference(log.actions, sort=False)):
+        raise InputError(f"{name} has a column {str(unknown_labels[0])!r}, which is not an action")
     return probs.set_axis(columns, axis=1).reindex(columns=log.actions, fill_value=0)
 
 
