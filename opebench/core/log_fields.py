@@ -29,7 +29,7 @@ def action_features(given: Any, n_actions: int) -> np.ndarray | None:
 
 
 def count_actions(logged: pd.Index, candidates: Any, logging_probs: Any, *by_action: Any) -> int:
-    """Count the actions by the first argument that has an entry for each, or else by their indices."""
+    """Count the actions by an argument that has an entry for each, or else by their indices."""
     if callable(logging_probs):
         logging_probs = logging_probs(slice(0, 1))
     if logging_probs is not None:

@@ -93,7 +93,7 @@ class Sample:
 
     @property
     def action_features(self) -> np.ndarray | None:
-        """This is the (rows, features) description of the logged action, if the actions have one."""
+        """This is the (rows, features) description of the logged action, if there is one."""
         return self._of_action("action_features", self.log.action_features)
 
     @property
@@ -115,7 +115,7 @@ class Sample:
 
     @property
     def propensity(self) -> Floats:
-        """This is β(a|x), the logging policy's probability of the logged action, from ``source``."""
+        """This is β(a|x), the logging policy's probability of the logged action."""
         return self.models.logging(self.source).logged
 
     @property
