@@ -13,7 +13,8 @@ BIG, SMALL = (7176, 10_728, 12_530_806), (1411, 3327, 4_676_570)
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         python(__file__, folder)
-        command = "learn --scenario kuairec --learners random,popularity,ce,uips,best --trials 1"
+        command = "learn --scenario kuairec --trials 1"
+        command += " --learners random,popularity,ce,uips,blend:average=6"
         command += " --set budget=1 --set rounds=3 --jobs 1 --format markdown --data-dir"
         usage = python("-m", "opebench", *command.split(), folder, one_thread=True)
     print(usage.output)

@@ -47,8 +47,7 @@ DESIGN = [
 ]
 SINGLE = ["dm", "dm:model=linear", "dm:model=boosted", "dr", "potec", "tree", "ce", "cap", "blend"]
 OBP = ["obp-ipw", "obp-nn"]
-LOGS = 2
-"""For each problem. NNPolicyLearner, which is slow, gets only the first."""
+SEED = 0
 LEAST_REGRET = 0.02
 """A smaller regret counts as this, so that one near miss of 0 cannot decide a geometric mean."""
 
@@ -122,27 +121,26 @@ def obps(learner: str, log: ob.Log, seed: int) -> Probs:
 
 
 def measured(name: str, learners: Sequence[str]) -> Iterator[dict[str, object]]:
-    """Yield each learner's share and CPU seconds on each log of a set."""
+    """Yield each learner's share and CPU seconds on one log of each problem of a set."""
     store = Path(os.environ.get("OPEBENCH_SUITE", os.devnull))
     lines = store.read_text().splitlines() if store.exists() else []
     known = {tuple(row["key"]): row for row in map(json.loads, lines)}
     for number, problem in enumerate(problems(name)):
         world = problem.world()
-        for seed in range(LOGS):
-            log = problem.draw(world, np.random.default_rng([number, seed]))
-            train = ours(log, seed)
-            for learner in (each for each in learners if not (each == "obp-nn" and seed)):
-                if (key := (name, number, seed, learner)) not in known:
-                    start = time.process_time()
-                    with warnings.catch_warnings(action="ignore"):
-                        probs = obps(learner, log, seed) if learner in OBP else train(learner)
-                    seconds = time.process_time() - start
-                    gain = world.value(probs(world.test)) - world.logging_value
-                    share = gain / (world.optimum - world.logging_value)
-                    known[key] = {"key": key, "share": share, "seconds": seconds}
-                    with store.open("a") as file:
-                        print(json.dumps(known[key]), file=file)
-                yield {"problem": number, "seed": seed, "learner": learner} | known[key]
+        log = problem.draw(world, np.random.default_rng([number, SEED]))
+        train = ours(log, SEED)
+        for learner in learners:
+            if (key := (name, number, SEED, learner)) not in known:
+                start = time.process_time()
+                with warnings.catch_warnings(action="ignore"):
+                    probs = obps(learner, log, SEED) if learner in OBP else train(learner)
+                seconds = time.process_time() - start
+                gain = world.value(probs(world.test)) - world.logging_value
+                share = gain / (world.optimum - world.logging_value)
+                known[key] = {"key": key, "share": share, "seconds": seconds}
+                with store.open("a") as file:
+                    print(json.dumps(known[key]), file=file)
+            yield {"problem": number, "learner": learner} | known[key]
 
 
 def report(name: str) -> None:
@@ -158,10 +156,8 @@ def report(name: str) -> None:
     )
 
     of_single = shares["best"] / shares[SINGLE].max(axis=1)
-    first = rows.query("seed == 0").pivot_table("share", "problem", "learner")
-    regret = (1 - first["best"]).clip(lower=LEAST_REGRET) / (1 - first[OBP].max(axis=1)).clip(
-        lower=LEAST_REGRET
-    )
+    regrets = (1 - shares).clip(lower=LEAST_REGRET)
+    regret = regrets["best"] / regrets[OBP].min(axis=1)
     summary = {
         "best ÷ the best single learner, mean": of_single.mean(),
         "the same, least": of_single.min(),

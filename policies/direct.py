@@ -64,17 +64,26 @@ def greedy_scorer(task: Task, model: Model = "stacked", without: int | None = No
         plain = regression.scorer(model, fold)
         return Supported(plain, regression.preference.logging, least) if least else plain
 
+    def shortfall(least: float, propensity: np.ndarray) -> tuple[float, bool]:
+        policies = [Ranker(scorer(least, k)).probs for k in regression.folds]
+        probs = from_table(CrossFitted(whole, regression.fold, policies).table)
+        weight = whole.log.at_logged(probs) / propensity
+        # Where few rows match, their own variance is too low just when the mean is. So it is at
+        # least that of weights of the same size whose mean is 1.
+        size = weight @ weight / weight.sum() if weight.any() else np.mean(1 / propensity)
+        missing, error = 1 - weight.mean(), np.sqrt(max(weight.var(), size - 1) / len(weight))
+        # It takes clear evidence to restrict a policy at all, and less to restrict it further.
+        return missing, missing >= (error if least else 3 * error + TOLERATED_SHORTFALL)
+
     def mildest() -> float:
-        means = {}
+        missing = {}
         for least in (*(rows / whole.log.n for rows in SUPPORT_ROWS), STRICTEST):
-            policies = [Ranker(scorer(least, k)).probs for k in regression.folds]
-            probs = from_table(CrossFitted(whole, regression.fold, policies).table)
-            weight = whole.log.at_logged(probs) / propensities(whole)
-            means[least], error = weight.mean(), weight.std() / np.sqrt(len(weight))
-            # It takes clear evidence to restrict a policy at all, and less to restrict it further.
-            if 1 - means[least] < (error if least else 3 * error + TOLERATED_SHORTFALL):
+            missing[least], is_clear = shortfall(least, propensities(whole))
+            if is_clear and not least and whole.source == "logged":  # they may just be wrong
+                is_clear = shortfall(least, whole.models.logging("estimated").logged)[1]
+            if not is_clear:
                 return least
-        return max(means, key=means.__getitem__)
+        return min(missing, key=missing.__getitem__)
 
     return scorer(whole.cached(("least propensity", model), mildest), without)
 

@@ -1,5 +1,8 @@
 """``best`` and its candidates, on the kinds of log that break simpler learners."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -10,8 +13,10 @@ from scipy.special import expit, softmax
 
 import opebench as ob
 from opebench.core.blocks import quantile_actions
+from opebench.policies.direct import greedy_scorer
 from opebench.policies.holdout import logged_task
 from opebench.policies.learners import LEARNERS, learner_names, parse_learner
+from opebench.policies.regression.support import Supported
 from opebench.policies.rewards import RewardScale
 from opebench.policies.saved import write_policy
 from opebench.policies.search import Search
@@ -70,6 +75,24 @@ def test_actions_that_a_good_logging_policy_avoids_are_not_extrapolated_to():
     action = quantile_actions(probs, np.arange(1500), rng.random(1500))
     log = ob.Log(action=action, reward=action == label, context=context)
     assert (trained("dm", log).recommend(context)[:, 0] == label).mean() > log.reward.mean() - 0.03
+
+
+def test_a_rare_action_that_chance_logged_too_seldom_is_still_taken():
+    counts = [1700, *[11] * 27, 4]
+    action = np.repeat(np.arange(29), counts)
+    reward = np.random.default_rng(0).uniform(size=len(action)) + 0.9 * (action == 28)
+    log = ob.Log(action=action, reward=reward, propensity=np.where(action, 0.15 / 28, 0.85))
+    task, _ = logged_task(log, "logged", np.random.default_rng(0))
+    models = SimpleNamespace(seed=0, logging=lambda _: task.holdout.whole.models.logging("logged"))
+    assert not isinstance(greedy_scorer(replace(task.holdout.whole, models=models)), Supported)
+
+
+def test_wrong_propensities_do_not_tie_the_policy_to_an_incumbent():
+    rng = np.random.default_rng(0)
+    action = rng.choice(3, 2000, p=[0.9, 0.05, 0.05])
+    reward, claimed = rng.random(2000) < np.where(action == 2, 0.7, 0.4), np.full(2000, 1 / 3)
+    log = ob.Log(action=action, reward=reward, propensity=claimed)
+    assert trained("dm", log).recommend(np.empty((1, 0))).item() == 2
 
 
 def test_best_takes_a_network_where_only_user_ids_tell_the_actions_apart():

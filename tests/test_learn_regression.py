@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from opebench.models import boosting
 from opebench.policies.regression import rules
@@ -12,6 +13,7 @@ from opebench.policies.regression.hierarchy import Hierarchy
 from opebench.policies.regression.screening import quadrant_sums
 from opebench.policies.regression.stacking import Bounds
 from opebench.policies.regression.terms import Dictionary
+from opebench.policies.regression.users import _effects
 from opebench.policies.task import Inputs
 
 
@@ -90,3 +92,16 @@ def test_heavy_tailed_rewards_are_clipped_to_their_bulk_on_either_side(sign):
     assert heavy
     assert zero == 0
     assert 1 < sign * one < 3
+
+
+def test_user_effects_are_the_posterior_means_of_their_gaussian_process():
+    rng = np.random.default_rng(0)
+    user, action, y = rng.integers(3, size=40), rng.integers(6, size=40), rng.normal(size=40)
+    described = rng.normal(size=(6, 2))
+    counts, sums = (sparse.csr_array((x, (user, action)), (4, 6)) for x in (np.ones(40), y))
+    theta, delta = _effects(counts, sums, described, (0.3, 0.5, 0.7))
+    kernel = 0.3 * described @ described.T + 0.5 * np.eye(6)
+    for u, found in enumerate(theta @ described.T + delta.toarray()):
+        own = action[user == u]
+        covariance = kernel[np.ix_(own, own)] + 0.7 * np.eye(len(own))
+        np.testing.assert_allclose(found, np.linalg.solve(covariance, y[user == u]) @ kernel[own])

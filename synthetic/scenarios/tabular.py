@@ -85,6 +85,10 @@ class Tabular(Learning[Population]):
     ] = "binary"
     problem: Annotated[int, Ge(0), "Seeds the population, which --seed leaves alone."] = 0
 
+    def memory(self) -> float:
+        population = 8 * (TEST_CONTEXTS + self.contexts) * (6 * self.actions + 40)
+        return 4e8 + population + self.n * (1000 + 16 * self.actions)
+
     def world(self, data_dir: Path | None = None) -> Population:
         rng, size = np.random.default_rng(self.problem), TEST_CONTEXTS + self.contexts
         context, drivers = (_mixed if self.columns == "mixed" else _gaussian)(size, rng)
@@ -108,7 +112,7 @@ class Tabular(Learning[Population]):
         return Log(
             action=action,
             actions=self.actions,
-            reward=self._rewards(world.log_odds[rows, action], world.prices[action], rng),
+            reward=self.rewards(world.log_odds[rows, action], world.prices[action], rng),
             context=world.context.iloc[rows].reset_index(drop=True),
             propensity=world.logging[rows, action] if self.propensities == "logged" else None,
         )
@@ -145,9 +149,10 @@ class Tabular(Learning[Population]):
             return np.asarray(expit(log_odds) * prices * (1 - REFUND_RATE * (1 + REFUND_SIZE)))
         return np.asarray(expit(log_odds))
 
-    def _rewards(
+    def rewards(
         self, log_odds: np.ndarray, price: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
+        """Draw a reward for each of some actions, given their log-odds and prices."""
         n = len(log_odds)
         if self.reward == "offset":
             return np.asarray(rng.normal(self._mean(log_odds, price), 2))

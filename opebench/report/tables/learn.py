@@ -33,7 +33,7 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
             scores.setdefault(row["learner"], {})[result.metrics[row["metric"]]] = row
         metrics = list(next(iter(scores.values())))
         whole = [metric for metric in metrics if not split_of(metric)]
-        size = f"{title}: {about['rows']:,} logged rows, {about['actions']:,} actions"
+        size = f"{title}: {about['rows']:,} training rows, {about['actions']:,} actions"
         if about["shown"]["scenario"] == "log":
             parts.append(_estimates_table(size, scores, result))
         else:

@@ -1,0 +1,52 @@
+"""How often ``learn``'s interval on a log holds the true value of the policy that it saves.
+
+The learner is `dm`, which `best` nearly always chooses on these logs, at a third of the time. The
+Wald interval is the doubly robust one for the saved policy, with the true reward model.
+"""
+
+import warnings
+from collections.abc import Iterator
+
+import numpy as np
+from measure import table
+
+import opebench as ob
+from opebench.synthetic.scenarios.tabular import TEST_CONTEXTS, Tabular
+
+LOGS, ROWS = 20, 1500
+PROBLEMS = {
+    "2 actions, uniform": {"actions": 2, "logging": "uniform"},
+    "4 actions, uniform, revenue": {"actions": 4, "logging": "uniform", "reward": "revenue"},
+    "3 actions, an incumbent": {"actions": 3, "logging": "incumbent", "effect": "rules"},
+    "10 actions, softmax": {"actions": 10, "effect": "smooth", "columns": "gaussian"},
+    "no signal, 2 actions": {"actions": 2, "logging": "uniform", "effect": "none"},
+    "no signal, 8 actions": {"actions": 8, "logging": "uniform", "effect": "none"},
+}
+
+
+def one_log(scenario: Tabular, seed: int) -> tuple[bool, float, bool]:
+    """Return whether the interval covers, its width over Wald's, and whether it says "better"."""
+    world, rng = scenario.world(), np.random.default_rng(seed)
+    result = ob.learn("dm", log=scenario.draw(world, rng), seed=seed, jobs=1)
+    [row] = result.table.to_dict("records")
+    probs = result.policy().probs(world.test)
+
+    test, action = np.arange(TEST_CONTEXTS), probs.argmax(axis=1)
+    mean = world.mean[test, action]
+    noise = scenario.rewards(world.log_odds[test, action], world.prices[action], rng) - mean
+    variance = mean.var() + np.mean(noise**2 / world.logging[test, action])
+    wald = 2 * 1.96 * np.sqrt(variance / ROWS)
+    covers = row["lower"] <= world.value(probs) <= row["upper"]
+    return covers, (row["upper"] - row["lower"]) / wald, row["verdict"] == "better"
+
+
+def rows() -> Iterator[list[str]]:
+    for name, settings in PROBLEMS.items():
+        scenarios = (Tabular(n=ROWS, problem=2000 + k, **settings) for k in range(LOGS))
+        covers, width, better = np.array([one_log(x, k) for k, x in enumerate(scenarios)]).T
+        yield [name, f"{covers.sum():.0f}", f"{np.median(width):.2f}", f"{better.sum():.0f}"]
+
+
+def main() -> None:
+    with warnings.catch_warnings(action="ignore"):
+        table(["logs", f"covered, of {LOGS}", "median width ÷ Wald's", '"better"'], rows())
