@@ -133,7 +133,8 @@ class LogScenario:
             "Each trial has your log's contexts, actions and propensities, with new rewards. "
             f"These follow in turn {', '.join(others)} and {last}, each fitted to your log, plus "
             "a random effect that the fit may have missed. The true value is that of the "
-            "simulations. For the real one, use opebench evaluate with --estimators and your pick."
+            "simulations. For the real one, use opebench evaluate with --estimators and your pick.",
+            "One log says only so much: unless another estimator is far ahead of auto, keep auto.",
         ]
         if self.simulation.real.target.policy is None:
             notes.append(
