@@ -1,8 +1,10 @@
 """UIPS: weights that allow for how unsure the logging model is, with its variants and controls."""
 
+import math
 from functools import partial
 
 import numpy as np
+from array_api_compat import array_namespace, is_torch_array
 from numpy.typing import ArrayLike
 
 from opebench.core.blocks import Floats
@@ -56,13 +58,14 @@ def uips_phi(
     """
     if not (min(lam, eta1, eta2) > 0 and gamma >= 0):
         raise InputError("lam, eta1 and eta2 must be above 0, and gamma at least 0")
+    xp = array_namespace(ratio) if is_torch_array(ratio) else np
     # Each term is put together in log space, so it overflows only where φ is 0 to all decimals.
     with np.errstate(over="ignore", divide="ignore"):
-        width = np.minimum(gamma * np.asarray(uncertainty, dtype=np.float64), 1e4)
-        reach = width + np.log(eta1)
-        log_ratio = np.log(np.asarray(ratio, dtype=np.float64))
-        shrunk = 1 / (np.exp(-reach) + np.exp(reach + 2 * log_ratio - np.log(lam)))
-        phi: Floats = np.minimum(shrunk, eta2 / np.cosh(width))
+        width = xp.clip(gamma * xp.asarray(uncertainty, dtype=xp.float64), max=1e4)
+        reach = width + math.log(eta1)
+        log_ratio = xp.log(xp.asarray(ratio, dtype=xp.float64))
+        shrunk = 1 / (xp.exp(-reach) + xp.exp(reach + 2 * log_ratio - math.log(lam)))
+        phi: Floats = xp.minimum(shrunk, eta2 / xp.cosh(width))
     return phi
 
 
@@ -118,10 +121,10 @@ def uips_wide_shuffled(sample: Sample, lam: Positive, gamma: NonNegative) -> np.
 @weight_rule("uips-p", grid=GAMMAS, propensities="estimated", source=UIPS_POSTER)
 def uips_pessimistic(sample: Sample, gamma: NonNegative) -> np.ndarray:
     """ω = ρ e^−γU: always less weight where the model is unsure."""
-    return sample.ratio * np.exp(-gamma * sample.uncertainty)
+    return sample.ratio * math.e ** (-gamma * sample.uncertainty)
 
 
 @weight_rule("uips-o", grid=GAMMAS, propensities="estimated", source=UIPS_POSTER)
 def uips_optimistic(sample: Sample, gamma: NonNegative) -> np.ndarray:
     """ω = ρ e^γU: always more weight where the model is unsure."""
-    return sample.ratio * np.exp(gamma * sample.uncertainty)
+    return sample.ratio * math.e ** (gamma * sample.uncertainty)

@@ -1,9 +1,11 @@
 """Weight rules: importance weights, and the ways of taming them.
 
 ρ = π/β is the importance weight and ω the rule's weight. Every grid has as many points as UIPS's.
+Rules keep to the array API, so that a learner can run them on a GPU's tensors.
 """
 
 import numpy as np
+from array_api_compat import array_namespace
 
 from opebench.core.blocks import Floats
 from opebench.core.sample import Sample
@@ -49,13 +51,14 @@ def bips_cap(sample: Sample, cap: NonNegative) -> np.ndarray:
 @weight_rule("shrinkage", grid={"lam": np.geomspace(0.1, 1e9, GRID_SIZE)}, source="Su et al. 2020")
 def shrinkage(sample: Sample, lam: NonNegative) -> np.ndarray:
     """ω = λρ / (λ + ρ²)."""
-    return sample.ratio / (1 + sample.ratio**2 / lam) if lam else np.zeros(sample.n)
+    return sample.ratio / (1 + sample.ratio**2 / lam) if lam else 0 * sample.ratio
 
 
 @weight_rule("switch", grid={"tau": THRESHOLDS}, source="Wang, Agarwal and Dudík 2017")
 def switch(sample: Sample, tau: NonNegative) -> np.ndarray:
     """ω = ρ if ρ ≤ τ, else 0."""
-    return np.where(sample.ratio <= tau, sample.ratio, 0)
+    weights: Floats = array_namespace(sample.ratio).where(sample.ratio <= tau, sample.ratio, 0.0)
+    return weights
 
 
 @weight_rule("minvar", needs=["all-propensities", "all-target-probs"], source=UIPS_POSTER)
@@ -91,8 +94,9 @@ def _share_of_actions(sample: Sample, power: float) -> np.ndarray:
 )
 def log_smoothing(sample: Sample, lam: NonNegative) -> np.ndarray:
     """ω = log(1 + λρ|r|) / (λ|r|), so that ω r = log(1 + λρr) / λ for r ≥ 0."""
-    size: Floats = np.maximum(lam * sample.ratio * np.abs(sample.reward), 1e-300)
-    return sample.ratio * (np.log1p(size) / size)
+    size: Floats = (lam * sample.ratio * abs(sample.reward)).clip(min=1e-300)
+    shrunk: Floats = array_namespace(size).log1p(size) / size
+    return sample.ratio * shrunk
 
 
 @weight_rule(

@@ -33,6 +33,7 @@ DRAWN: dict[str, Callable[..., Files]] = {
     "mgpolicy-dimension": exhibits.against("dim", "dimension d", log=True),
     "mgpolicy-candidates": exhibits.against("candidates", "candidates n"),
     "mgpolicy-tuning": exhibits.choices,
+    "mgpolicy-tuning-real": exhibits.choices,
     "mgpolicy-tuning-skewed": exhibits.choices,
 }
 """These configs publish something other than their run's tables alone."""
@@ -49,7 +50,8 @@ def quick(name: str, config: dict[str, Any]) -> dict[str, Any]:
         small = {"actions": 20, "n": 100, "contexts": 50}
         return {**config, "trials": 2, "set": small, "cells": cells}
     if name.startswith("mgpolicy"):
-        scenario, small = "graph", {"users": 30, "items": 40, "draws": 12}
+        scenario, small = "graph", {"users": 30, "items": 40}
+        small |= {} if given.get("feedback") == "real" else {"draws": 12}
     else:
         scenario, small = "synthetic", {"n": 300, "contexts": 200}
         given = {key: given[key] for key in given if key in ("tau", "propensities")}

@@ -23,7 +23,7 @@ def require(package: str, purpose: str) -> None:
 
 
 def choose_device(asked: str) -> str:
-    """``cpu`` or ``cuda``."""
+    """Return ``cpu`` or ``cuda``, by what was asked for and what this process finds."""
     require("torch", "training a policy")
     if DEVICE.read(asked) == "cpu":
         return "cpu"
@@ -38,7 +38,7 @@ def choose_device(asked: str) -> str:
 
 
 def gpu_workers(wanted: int, chosen: bool) -> tuple[int, float]:
-    """How many workers share the GPU, and the fraction of its memory that each may take."""
+    """Return how many workers share the GPU, and the fraction of its memory that each may take."""
     free, total = torch.cuda.mem_get_info()
     workers = wanted if chosen else max(1, min(wanted, int(free // GPU_BYTES)))
     return workers, 0.9 * free / total / workers
@@ -50,7 +50,8 @@ def within_memory(device: str, share: float) -> Iterator[None]:
     if device == "cpu":
         yield
         return
-    torch.cuda.set_per_process_memory_fraction(share)
+    before = torch.cuda.get_per_process_memory_fraction()
+    torch.cuda.set_per_process_memory_fraction(min(share, before))
     try:
         yield
     except torch.cuda.OutOfMemoryError:
@@ -60,4 +61,4 @@ def within_memory(device: str, share: float) -> Iterator[None]:
         ) from None
     finally:
         torch.cuda.empty_cache()
-        torch.cuda.set_per_process_memory_fraction(1.0)
+        torch.cuda.set_per_process_memory_fraction(before)

@@ -11,8 +11,8 @@ from opebench.core.registry import Registry
 from opebench.core.sample import Source
 from opebench.core.settings import settings_of
 from opebench.estimators import RULES
-from opebench.estimators.apply import rule_weights
 from opebench.policies.batch import Batch, Tensor
+from opebench.policies.device_rules import batch_weights
 from opebench.policies.ranker import Scorer
 from opebench.policies.task import Task
 from opebench.policies.training import OWN, Training
@@ -93,7 +93,7 @@ def learner[F: Callable[..., Any]](
 
 def weighted(rule: Method, batch: Batch, **params: Any) -> Tensor:
     """−mean[sg(ω) r log π]: weigh the rows under the policy as it stands, then improve it."""
-    weight = batch.tensor(rule_weights(rule, batch.sample, **params))
+    weight = batch_weights(rule, batch, batch.log_prob, lambda: batch.sample, params)
     return -(weight * batch.reward * batch.log_prob).mean()
 
 

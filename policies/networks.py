@@ -6,6 +6,7 @@ A network is any module that maps (features, user) to scores. It may also define
 - ``scores_at_actions(features, user, actions)`` scores (contexts, m) actions without the others.
 - ``split_log(task, size)``, a static method, makes the minibatches of a learner that is registered
   for this network alone.
+- ``finish(task)`` fits whatever such a learner's steps do not, once the best round is chosen.
 """
 
 from collections.abc import Mapping, Sequence

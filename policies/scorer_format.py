@@ -12,7 +12,9 @@ import numpy as np
 
 from opebench.core.errors import InputError
 from opebench.policies.devices import require
+from opebench.policies.graph.designs import with_later_parameters
 from opebench.policies.graph.hucb import PathBandit
+from opebench.policies.graph.item_models import EASE, ItemKNN
 from opebench.policies.potec import TwoStage
 from opebench.policies.ranker import Linear, Mixture
 from opebench.policies.regression.additive import Additive
@@ -29,7 +31,8 @@ lazy from opebench.policies.networks import Networks
 
 def _networks(space: Space, specs: list[str], weights: Mapping[str, np.ndarray]) -> Networks:
     require("torch", "a network")
-    return Networks.restored([parse_network(str(each)) for each in specs], space, weights)
+    requests = [parse_network(with_later_parameters(str(each))) for each in specs]
+    return Networks.restored(requests, space, weights)
 
 
 _REGRESSIONS = (Additive, Correction, Preference, Rules, Stacked, Supported, Term, UserEffects)
@@ -39,6 +42,8 @@ _FROM_FIELDS: dict[str, Any] = {
 _FROM_SPACE: dict[str, Callable[..., Any]] = {
     "networks": _networks,
     PathBandit.saved_as: lambda space, arrays: PathBandit(space.require_graph(), arrays),
+    ItemKNN.saved_as: lambda space, **given: ItemKNN(space.require_graph(), **given),
+    EASE.saved_as: lambda space, **given: EASE(space.require_graph(), **given),
 }
 
 

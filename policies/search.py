@@ -15,7 +15,7 @@ from opebench.policies.learners import Objective, Procedure, source_of, trains
 from opebench.policies.ranker import Ranker, Scorer
 from opebench.policies.task import Policy, Task
 from opebench.policies.training import Training
-from opebench.policies.tuned import TUNED
+from opebench.policies.tuned import searched_ranges, tuned_settings
 from opebench.policies.zoo import parse_network
 lazy from opebench.policies.networks import Networks
 lazy from opebench.policies.trainer import Diverged, Trainer
@@ -97,9 +97,10 @@ class Search:
     def configurations(self, learner: Request) -> list[Configuration]:
         """List the configurations that a learner tries, which form a Latin hypercube."""
         budget, shared = self.training.budget, dict[str, Any]()
-        tuned = _tuned(learner) if self.training.is_tuned(self.task) else {}
+        tuned = tuned_settings(learner, self.task) if self.training.is_tuned(self.task) else {}
         if trains(learner):
-            for key, ends in RANGES[self.training.optimizer_on(self.task)].items():
+            optimizer = self.training.optimizer_on(self.task)
+            for key, ends in (RANGES[optimizer] | searched_ranges(optimizer, self.task)).items():
                 spaced = np.geomspace(*ends, 2 * budget + 1)[1::2]
                 shared[key] = [tuned[key]] if key in tuned else [float(f"{x:.2g}") for x in spaced]
             shared["policy"] = ["two-tower"] if self.task.space.n_users else ["linear", "mlp"]
@@ -206,9 +207,3 @@ class Search:
         if holdout is None or not holdout.refit:
             return None
         return replace(self, task=holdout.final_task())
-
-
-def _tuned(learner: Request) -> Mapping[str, float]:
-    """Return what a learner need not search for. A form of mgpolicy may take mgpolicy's."""
-    network = learner.method.network
-    return TUNED.get(learner.method.name) or TUNED.get(str(network), {})

@@ -82,7 +82,8 @@ class Trainer:
                 module.eval()
                 if isinstance(stop, int):
                     if number == stop:
-                        return network, curve
+                        best = module.state_dict()
+                        break
                     continue
                 curve.append(stop(_Checked(network)))
                 if (since := len(curve) - 1 - int(np.argmax(curve))) == 0:
@@ -91,6 +92,8 @@ class Trainer:
                     break
             module.load_state_dict(best)
             module.eval()  # a network then drops anything that it cached under later weights
+            if own_network and hasattr(module, "finish"):
+                module.finish(self.task)
         return network, curve
 
     def _batches(self, split_log: Callable[..., list[BatchData]] | None) -> list[BatchData]:
@@ -166,7 +169,10 @@ def reproducible(seed: int, device: str) -> Iterator[None]:
     torch.set_flush_denormal(True)  # a sharp softmax makes many, and they are very slow
     try:
         with torch.random.fork_rng([] if device == "cpu" else [torch.cuda.current_device()]):
-            torch.manual_seed(seed)
+            # torch.manual_seed would also seed every GPU, whose states are not all restored.
+            torch.default_generator.manual_seed(seed)
+            if device != "cpu":
+                torch.cuda.manual_seed(seed)
             yield
     finally:
         torch.set_flush_denormal(False)

@@ -1,4 +1,4 @@
-"""Propensities for ratings that users chose to give."""
+"""Propensities for a log of many users and items, such as ratings that users chose to give."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -56,6 +56,7 @@ class ExposureModels:
             action=log.action,
             actions=log.n_actions,
             reward=log.reward,
+            propensity=log.propensity,
             context=centres,
             context_index=cluster[log.context_index],
         )

@@ -43,6 +43,15 @@ def with_metagraphs(graph: Graph, given: str | None) -> Graph:
     return graph
 
 
+def user_schema(data: RatedGraph, column: str) -> Schema:
+    """Return the schema of a policy that reads a user's id in one column, and picks an item."""
+    users = pd.DataFrame({column: data.users})
+    nobody = Log(
+        action=data.items[:1], reward=[0], actions=data.items, context=users, context_index=[0]
+    )
+    return Schema.fit(nobody, column)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Interactive(Learning[RealWorld | SimulatedWorld]):
     """Extend this with `read` to add a data set of ratings on a graph."""
@@ -100,11 +109,7 @@ class Interactive(Learning[RealWorld | SimulatedWorld]):
     def world(self, data_dir: Path | None) -> RealWorld | SimulatedWorld:
         data = self.read(data_dir)
         graph = with_metagraphs(data.graph, self.metagraphs)
-        users = pd.DataFrame({"user": data.users})
-        nobody = Log(
-            action=data.items[:1], reward=[0], actions=data.items, context=users, context_index=[0]
-        )
-        schema = Schema.fit(nobody, "user")
+        schema = user_schema(data, "user")
         edges = [each.edges for each in graph.relations.values()]
         digest = joblib.hash([data.ratings, edges, graph.patterns])
         if self.feedback == "real":

@@ -70,7 +70,8 @@ def real_trial(world: RealWorld, scored_users: int, rng: np.random.Generator) ->
     def catalogue(held: Feedback, others: list[Feedback], most: int) -> Catalogue:
         positives = pair_table(held.user[held.liked], held.item[held.liked], shape)
         users = np.sort(shuffled[np.isin(shuffled, held.user[held.liked])][:most])
-        rated = pair_table(*np.hstack([each[:2] for each in others]), shape)
+        user, item = np.hstack([each[:2] for each in others])
+        rated = pair_table(user, item, shape)
         return Catalogue(inputs[users], positives[users], rated[users], history[users], seed)
 
     log = Log(

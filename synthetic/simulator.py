@@ -105,7 +105,7 @@ def _vectors(
     user, item, liked = ratings
     shape = graph.sizes[USER], graph.sizes[ITEM]
     likes = sparse.csr_array((liked.astype(np.float64), (user, item)), shape)
-    by_user, by_item = likes.sum(axis=1), likes.sum(axis=0)
+    by_user, by_item = np.bincount(user, liked, shape[0]), np.bincount(item, liked, shape[1])
     # Adding the mean degree keeps small, isolated communities from taking the leading vectors.
     rows, columns = (sparse.diags_array((x + x.mean() + 1) ** -0.5) for x in (by_user, by_item))
     left, _, right = randomized_svd(rows @ likes @ columns, min(TASTES + 1, *shape), random_state=0)

@@ -8,6 +8,10 @@ from opebench.policies.learners import parse_learner
 from opebench.policies.search import Search
 from opebench.policies.task import Space
 
+FORMS = ["mgpolicy", "mgpolicy-no-mg", "mgpolicy-no-att", "mgpolicy-ce"]
+NETWORKS = [*FORMS, "hgt", "han", "mcrec", "kgqr", "lightgcn"]
+FIXED = ["hucb", "item-knn", "ease"]
+ALL = [*NETWORKS, *FIXED, "bandit-mle", "banditnet", "poem"]
 SMALL = {"users": 80, "items": 120, "draws": 40, "budget": 1}
 REAL = {"feedback": "real", "draws": None}
 

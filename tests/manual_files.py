@@ -51,6 +51,9 @@ def write_users_files(folder):
     ratings.to_csv(shop / "ratings.csv", index=False)
     genres = [(film, each) for film in graph_data.RATED_FILMS for each in graph_data.genres(film)]
     pd.DataFrame(genres, columns=["item", "genre"]).to_csv(shop / "genre.csv", index=False)
+    shown = ratings.sample(600, replace=True, random_state=0)
+    shown = shown.assign(click=(shown.pop("rating") >= 4).astype(int), p=0.1)
+    shown.to_csv(folder / "impressions.csv", index=False)
 
 
 @enough_ratings

@@ -8,13 +8,17 @@ import torch
 from graph_cases import small_graph, space_of
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from opebench.datasets.graphs.graph import ITEM, LIKED, USER, pair_level
 from opebench.datasets.graphs.metagraph import MetaGraph
-from opebench.policies.graph import mgpolicy
-from opebench.policies.graph.attention import AttentionStack
+from opebench.policies.graph import counts, item_models, mgpolicy
+from opebench.policies.graph.attention import AttentionStack, GatedSkip
+from opebench.policies.graph.counts import COLLABORATIVE, InstanceCounts
+from opebench.policies.graph.item_models import EASE, ItemKNN
 from opebench.policies.graph.network import HistoryEncoder, Neighbourhood
 from opebench.policies.graph.paths import round_trips, user_to_item
+from opebench.policies.task import Inputs
 from opebench.policies.zoo import parse_network
 
 
@@ -82,13 +86,14 @@ def test_attention_equals_a_dense_reference_in_value_and_gradient(seed, heads, h
     torch.testing.assert_close(with_gradients(stack(nodes, hidden)), expected)
 
 
-def test_han_equals_a_dense_reference():
+@pytest.mark.parametrize("authors", [True, False])
+def test_han_equals_a_dense_reference(authors):
     graph = small_graph(1)
-    network = shaken(parse_network("han:dim=8:heads=2:neighbours=3")(space_of(graph)))
+    network = shaken(parse_network(f"han:dim=8:heads=2:neighbours=3:{authors=}")(space_of(graph)))
     tower, nodes = network.towers[1], network.nodes()[ITEM]
-    mapped = tower.project[0](nodes).unflatten(1, (2, -1)).transpose(0, 1)
-    heard = []
-    for path, (own, other) in zip(round_trips(graph, ITEM), tower.ends[0], strict=True):
+    maps, heard = tower.project[0](nodes).unflatten(1, (-1, 2, 4)).permute(1, 2, 0, 3), []
+    for k, path in enumerate(round_trips(graph, ITEM)):
+        mapped, (own, other) = maps[k if authors else 0], tower.ends[0, k]
         logits = mapped @ own[:, :, None] + (mapped @ other[:, :, None]).mT
         allowed = torch.tensor(adjacency(graph, path, 3))
         weights = torch.nn.functional.leaky_relu(logits, 0.2).masked_fill(~allowed, -1e9).softmax(2)
@@ -104,10 +109,9 @@ def test_mcrec_pools_real_instances_and_none_through_the_item_itself(seed):
     network = shaken(parse_network("mcrec:dim=4:neighbours=64")(space_of(graph)))
     pairs = torch.tensor(list(product(range(graph.sizes[USER]), range(graph.sizes[ITEM]))))
     some = 0
-    for path, found, windows in zip(
-        user_to_item(graph), network.paths, network.encode(None).more, strict=True
-    ):
-        context = found(torch.ones_like(windows), *pairs.T).any(1).view(graph.sizes[USER], -1)
+    ones = {kind: torch.ones_like(z) for kind, z in network.nodes().items()}
+    for path, found in zip(user_to_item(graph), network.paths, strict=True):
+        context = found(ones, ones, *pairs.T).any(1).view(graph.sizes[USER], -1)
         first, *rest = (graph.matrix(step).toarray() for step in path)
         onward = np.linalg.multi_dot([*rest, np.eye(graph.sizes[ITEM])])
         if path[0] == LIKED:
@@ -189,3 +193,71 @@ def test_a_state_and_its_neighbours_have_seen_only_earlier_likes():
             np.testing.assert_array_equal(reach.count(at[0], every, at[1])[0], ways)
             if item < len(items):
                 state, ways = memory.gru(items[[item]], state), ways + near[ITEM][item]
+
+
+def test_hgts_skip_is_gated_and_normalised():
+    skip, (node, update) = shaken(GatedSkip(6)).eval(), torch.randn(2, 5, 6, dtype=torch.float64)
+    gate = skip.gate.sigmoid()
+    torch.testing.assert_close(skip(node, update), skip.norm(gate * update + (1 - gate) * node))
+
+
+def test_lightgcn_equals_a_dense_reference():
+    graph = small_graph(5)
+    network = parse_network("lightgcn:dim=4:layers=2")(space_of(graph))
+    likes = torch.tensor(graph.matrix(LIKED).toarray())
+    step = likes / (likes.sum(1, keepdim=True) * likes.sum(0)).clamp(min=1).sqrt()
+    users, items = (network.nodes()[kind] for kind in (USER, ITEM))
+    expected = (items + step.T @ users + step.T @ step @ items) / 3
+    torch.testing.assert_close(network.encode(None).items, expected)
+    torch.testing.assert_close(network.encode((0, 1)).items, items / 3)
+
+
+def all_scores(model):
+    users = model.graph.sizes[USER]
+    return model(Inputs(np.ones((users + 1, 1)), np.arange(users + 1)))
+
+
+@pytest.mark.parametrize("items", [4, 30])  # fewer items than users, and more
+def test_ease_equals_its_closed_form(items):
+    likes = (graph := small_graph(6, items)).matrix(LIKED).toarray()
+    inverse = np.linalg.inv(likes.T @ likes + 3 * np.eye(items))
+    found = all_scores(EASE(graph, 3))
+    np.testing.assert_allclose(found[:-1], likes - likes @ inverse / inverse.diagonal(), atol=1e-5)
+    assert found[-1].argmax() == likes.sum(axis=0).argmax()
+
+
+def test_ease_keeps_the_most_liked_items_of_a_large_graph(monkeypatch):
+    monkeypatch.setattr(item_models, "MAX_SIDE", 5)
+    found = all_scores(EASE(small_graph(6, 30), 3))
+    assert (np.abs(found) > 1e-5).any(axis=0).sum() == 5
+
+
+def test_item_knn_sums_cosines():
+    likes = (graph := small_graph(7, 20)).matrix(LIKED).toarray()
+    fans = likes.sum(axis=0)
+    cosine = likes.T @ likes / (np.sqrt(np.outer(fans, fans)) + 2) * (1 - np.eye(20))
+    np.testing.assert_allclose(all_scores(ItemKNN(graph, 20, 2))[:-1], likes @ cosine, atol=1e-5)
+    nearest = all_scores(ItemKNN(graph, 1, 2))[:-1].sum(axis=1)
+    np.testing.assert_allclose(nearest, likes @ cosine.max(axis=1), atol=1e-4)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_instance_counts_equal_dense_products(seed, monkeypatch):
+    monkeypatch.setattr(counts, "RIDGE_STEPS", 7)  # one for each user makes the solver exact
+    module = InstanceCounts(graph := small_graph(seed, 20))
+    likes = graph.matrix(LIKED).toarray()
+    liked, tables = module(torch.arange(len(likes) + 1))
+    assert not torch.stack([liked, *tables])[..., -1].any()  # an unknown user
+
+    def check(table, expected):
+        expected = expected * (1 - likes)
+        expected *= 20 / np.maximum(np.abs(expected).sum(axis=1, keepdims=True), 1e-9)
+        np.testing.assert_allclose(table.T[:-1], expected, atol=2e-3)
+
+    check(tables[0], -np.linalg.solve(likes @ likes.T + module.penalty * np.eye(7), likes))
+    normal = likes / np.sqrt(np.outer(likes.sum(axis=1), likes.sum(axis=0)).clip(min=1))
+    check(tables[1], likes @ normal.T @ normal)
+    shared = sparse.vstack([each for _, each in graph.instances(graph.metagraphs[0])]).toarray()
+    check(
+        tables[COLLABORATIVE], likes @ (shared / shared.sum(axis=1, keepdims=True).clip(1) ** 0.5)
+    )

@@ -1,4 +1,4 @@
-"""`learn` on graphs: the simulator, the protocol and the twelve learners."""
+"""`learn` on graphs: the simulator, the protocol and the learners."""
 
 import json
 import sys
@@ -9,29 +9,24 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from graph_cases import SMALL, make_trial, scenario, scores_after
+from graph_cases import ALL, FIXED, FORMS, NETWORKS, REAL, SMALL, make_trial, scenario, scores_after
 from rich.text import Text
 from scipy import sparse
 from scipy.special import expit, logit
-from torch.utils._python_dispatch import TorchDispatchMode
 
 import opebench as ob
-from opebench.policies import devices
-from opebench.policies.graph.rows import split_by_row
+from opebench.datasets.graphs.graph import LIKED
+from opebench.policies.graph.rows import is_reserved, split_by_row
+from opebench.policies.graph.tasks import graph_space
 from opebench.policies.learners import parse_learner
 from opebench.policies.ranker import Linear, Ranker
 from opebench.policies.search import Search
-from opebench.policies.trainer import Trainer
-from opebench.policies.tuned import TUNED
+from opebench.policies.trainer import Diverged, Trainer
+from opebench.policies.tuned import TUNED, TUNED_SELF_SELECTED
 from opebench.policies.zoo import parse_network
 from opebench.report.formats import show
 from opebench.report.tables.learn import learn_document
 from opebench.synthetic.simulator import Simulator
-
-FORMS = ["mgpolicy", "mgpolicy-no-mg", "mgpolicy-no-att", "mgpolicy-ce"]
-NETWORKS = [*FORMS, "hgt", "han", "mcrec", "kgqr"]
-ALL = [*NETWORKS, "hucb", "bandit-mle", "banditnet", "poem"]
-needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 
 
 @pytest.fixture(scope="module")
@@ -53,22 +48,24 @@ def test_every_learner_beats_chance_and_has_every_metric(trained):
     groups = [f"ndcg@10:group{k}" for k in (1, 2, 3, 4)]
     assert set(table) == wanted | set(groups)
     np.testing.assert_allclose(table[groups].mean(axis=1), table["ndcg@10"])
-    assert set(trained.curves["learner"]) == set(ALL) - {"hucb"}
+    assert set(trained.curves["learner"]) == set(ALL) - set(FIXED)
     assert set(trained.table.query("stand_in")["learner"]) == {"hucb"}
 
 
-def test_every_learner_was_tuned_within_its_own_grid():
-    assert set(ALL) <= set(TUNED)
-    for name, tuned in TUNED.items():
+@pytest.mark.parametrize("settings", [TUNED, TUNED_SELF_SELECTED])
+def test_every_learner_was_tuned_within_its_own_grid(settings):
+    assert set(ALL) - {*FORMS[1:], "item-knn", "ease"} <= set(settings)
+    for name, tuned in settings.items():
         learner = parse_learner(name)
         grid = learner.method.grid
-        assert set(tuned) == set(grid) | (
-            {"lr", "decay"} if learner.method.kind == "learner" else set()
-        )
-        assert all(callable(axis) or tuned[key] in axis for key, axis in grid.items())
+        shared = {"lr", "decay"} if learner.method.kind == "learner" else set()
+        searched = {"lam"} if name == "mgpolicy-uips" else set()
+        assert set(tuned) == (set(grid) | shared) - searched
+        assert all(callable(grid[x]) or tuned[x] in grid[x] for x in set(tuned) - shared)
+    assert max(parse_learner("mgpolicy-uips").method.grid["lam"]) >= 1e4
 
 
-@pytest.mark.parametrize("learner", [*NETWORKS, "hucb", "poem"])
+@pytest.mark.parametrize("learner", [*NETWORKS, *FIXED, "poem"])
 def test_a_saved_policy_scores_as_it_did(learner, trained, world):
     rng = np.random.default_rng([0, 0]).spawn(2)[0]
     problem, policy = scenario().make_trial(world, rng), trained.policy(learner)
@@ -83,6 +80,7 @@ def test_a_saved_policy_scores_as_it_did(learner, trained, world):
 
 def test_training_ends_at_the_best_round(trained):
     best = trained.curves.groupby("learner")["validation"].max()
+    best = best.drop(["mgpolicy", "mgpolicy-no-att", "mgpolicy-ce"])  # their ranker comes after
     final = trained.table.groupby("learner")["validation"].first()
     np.testing.assert_allclose(final[best.index], best)
 
@@ -113,7 +111,7 @@ def test_mgpolicy_is_a_target_of_any_estimator(trained, world, opebench, tmp_pat
     assert f"{np.mean(user >= 40):.1%} of the rows are of users that" in done.out
 
 
-@pytest.mark.parametrize("learner", [*NETWORKS, "hucb"])
+@pytest.mark.parametrize("learner", [*NETWORKS, *FIXED])
 def test_changing_the_test_labels_changes_no_policy(learner, world):
     problem = make_trial(world)
     logged = problem.score.left_out.toarray()
@@ -182,6 +180,39 @@ def test_the_gradient_of_each_loss_follows_its_formula(learner, world):
     np.testing.assert_allclose(found, [by_score, by_log_prob], atol=1e-6)
 
 
+def test_mgpolicys_network_never_sees_the_rows_that_its_ranker_learns_from():
+    task = make_trial(scenario(**REAL).world(None), **REAL).task
+    user, item = task.log.context_index, task.log.action
+    reserved = is_reserved(user, item, 80)
+    assert 0.1 < reserved.mean() < 0.15
+    log = task.log.with_reward(np.where(reserved, 1 - task.log.reward, task.log.reward))
+    space = graph_space(task.space.graph, user[log.reward > 0], item[log.reward > 0])
+    networks = []
+    for each in (task, replace(task, log=log, space=space)):
+        search = Search(each, scenario(rounds=1), 0)
+        [module] = search(parse_learner("mgpolicy:share=0:memory=4")).policy.scorer.modules
+        assert module.ranker.fitted
+        networks.append(module)
+    torch.testing.assert_close(*(each.encode(None) for each in networks))
+    best = networks[0](None, torch.arange(80)).topk(20).indices
+    assert not np.take_along_axis(task.space.graph.matrix(LIKED).toarray(), best.numpy(), 1).any()
+    assert not torch.equal(*(each.ranker.linear.weight for each in networks))
+
+
+def test_on_real_feedback_every_graph_learner_beats_chance():
+    settings = {"users": 150, "items": 400, "budget": 1, "rounds": 3, "feedback": "real"}
+    learners = ["random", "mgpolicy", "hgt", "han", "mcrec", "lightgcn", "item-knn", "ease"]
+    result = ob.learn(learners, "graph", 1, jobs=1, **settings)
+    floor, *scores = result.table.query("metric == 'ndcg@40'")["mean"]
+    assert min(scores) > floor
+
+
+@pytest.mark.parametrize("learner", ["mgpolicy", "mgpolicy-uips"])
+def test_a_diverging_mgpolicy_is_a_failed_configuration(learner, world):
+    with pytest.raises(Diverged, match="diverged in every configuration"):
+        scores_after(f"{learner}:lr=1e30", make_trial(world))
+
+
 def test_any_objective_can_train_a_graph_network(world):
     scores = scores_after("ce:policy=hgt:dim=8", make_trial(world))
     assert np.ptp(scores, axis=0).max() > 0
@@ -230,7 +261,7 @@ def test_unrated_users_lone_items_and_empty_relations_all_work(relations, tmp_pa
     assert result.table["mean"].between(0, 1).all()
 
 
-@pytest.mark.parametrize("learner", [*NETWORKS, "hucb"])
+@pytest.mark.parametrize("learner", [*NETWORKS, *FIXED])
 def test_a_log_with_no_like_at_all_trains(learner, world):
     class Sour(Simulator):
         def likes(self, user, item):
@@ -260,97 +291,6 @@ def test_bad_input_is_named_before_training(arguments, message, opebench, monkey
     done = opebench("learn", *arguments.split())
     assert (done.code, done.out) == (2, "")
     assert message in done.err
-
-
-class Waits(TorchDispatchMode):
-    """Records the operations that would make a GPU wait for the host, or the host for it."""
-
-    KNOWN = (
-        "_local_scalar_dense",
-        "nonzero",
-        "masked_select",
-        "unique",
-        "lift_fresh",
-        "multinomial",
-        "repeat_interleave",
-        "bincount",
-        "isin",
-    )
-
-    def __init__(self):
-        super().__init__()
-        self.found, self.count = [], 0
-
-    def __torch_dispatch__(self, operation, types, args=(), kwargs=None):
-        name, self.count = str(operation), self.count + 1
-        indices = args[1] if name.startswith(("aten.index.", "aten.index_put")) else ()
-        by_mask = any(each is not None and each.dtype == torch.bool for each in indices)
-        if by_mask or any(known in name for known in self.KNOWN):
-            self.found.append(name)
-        return operation(*args, **(kwargs or {}))
-
-
-def warm_step(learner, world, device):
-    """One step of training, after a first one has put the batch on the device."""
-    learner, search = parse_learner(learner), Search(make_trial(world).task, scenario(), 0, device)
-    (shared, own), *_ = search.configurations(learner)
-    trainer = search._trainer(learner.method.network is not None)
-    module = parse_network(shared["policy"])(search.task.space).to(device)
-
-    def step():
-        batch = trainer.parts[0].batch(module, "logged", 0, device)
-        learner.method.function(batch, **own).backward()
-
-    step()
-    return step
-
-
-@pytest.mark.parametrize("learner", sorted(set(ALL) - {"hucb"}))
-def test_a_step_has_no_transfer_and_no_synchronisation(learner, world, monkeypatch):
-    step = warm_step(learner, world, "cpu")
-    for name in ("numpy", "tolist", "cpu"):
-        monkeypatch.setattr(torch.Tensor, name, None)
-    with Waits() as waits:
-        step()
-    assert waits.count > 10
-    assert waits.found == []
-
-
-def test_workers_share_a_gpu_and_running_out_names_the_settings(monkeypatch):
-    shares = []
-    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (20e9, 24e9))
-    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", shares.append)
-    for chosen, expected in [(False, 2), (True, 16)]:
-        workers, share = devices.gpu_workers(16, chosen)
-        assert workers == expected
-        assert workers * share * 24e9 < 20e9
-    with (
-        pytest.raises(MemoryError, match=r"--jobs.*batch.*dim"),
-        devices.within_memory("cuda", 0.4),
-    ):
-        raise torch.cuda.OutOfMemoryError
-    assert shares == [0.4, 1]
-
-
-@needs_gpu
-@pytest.mark.parametrize("learner", NETWORKS)
-def test_on_a_gpu_a_step_never_waits(learner, world):
-    step = warm_step(learner, world, "cuda")
-    torch.cuda.set_sync_debug_mode("error")
-    try:
-        assert step() is None
-    finally:
-        torch.cuda.set_sync_debug_mode("default")
-
-
-@needs_gpu
-def test_a_gpu_learns_what_the_cpu_does(trained, tmp_path):
-    result = ob.learn(ALL, "graph", 1, device="cuda", jobs=2, out=tmp_path, rounds=6, **SMALL)
-    gpu, cpu = (
-        x.table.query("metric == 'ndcg@10'").set_index("learner")["mean"] for x in (result, trained)
-    )
-    np.testing.assert_allclose(gpu, cpu[gpu.index], atol=0.08)
-    assert result.policy("mgpolicy").recommend(pd.DataFrame({"user": [3]})).shape == (1, 1)
 
 
 def test_ml_1m_runs_from_files_in_its_layout(tmp_path):

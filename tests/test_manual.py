@@ -110,6 +110,8 @@ def shrunk(most):
     def smaller(cell):
         sizes = {key: cell.values[key] or most[key] for key in most.keys() & cell.values.keys()}
         sizes = {key: min(x, most[key]) for key, x in sizes.items() if isinstance(x, int)}
+        if cell.values.get("feedback") == "real":  # which has no simulator to draw from
+            del sizes["draws"]
         return replace(cell, settings=replace(cell.settings, **sizes))
 
     def cells(*arguments):

@@ -32,6 +32,7 @@ Plugins = Annotated[
     Option("A Python file that registers methods.", "FILE.py", "repeated", "plugin", path=True),
 ]
 
+_ON_GRAPH = "random,popularity,item-knn,ease,lightgcn,hgt,han,mgpolicy"
 _POSTER = "ips,bips,minvar,stablevar,shrinkage,snips,uips,uips-constant,uips-shuffled"
 
 
@@ -235,12 +236,22 @@ class LearnConfig(SweepConfig, LogOptions):
     device: Annotated[
         Literal["auto", "cpu", "cuda"], any_case, Option("Where networks train.", "auto|cpu|cuda")
     ] = "auto"
+    graph: Annotated[
+        Path | None,
+        Option("Edge lists that describe your log's users and items.", "DIR", path=True),
+    ] = None
+
+    @classmethod
+    def read(cls, given: Mapping[str, Any]) -> Self:
+        if given.get("graph") is not None and given.get("learners") is None:
+            given = {**given, "learners": _ON_GRAPH}
+        return super().read(given)
 
     @model_validator(mode="after")
     def _has_a_log_or_a_scenario(self) -> Self:
         given = self.model_fields_set
         if self.log is None:
-            for name in LogOptions.model_fields:
+            for name in (*LogOptions.model_fields, "graph"):
                 if getattr(self, name):
                     flag = name.replace("_", "-")
                     raise ValueError(f"--{flag} needs a log of your own: opebench learn LOG ...")

@@ -12,6 +12,7 @@ from opebench.datasets.downloads import data_folder
 from opebench.experiments.cells import Cell, build_worlds, expand
 from opebench.experiments.config import LearnConfig
 from opebench.experiments.isolation import isolated
+from opebench.experiments.learn_graph import GraphLog, LoggedOnGraph
 from opebench.experiments.learn_log import Logged, OwnLog
 from opebench.experiments.learn_result import LearnResult
 from opebench.experiments.learn_scenario import LearningScenario
@@ -61,22 +62,27 @@ def learn(
         load_plugins(config.plugins)
         methods = parse_learners(config.learners)
         needs_torch = any(map(trains, methods)) or config.device == "cuda"
-        device = choose_device(config.device) if needs_torch else "cpu"
+        device: str = config.device if needs_torch else "cpu"
+        if needs_torch and config.scheduler is None:  # a cluster's workers choose their own
+            device = choose_device(device)
         if config.out is not None:
             check_folder(config.out)
             require("safetensors", "saving policies")
         if config.log is None:
             cells, trials = expand(with_training, config.sweeps), config.trials
         else:
+            kind = Logged if config.graph is None else LoggedOnGraph
             sweeps = [sweep | {"scenario": "log"} for sweep in config.sweeps]
-            cells, trials = expand(lambda _: _combined(Logged), sweeps), 1
+            cells, trials = expand(lambda _: _combined(kind), sweeps), 1
         for cell in cells:
             _check_settings(cell)
         pool = Pool.of(config).for_memory({cell.key(): cell.settings.memory() for cell in cells})
         if config.log is None:
             worlds = build_worlds(cells, data_folder(config.data_dir))
         else:
-            worlds = dict.fromkeys(cells, OwnLog.read(config))
+            worlds = dict.fromkeys(
+                cells, (OwnLog if config.graph is None else GraphLog).read(config)
+            )
         gpu_share = 1.0
         if device == "cuda" and not pool.scheduler:
             wanted = min(pool.workers, len(cells) * trials * len(methods))

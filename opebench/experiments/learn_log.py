@@ -15,6 +15,7 @@ from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.overlap import row_fingerprints
 from opebench.core.policy import Deterministic, Target
+from opebench.core.sample import Source
 from opebench.estimators.apply import parse_estimators
 from opebench.estimators.limits import Bounds, Limits
 from opebench.experiments.config import EvaluateConfig, LearnConfig
@@ -95,18 +96,21 @@ class Logged(Learning[OwnLog]):
     def world(self, data_dir: Path | None) -> OwnLog:
         raise InputError("name the log to learn from")
 
-    def make_trial(self, world: OwnLog, rng: np.random.Generator) -> LearningTrial:
-        log = world.log
+    def source(self, log: Log) -> Source:
+        """Say where the log's propensities come from."""
         source = self.propensities or ("estimated" if log.propensity is None else "logged")
         if source == "logged" and log.propensity is None:
             raise InputError("propensities=logged, but the log has none. Name them (--propensity)")
+        return source
 
+    def make_trial(self, world: OwnLog, rng: np.random.Generator) -> LearningTrial:
+        log, source = world.log, self.source(world.log)
         task_of = partial(own_log_task, source=source, user_column=self.user)
         seen, tested = log, log
         if self.test is not None:
             seen, tested = (log.select(x)[0] for x in split(log, [1 - self.test, self.test], rng))
         task, schema = task_of(seen, rng=rng)
-        estimates = _Estimates(Audit.of(tested, source, task.models.seed), world.limits)
+        estimates = Estimates(Audit.of(tested, source, task.models.seed), world.limits)
         score: Callable[[Policy], Scores] | CrossFitted
         if self.test is None:
             folds = _Folds(log, task_of, task.models.seed)
@@ -180,7 +184,7 @@ class _Folds:
 
 
 @dataclass(frozen=True, eq=False)
-class _Estimates:
+class Estimates:
     """What ``evaluate`` says of targets on one log."""
 
     audit: Audit

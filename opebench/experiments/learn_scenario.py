@@ -16,7 +16,7 @@ from opebench.experiments.fingerprint import digest
 from opebench.experiments.isolation import collected_warnings
 from opebench.experiments.outcomes import LearnerOutcome, MethodId, Outcome, error_text
 from opebench.experiments.runner import method_id
-from opebench.policies.devices import within_memory
+from opebench.policies.devices import choose_device, within_memory
 from opebench.policies.holdout import whole_of
 from opebench.policies.learners import check_learner, source_of
 from opebench.policies.ranker import Ranker
@@ -54,6 +54,7 @@ class LearningScenario:
     world: HasData
     methods: Sequence[Request]
     device: str
+    """It may be ``auto``, which each worker then settles for itself."""
     gpu_share: float
     """The share of the GPU's memory that one worker may take."""
     folder: str
@@ -123,14 +124,15 @@ class LearningScenario:
     def _outcome(self, learner: Request, drawn: DrawnTrial) -> LearnerOutcome:
         def search(task: Task) -> Search:
             if id(task) not in drawn.searches:
-                new = Search(task, self.cell.settings, drawn.seed, self.device)
+                new = Search(task, self.cell.settings, drawn.seed, device)
                 drawn.searches[id(task)] = task, new
             return drawn.searches[id(task)][1]
 
         trial = drawn.trial
         source, stand_in = source_of(learner, trial.task), learner.method.source == STAND_IN
         try:
-            with within_memory(self.device, self.gpu_share):
+            device = "cpu" if self.device == "cpu" else choose_device(self.device)
+            with within_memory(device, self.gpu_share):
                 learned = search(trial.task)(learner)
                 if isinstance(trial.score, CrossFitted):
                     scores = trial.score.score(lambda task: search(task)(learner).policy)
@@ -150,7 +152,7 @@ class LearningScenario:
             validation=learned.validation,
             curve=list(learned.curve),
             rules=rules_of(learned.policy, trial.schema),
-            device=self.device,
+            device=device,
             folder=folder if files else None,
             files={f"{folder}/{name}": content for name, content in files.items()},
         )

@@ -50,15 +50,40 @@ def build_edges(
     return kinds, Edges(sparse.csr_array(sparse.hstack(blocks, format="csr")), heads)
 
 
+class Residual(nn.Module):
+    """Adds an update to a node's vector."""
+
+    def forward(self, node: Tensor, update: Tensor) -> Tensor:
+        return node + update
+
+
+class GatedSkip(nn.Module):
+    """LayerNorm(α Dropout(update) + (1 − α) node), with a learned α, as in HGT's own code."""
+
+    def __init__(self, dim: int) -> None:
+        super().__init__()
+        self.gate, self.dropout = nn.Parameter(torch.ones(())), nn.Dropout(0.2)
+        self.norm = nn.LayerNorm(dim)
+        nn.init.constant_(
+            self.norm.weight, dim**-0.5
+        )  # these vectors go straight into dot products
+
+    def forward(self, node: Tensor, update: Tensor) -> Tensor:
+        mixed: Tensor = self.norm(node.lerp(self.dropout(update), self.gate.sigmoid()))
+        return mixed
+
+
 class Attention(nn.Module):
     """One layer. For an edge of kind e from s to t, and in each head:
 
     logit   = (K_s z_s)ᵀ A_e (Q_t z_t) μ_e / √(dim / heads)
     message = M_e V_s z_s
     z_t    += O_t GELU(Σ softmax(logit) message)
+
+    If ``gated``, the last line is that of `GatedSkip`.
     """
 
-    def __init__(self, kinds: Sequence[EdgeType], dim: int, heads: int) -> None:
+    def __init__(self, kinds: Sequence[EdgeType], dim: int, heads: int, gated: bool) -> None:
         super().__init__()
         self.kinds, self.heads = kinds, heads
         self.targets = list(dict.fromkeys(kind.target for kind in kinds))
@@ -70,6 +95,7 @@ class Attention(nn.Module):
         alike = torch.eye(dim // heads).expand(len(kinds), heads, -1, -1)
         self.affinity, self.message = nn.Parameter(alike.clone()), nn.Parameter(alike.clone())
         self.prior = nn.Parameter(torch.ones(len(kinds), heads, 1, 1))
+        self.skip = nn.ModuleList(GatedSkip(dim) if gated else Residual() for _ in self.targets)
 
     def forward(self, nodes: Nodes, edges: Edges, mask: Tensor | None = None) -> Nodes:
         """``mask`` is added to the edges' logits."""
@@ -80,8 +106,10 @@ class Attention(nn.Module):
         messages = edges.sums(weights, self._project(nodes, self.value, self.message))
         shares = torch.split(nn.functional.gelu(messages), [len(each) for each in queries])
         return nodes | {
-            kind: nodes[kind] + layer(share)
-            for kind, layer, share in zip(self.targets, self.output, shares, strict=True)
+            kind: skip(nodes[kind], layer(share))
+            for kind, skip, layer, share in zip(
+                self.targets, self.skip, self.output, shares, strict=True
+            )
         }
 
     def _project(self, nodes: Nodes, by_type: nn.ModuleList, by_kind: Tensor) -> Tensor:
@@ -101,11 +129,18 @@ class AttentionStack(nn.Module):
     """Layers on one set of edges. A node's vector is the mean of the layers' outputs."""
 
     def __init__(
-        self, graph: Graph, patterns: Sequence[MetaGraph], dim: int, layers: int, heads: int, k: int
+        self,
+        graph: Graph,
+        patterns: Sequence[MetaGraph],
+        dim: int,
+        layers: int,
+        heads: int,
+        k: int,
+        gated: bool = False,
     ) -> None:
         super().__init__()
         kinds, self.edges = build_edges(graph, patterns, k, heads)
-        self.layers = nn.ModuleList(Attention(kinds, dim, heads) for _ in range(layers))
+        self.layers = nn.ModuleList(Attention(kinds, dim, heads, gated) for _ in range(layers))
         self.targets = {kind.target: None for kind in kinds}
 
     def forward(self, nodes: Nodes, hidden: LevelRange | None) -> Mapping[str, Tensor]:

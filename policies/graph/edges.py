@@ -87,11 +87,11 @@ class Edges(WithConstants):
         return dots
 
     def _to_targets(self, weights: Tensor, sources: Tensor) -> Tensor:
-        return _bags(self.source, self.starts, weights, sources)
+        return weighted_sums(self.source, self.starts, weights, sources)
 
     def _to_sources(self, weights: Tensor, targets: Tensor) -> Tensor:
         weights = weights.index_select(0, self.order_back)
-        return _bags(self.target_back, self.starts_back, weights, targets)
+        return weighted_sums(self.target_back, self.starts_back, weights, targets)
 
     def _shared(self, values: Tensor, how: str, least: float) -> Tensor:
         """Reduce each target's values, and hand the result back to its edges."""
@@ -99,7 +99,8 @@ class Edges(WithConstants):
         return reduced.clamp_(min=least).index_select(0, self.target)
 
 
-def _bags(index: Tensor, starts: Tensor, weights: Tensor, vectors: Tensor) -> Tensor:
+def weighted_sums(index: Tensor, starts: Tensor, weights: Tensor, vectors: Tensor) -> Tensor:
+    """Multiply the CSR matrix (``weights``, ``index``, ``starts``) by vectors, with no gradient."""
     return nn.functional.embedding_bag(
         index,
         vectors.detach().contiguous(),

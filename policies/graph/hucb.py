@@ -13,6 +13,7 @@ from scipy.special import softmax
 
 from opebench.datasets.graphs.graph import LIKED, USER, Graph, pair_level
 from opebench.policies.graph.paths import user_to_item
+from opebench.policies.graph.tasks import SelfSelected
 from opebench.policies.task import Inputs, Task
 
 FOLDS = 5
@@ -58,23 +59,20 @@ class PathBandit:
 def replay(task: Task, alpha: float, lam: float, eta: float) -> PathBandit:
     """Learn from each row once. Its features come from the other folds of the log."""
     graph = task.space.require_graph()
-    log, user = task.log, task.inputs.user[task.log.context_index]
-    user_mean = np.bincount(user, task.fraction) / np.maximum(np.bincount(user), 1)
-    reward, fold = (
-        task.fraction - user_mean[user],
-        (pair_level(user, log.action) * FOLDS).astype(int),
-    )
+    (user, item, fraction), n_items = _rows(task), task.log.n_actions
+    user_mean = np.bincount(user, fraction) / np.maximum(np.bincount(user), 1)
+    reward, fold = fraction - user_mean[user], (pair_level(user, item) * FOLDS).astype(int)
 
     def quality(rows: np.ndarray) -> np.ndarray:
-        total = np.bincount(log.action[rows], reward[rows], log.n_actions)
-        return np.asarray(total / (np.bincount(log.action[rows], minlength=log.n_actions) + lam))
+        total = np.bincount(item[rows], reward[rows], n_items)
+        return np.asarray(total / (np.bincount(item[rows], minlength=n_items) + lam))
 
-    x = np.ones((len(user_to_item(graph)), log.n, 3))
+    x = np.ones((len(user_to_item(graph)), len(user), 3))
     for own in (fold == k for k in range(FOLDS)):
-        liked = ~own & (task.fraction > 0.5)
-        x[:, own, 1] = quality(~own)[log.action[own]]
-        for path, halves in enumerate(_halves(graph.with_likes(user[liked], log.action[liked]))):
-            x[path, own, 2] = np.log1p(_at(*halves, user[own], log.action[own]))
+        liked = ~own & (fraction > 0.5)
+        x[:, own, 1] = quality(~own)[item[own]]
+        for path, halves in enumerate(_halves(graph.with_likes(user[liked], item[liked]))):
+            x[path, own, 2] = np.log1p(_at(*halves, user[own], item[own]))
     inverse = np.linalg.inv(lam * np.eye(3) + x.mT @ x)
     theta = np.einsum("pfg,pg->pf", inverse, reward @ x)
     errors = (np.einsum("prf,pf->pr", x, theta) - reward) ** 2
@@ -83,9 +81,21 @@ def replay(task: Task, alpha: float, lam: float, eta: float) -> PathBandit:
         "theta": theta,
         "spread": alpha**2 * inverse,
         "master": softmax(-eta * losses.T, axis=1),
-        "quality": quality(np.ones(log.n, bool)),
+        "quality": quality(np.ones(len(user), bool)),
     }
     return PathBandit(graph, {name: each.astype(np.float32) for name, each in arrays.items()})
+
+
+def _rows(task: Task) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's user, item and reward.
+
+    If users chose what to rate, each row is joined by an unrewarded one of a random item.
+    """
+    user, item = task.inputs.user[task.log.context_index], task.log.action
+    if not isinstance(task, SelfSelected):
+        return user, item, task.fraction
+    passed = np.random.default_rng(task.models.seed).integers(task.log.n_actions, size=len(user))
+    return np.tile(user, 2), np.append(item, passed), np.pad(task.fraction, (0, len(user)))
 
 
 def _halves(graph: Graph) -> Iterator[tuple[sparse.csr_array, sparse.csr_array]]:

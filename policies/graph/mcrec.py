@@ -1,6 +1,7 @@
 """MCRec (Hu et al. 2018): the paths between a user and an item, attended to from both ends."""
 
-from itertools import pairwise
+from functools import reduce
+from itertools import batched, pairwise
 
 import numpy as np
 import torch
@@ -8,9 +9,15 @@ from torch import Tensor, nn
 
 from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph, Path
-from opebench.policies.graph.attention import LevelRange
+from opebench.policies.graph.attention import LevelRange, Nodes
 from opebench.policies.graph.edges import WithConstants
-from opebench.policies.graph.network import Encoding, GraphNetwork, pick, with_unknown_user
+from opebench.policies.graph.network import (
+    Encoding,
+    GraphNetwork,
+    pick,
+    shortlist_first,
+    with_unknown_user,
+)
 from opebench.policies.graph.paths import user_to_item
 from opebench.policies.task import Space
 
@@ -18,12 +25,22 @@ CHUNK_PAIRS = 2**13
 
 
 class MCRec(GraphNetwork):
-    def __init__(self, space: Space, dim: int, neighbours: int) -> None:
+    """Adds a perceptron of the user, the item and the paths between them to their dot product.
+
+    That is slow, so it ranks only the ``shortlist`` items of the highest dot products. With
+    ``authors``, each gate is a softmax over the dimensions.
+    """
+
+    has_correction = True
+
+    def __init__(
+        self, space: Space, dim: int, neighbours: int, shortlist: int, authors: bool
+    ) -> None:
         graph = space.require_graph()
         paths = user_to_item(graph)
         super().__init__(space, [USER, *(step.end for path in paths for step in path)], dim)
-        self._paths = [_Instances(graph, path, neighbours) for path in paths]
-        self.paths = nn.ModuleList(self._paths)
+        self.shortlist, self.authors = shortlist, authors
+        self.paths = nn.ModuleList(_Instances(graph, path, neighbours) for path in paths)
         self.left, self.right = nn.Linear(dim, dim), nn.Linear(dim, dim, bias=False)
         # From each of the user, the item and the context: the attention's layer, and a gate.
         self.of_user, self.of_item = nn.Linear(dim, 2 * dim), nn.Linear(dim, 2 * dim)
@@ -32,18 +49,24 @@ class MCRec(GraphNetwork):
         self.mlp = nn.Sequential(nn.Linear(3 * dim, dim), nn.ReLU(), nn.Linear(dim, 1))
 
     def encode(self, hidden: LevelRange | None) -> Encoding:
-        """A convolution of width 2 is worked out once for each end of each instance."""
+        """A convolution of width 2 is a sum of one map of each end, so each node gets both."""
         nodes = self.nodes()
-        left, right = ({k: x(z) for k, z in nodes.items()} for x in (self.left, self.right))
-        windows = tuple(path.windows(left, right) for path in self._paths)
-        return Encoding(with_unknown_user(nodes[USER]), nodes[ITEM], windows)
+        maps = tuple(side(z) for side in (self.left, self.right) for z in nodes.values())
+        return Encoding(with_unknown_user(nodes[USER]), nodes[ITEM], maps)
 
     def value(
         self, encoding: Encoding, state: Tensor, user: Tensor, action: Tensor | None
     ) -> Tensor:
-        plain = super().value(encoding, state, user, action)
-        if action is None:
-            action = torch.arange(len(encoding.items), device=user.device).expand(len(user), -1)
+        plain = self.dot_product(encoding, state, action)
+        if action is not None:
+            return plain + self.correction(encoding, state, user, action)
+        if self.training or not 0 < self.shortlist < plain.shape[1]:
+            every = torch.arange(plain.shape[1], device=user.device).expand_as(plain)
+            return plain + self.correction(encoding, state, user, every)
+        best, chosen = plain.topk(self.shortlist)
+        return shortlist_first(plain, chosen, best + self.correction(encoding, state, user, chosen))
+
+    def correction(self, encoding: Encoding, state: Tensor, user: Tensor, action: Tensor) -> Tensor:
         row = torch.arange(len(user), device=user.device)[:, None].expand_as(action).flatten()
         size = len(row) if torch.is_grad_enabled() else CHUNK_PAIRS * (64 if row.is_cuda else 1)
         users = torch.cat([state, self.of_user(state)], 1)
@@ -52,17 +75,19 @@ class MCRec(GraphNetwork):
             self._pairs(encoding, user[some], item, pick(users, some), pick(items, item))
             for some, item in torch.split(torch.stack([row, action.flatten()]), size, dim=1)
         ]
-        return plain + torch.cat(scores).view_as(plain)
+        return torch.cat(scores).view(action.shape)
 
     def _pairs(self, encoding: Encoding, user: Tensor, item: Tensor, *ends: Tensor) -> Tensor:
         (z_user, ask_user, gate_user), (z_item, ask_item, gate_item) = (x.chunk(3, 1) for x in ends)
-        paths = zip(self.paths, encoding.more, strict=True)
-        by_path = torch.stack([path(windows, user, item) for path, windows in paths])
+        sides = batched(encoding.more, len(self.types), strict=True)
+        left, right = (dict(zip(self.types, side, strict=True)) for side in sides)
+        by_path = torch.stack([path(left, right, user, item) for path in self.paths])
         weights = self.attend((self.of_path(by_path) + (ask_user + ask_item)).relu_()).softmax(0)
         context = (weights * by_path).sum(0)
         for_user, for_item = self.gates(context).chunk(2, 1)
-        gated = [z_user * (gate_user + for_user).relu_(), z_item * (gate_item + for_item).relu_()]
-        scores: Tensor = self.mlp(torch.cat([gated[0], context, gated[1]], 1))
+        gates = [(gate_user + for_user).relu_(), (gate_item + for_item).relu_()]
+        gates = [each.softmax(1) for each in gates] if self.authors else gates
+        scores: Tensor = self.mlp(torch.cat([z_user * gates[0], context, z_item * gates[1]], 1))
         return scores
 
 
@@ -90,30 +115,31 @@ class _Instances(WithConstants):
         last = graph.neighbours(path[-1].back(), max(1, k // 4)).astype(np.int64)
         self.constants(walks=np.array(walks, np.int64), keys=keys, last=last)
 
-    def windows(self, left: dict[str, Tensor], right: dict[str, Tensor]) -> Tensor:
-        """Stack a row of zeros, each walk's max-pooled windows, and each last step's window."""
-        if not self.walks.shape[1]:
-            return right[ITEM][:0]
-        nodes = list(zip(self.types, self.walks, strict=True))
-        along = [
-            pick(left[kind], node) + pick(right[after], following)
-            for (kind, node), (after, following) in pairwise(nodes)
-        ]
-        last = pick(left[self.types[-1]], self.last.clamp(min=0)) + right[ITEM][:, None]
-        pooled = torch.maximum(*along) if len(along) == 2 else along[0]
-        return torch.cat([torch.zeros_like(last[0, :1]), pooled, last.flatten(0, 1)]).relu()
-
-    def forward(self, windows: Tensor, user: Tensor, item: Tensor) -> Tensor:
-        """(pairs, dim): the maximum over all windows of all instances between each pair."""
-        count, k = self.walks.shape[1], self.last.shape[1]
-        if not count:
-            return windows.new_zeros(len(user), windows.shape[1])
+    def instances(self, user: Tensor, item: Tensor) -> tuple[Tensor, Tensor]:
+        """Return (pairs, k) walks that may lead from each user to the item, and whether they do."""
         wanted = user[:, None] * self.width + self.last.index_select(0, item)
         walk = torch.searchsorted(self.keys, wanted).clamp_(max=len(self.keys) - 1)
         found = pick(self.keys, walk) == wanted
         if self.types[1] == ITEM:  # a walk through the item itself would give its reward away
-            walk += (count - len(self.keys)) * (pick(self.walks[1], walk) == item[:, None])
+            spare = self.walks.shape[1] - len(self.keys)
+            walk += spare * (pick(self.walks[1], walk) == item[:, None])
             found &= pick(self.walks[1], walk) != item[:, None]
-        step = count + item[:, None] * k + torch.arange(k, device=item.device)
-        index = torch.cat([(walk + 1) * found, (step + 1) * found], 1)
-        return nn.functional.embedding_bag(index, windows, mode="max", padding_idx=0)
+        return walk, found
+
+    def forward(self, left: Nodes, right: Nodes, user: Tensor, item: Tensor) -> Tensor:
+        """Return the (pairs, dim) maximum over all windows of all instances between each pair."""
+        pooled = right[ITEM].new_zeros(len(user), right[ITEM].shape[1])
+        if not len(self.keys):
+            return pooled
+        walk, found = self.instances(user, item)
+        # Few pairs have an instance. Picking those out would make a training step wait for a GPU.
+        some = slice(None) if self.training else found.any(1).nonzero()[:, 0]
+        nodes = [*(pick(each, walk[some]) for each in self.walks), item[some, None]]
+        windows = [
+            pick(left[kind], node) + pick(right[after], following)
+            for (kind, node), (after, following) in pairwise(
+                zip([*self.types, ITEM], nodes, strict=True)
+            )
+        ]
+        pooled[some] = (reduce(torch.maximum, windows).relu() * found[some, :, None]).amax(1)
+        return pooled

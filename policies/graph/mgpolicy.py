@@ -1,6 +1,8 @@
 """MGPolicy's network (Wang et al. 2022): a nominator and a ranker on one encoder."""
 
 import math
+from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor, nn
@@ -8,25 +10,27 @@ from torch import Tensor, nn
 from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph.attention import AttentionStack, LevelRange
+from opebench.policies.graph.count_ranker import CountRanker, without_reserved
 from opebench.policies.graph.network import (
+    GAP,
     Additive,
     Encoding,
     GraphNetwork,
     HistoryEncoder,
     Neighbourhood,
+    draw,
     pick,
+    shortlist_first,
     with_unknown_user,
 )
-from opebench.policies.task import Space
+from opebench.policies.graph.rows import split_unreserved
+from opebench.policies.task import Space, Task
 
 HIDDEN = 8
 """The width of the nominator's attention."""
 
 CATALOGUE_DRAWS, NEIGHBOUR_DRAWS = 16, 3
 """The numbers of sampled items that approximate the nominator's softmax in a training step."""
-
-GAP = 30.0
-"""The margin by which candidates outscore other items, which leaves those no probability."""
 
 
 class MGPolicy(GraphNetwork):
@@ -35,7 +39,8 @@ class MGPolicy(GraphNetwork):
         p(a|s) ∝ (1 + c × ways) exp(vᵀ ReLU(W_s s + W_z z_a + b) + sg h(s, a))
 
     where ``ways`` counts how often the item is a neighbour of the user or of their likes. The
-    term h is there if ``guided``, and the user's own node adds to s if ``profile``.
+    term h is there if ``guided``, and the user's own node adds to s if ``profile``. With
+    ``counts``, a `CountRanker` has the last word.
     """
 
     def __init__(
@@ -51,8 +56,11 @@ class MGPolicy(GraphNetwork):
         attentive: bool,
         guided: bool,
         profile: bool,
+        counts: bool,
+        memory: int,
     ) -> None:
-        graph = space.require_graph()
+        whole, space = space.require_graph(), without_reserved(space) if counts else space
+        graph, space = space.require_graph(), replace(space, history=space.history[:, :memory])
         patterns = [x for x in _message_patterns(graph) if layers and (profile or x.start == ITEM)]
         super().__init__(space, [USER, *(each.end for each in patterns)], dim)
         self.stack = (
@@ -69,6 +77,9 @@ class MGPolicy(GraphNetwork):
         self.candidates, self.strict = min(candidates, space.n_actions), strict
         self.uniform = not (attentive or guided)
         """Whether all neighbours are nominated alike."""
+        self.ranker = CountRanker(whole, self.candidates if strict else None) if counts else None
+        if counts:
+            self.split_log = split_unreserved
 
     def encode(self, hidden: LevelRange | None) -> Encoding:
         nodes = self.nodes()
@@ -82,7 +93,33 @@ class MGPolicy(GraphNetwork):
         return state + pick(encoding.more[1], user) if self.profile else state
 
     def ranking_scores(self, encoding: Encoding, user: Tensor, action: Tensor | None) -> Tensor:
-        """The nominator's top n in order of π ∝ p q, and then the rest in the nominator's order."""
+        """Rank the candidates, and then the rest in the nominator's order.
+
+        Once the count ranker is fitted, it ranks its shortlist. Until then, or without one, the
+        nominator's top n are in order of π ∝ p q.
+        """
+        if not self.training and self.ranker is not None and self.ranker.fitted:
+            items, scores, rest = self.ranker(partial(self._stages, encoding), user, action)
+            return shortlist_first(rest, items, scores) if action is None else scores
+        nominated, value = self._stages(encoding, user, action)
+        both = nominated + value
+        if action is not None or self.training:
+            return both
+        nominated = nominated - 2 * GAP * self.reach.liked(user)
+        chosen = nominated.topk(self.candidates).indices
+        return shortlist_first(nominated, chosen, both.gather(1, chosen))
+
+    def finish(self, task: Task) -> None:
+        """Fit the count ranker to the trained network."""
+        if self.ranker is not None:
+            with torch.no_grad():
+                encoding = self.encode(None)
+            self.ranker.fit(partial(self._stages, encoding), task)
+
+    def _stages(
+        self, encoding: Encoding, user: Tensor, action: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
+        """Return the nominator's scores, and h."""
         state, ways = self.state(encoding, user), self.reach.count(user, action)
         nominated = self._attend(encoding, state, action) + self._log_weight(ways)
         value = self.value(encoding, state, user, action)
@@ -90,16 +127,9 @@ class MGPolicy(GraphNetwork):
             nominated = nominated + value
         if self.strict:
             nominated = nominated - GAP * (ways == 0)
-        both = nominated + value
-        if action is not None or self.training:
-            return both
-        nominated = nominated - 2 * GAP * self.reach.liked(user)
-        if self.uniform:
+        if self.uniform and action is None and not self.training:
             nominated += 1e-3 * _tie_breaks(user, nominated.shape[1])
-        highest, chosen = nominated.topk(self.candidates)
-        scores = both.gather(1, chosen)
-        rest = nominated + (scores.amin(1, keepdim=True) - GAP - highest[:, :1])
-        return rest.scatter_(1, chosen, scores)
+        return nominated, value
 
     def log_prob(
         self,
@@ -110,12 +140,12 @@ class MGPolicy(GraphNetwork):
         action: Tensor,
         alpha: float,
     ) -> Tensor:
-        """An estimate of log π at each row's action, whose gradient is `two_stage`'s."""
+        """Estimate log π at each row's action, with the gradient of `two_stage`."""
         action = action[:, None]
         with torch.no_grad():
             popular = (encoding.items @ (state.mean(0) + self.user_offset) + self.bias).softmax(0)
             chance = 0.75 * popular + 0.25 / len(popular)
-            some = _draw(chance, CATALOGUE_DRAWS)
+            some = draw(chance, CATALOGUE_DRAWS)
         near, ways = self.reach.sample(user, step, NEIGHBOUR_DRAWS)
         own = torch.cat([action, near], 1)
         weights = [
@@ -131,7 +161,7 @@ class MGPolicy(GraphNetwork):
             far = (state + self.user_offset) @ shared.items.T + self.bias[some]
             ranks = torch.cat([self.value(encoding, state, user, own), far], 1)
         log_p = (logits + torch.cat(weights, 1) + self.guided * ranks).log_softmax(1)
-        return two_stage(log_p, ranks, _draw(log_p.detach().exp(), self.candidates - 1), alpha)
+        return two_stage(log_p, ranks, draw(log_p.detach().exp(), self.candidates - 1), alpha)
 
     def _attend(self, encoding: Encoding, state: Tensor, action: Tensor | None) -> Tensor:
         if self.attention is None:
@@ -168,13 +198,6 @@ def two_stage(log_p: Tensor, ranks: Tensor, others: Tensor, alpha: float = 1.0) 
     drawn = log_p.gather(1, others).sum(1)
     log_q = listed[:, 0] - listed.logsumexp(1)
     return math.log(listed.shape[1]) + log_p[:, 0] + log_q + alpha * (drawn - drawn.detach())
-
-
-def _draw(probs: Tensor, count: int) -> Tensor:
-    """Independent draws along the last axis. Unlike ``multinomial``, it never waits for a GPU."""
-    total = probs.cumsum(-1)
-    levels = 1 - torch.rand(*probs.shape[:-1], count, device=probs.device)
-    return torch.searchsorted(total, levels * total[..., -1:])
 
 
 def _tie_breaks(user: Tensor, count: int) -> Tensor:

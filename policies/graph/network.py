@@ -1,6 +1,6 @@
 """What every network on a graph has, and the parts that several share."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,16 +9,20 @@ from torch import Tensor, nn
 
 from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph
+from opebench.policies.batch import BatchData
 from opebench.policies.graph.attention import LevelRange, Nodes
 from opebench.policies.graph.edges import WithConstants
 from opebench.policies.graph.rows import split_by_row
-from opebench.policies.task import Space
+from opebench.policies.task import Space, Task
 
 INITIAL_SCALE = 0.05
 """The standard deviation of a new embedding's entries."""
 
 SHARED_RATE = 0.1
 """The learning rate of the weights that all nodes share, as a fraction of the ``lr`` setting."""
+
+GAP = 30.0
+"""The margin by which candidates outscore other items, which leaves those no probability."""
 
 CHUNK_ENTRIES = 2**20
 """Pairs of a user and an item are scored in chunks of about this many numbers."""
@@ -39,7 +43,9 @@ class GraphNetwork(WithConstants):
     before a row; without it they all did. It implements the hooks that ``policies.networks`` lists.
     """
 
-    split_log = staticmethod(split_by_row)
+    split_log: Callable[[Task, int | None], list[BatchData]] = staticmethod(split_by_row)
+    has_correction = False
+    """Whether `value` adds a slow ``correction`` to `dot_product`, which is then fitted apart."""
 
     def __init__(self, space: Space, types: Iterable[str], dim: int) -> None:
         super().__init__()
@@ -52,6 +58,7 @@ class GraphNetwork(WithConstants):
         """A vector that is added to every user's state."""
         self.register_load_state_dict_pre_hook(_rename_format_1_keys)  # type: ignore[no-untyped-call]
         self._codes: Encoding | None = None
+        self.steps_taken = 0
 
     def encode(self, hidden: LevelRange | None) -> Encoding:
         """Pass messages over the graph, leaving out the likes whose level is in ``hidden``."""
@@ -65,6 +72,10 @@ class GraphNetwork(WithConstants):
         self, encoding: Encoding, state: Tensor, user: Tensor, action: Tensor | None
     ) -> Tensor:
         """Return the score that is fitted to rewards, for (rows, m) actions or for all of them."""
+        return self.dot_product(encoding, state, action)
+
+    def dot_product(self, encoding: Encoding, state: Tensor, action: Tensor | None) -> Tensor:
+        """Return the part of `value` that all networks have: a dot product and the item's bias."""
         return bilinear(state + self.user_offset, encoding.items, action) + pick(self.bias, action)
 
     def ranking_scores(self, encoding: Encoding, user: Tensor, action: Tensor | None) -> Tensor:
@@ -114,6 +125,20 @@ def pick(by_item: Tensor, action: Tensor | None) -> Tensor:
     if action is None:
         return by_item
     return torch.unflatten(by_item.index_select(0, action.flatten()), 0, action.shape)
+
+
+def shortlist_first(rest: Tensor, shortlist: Tensor, scores: Tensor) -> Tensor:
+    """Give the (rows, m) items of a shortlist their scores, and put all others far below them."""
+    below = scores.amin(1, keepdim=True) - GAP - rest.amax(1, keepdim=True)
+    return (rest + below).scatter_(1, shortlist, scores)
+
+
+def draw(probs: Tensor, count: int) -> Tensor:
+    """Draw independently along the last axis. Unlike ``multinomial``, it never waits for a GPU."""
+    total = probs.cumsum(-1)
+    levels = 1 - torch.rand(*probs.shape[:-1], count, device=probs.device)
+    # Only the probabilities of a network that has diverged lead past the end.
+    return torch.searchsorted(total, levels * total[..., -1:]).clamp_(max=probs.shape[-1] - 1)
 
 
 def bilinear(state: Tensor, items: Tensor, action: Tensor | None) -> Tensor:
@@ -166,7 +191,9 @@ class HistoryEncoder(WithConstants):
         return torch.cat(states)
 
     def read(self, states: Tensor, user: Tensor, step: Tensor | None) -> Tensor:
-        return states.index_select(0, self.slot[user, -1 if step is None else step])
+        return states.index_select(
+            0, self.slot[user, -1 if step is None else step.clamp(max=self.slot.shape[1] - 1)]
+        )
 
 
 class Neighbourhood(WithConstants):
@@ -221,7 +248,7 @@ class Neighbourhood(WithConstants):
         return self._tally(self.history.index_select(0, user)) > 0
 
     def _open(self, step: Tensor) -> Tensor:
-        return (self.first + self.each * step)[:, None]
+        return (self.first + self.each * step.clamp(max=self.history.shape[1]))[:, None]
 
     def _tally(self, items: Tensor) -> Tensor:
         counts = torch.zeros(len(items), self.none + 1, device=items.device)

@@ -1,18 +1,21 @@
-"""The networks that MGPolicy is measured against: HGT, HAN and KGQR."""
+"""The networks that MGPolicy is measured against: HGT, HAN, KGQR and LightGCN."""
 
 from collections.abc import Sequence
 from copy import deepcopy
+from itertools import cycle
 from typing import Self
 
 import torch
+from scipy import sparse
 from torch import Tensor, nn
 
-from opebench.datasets.graphs.graph import ITEM, USER, Graph
+from opebench.datasets.graphs.graph import ITEM, LIKED, USER, Graph, pair_level
 from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph.attention import AttentionStack, EdgeType, LevelRange, build_edges
 from opebench.policies.graph.edges import Edges
-from opebench.policies.graph.mgpolicy import GAP, HIDDEN
+from opebench.policies.graph.mgpolicy import HIDDEN
 from opebench.policies.graph.network import (
+    GAP,
     Additive,
     Encoding,
     GraphNetwork,
@@ -29,11 +32,13 @@ from opebench.policies.task import Space
 class HGT(GraphNetwork):
     """Typed attention along every relation, in both directions."""
 
-    def __init__(self, space: Space, dim: int, layers: int, heads: int, neighbours: int) -> None:
+    def __init__(
+        self, space: Space, dim: int, layers: int, heads: int, neighbours: int, authors: bool
+    ) -> None:
         graph = space.require_graph()
         super().__init__(space, (step.start for step in graph.steps), dim)
         patterns = [MetaGraph.of(step) for step in graph.steps]
-        self.stack = AttentionStack(graph, patterns, dim, layers, heads, neighbours)
+        self.stack = AttentionStack(graph, patterns, dim, layers, heads, neighbours, authors)
 
     def encode(self, hidden: LevelRange | None) -> Encoding:
         nodes = self.stack(self.nodes(), hidden)
@@ -43,11 +48,13 @@ class HGT(GraphNetwork):
 class HAN(GraphNetwork):
     """Attention over each meta-path's neighbours, and then over the meta-paths."""
 
-    def __init__(self, space: Space, dim: int, layers: int, heads: int, neighbours: int) -> None:
+    def __init__(
+        self, space: Space, dim: int, layers: int, heads: int, neighbours: int, authors: bool
+    ) -> None:
         graph = space.require_graph()
         super().__init__(space, [USER], dim)
         self.towers = nn.ModuleList(
-            _Tower(graph, round_trips(graph, kind), dim, layers, heads, neighbours)
+            _Tower(graph, round_trips(graph, kind), dim, layers, heads, neighbours, authors)
             for kind in (USER, ITEM)
         )
 
@@ -57,14 +64,26 @@ class HAN(GraphNetwork):
 
 
 class _Tower(nn.Module):
-    """HAN's layers for one node type. Each adds to what it was given."""
+    """HAN's layers for one node type. Each adds to what it was given.
+
+    With ``by_path`` each meta-path has its own projection, and otherwise they share one.
+    """
 
     def __init__(
-        self, graph: Graph, paths: Sequence[MetaGraph], dim: int, layers: int, heads: int, k: int
+        self,
+        graph: Graph,
+        paths: Sequence[MetaGraph],
+        dim: int,
+        layers: int,
+        heads: int,
+        k: int,
+        by_path: bool,
     ) -> None:
         super().__init__()
         self.edges = nn.ModuleList(build_edges(graph, [path], k, heads)[1] for path in paths)
-        self.project = nn.ModuleList(nn.Linear(dim, dim, bias=False) for _ in range(layers))
+        self.project = nn.ModuleList(
+            nn.Linear(dim, dim * (len(paths) if by_path else 1), bias=False) for _ in range(layers)
+        )
         self.ends = nn.Parameter(0.1 * torch.randn(layers, len(paths), 2, heads, dim // heads))
         self.semantic = nn.ModuleList(
             nn.Sequential(nn.Linear(dim, dim), nn.Tanh(), nn.Linear(dim, 1, bias=False))
@@ -73,10 +92,13 @@ class _Tower(nn.Module):
 
     def forward(self, nodes: Tensor) -> Tensor:
         for project, ends, semantic in zip(self.project, self.ends, self.semantic, strict=True):
-            mapped, messages = project(nodes), []
-            scalars = torch.einsum("nhw,pehw->penh", mapped.unflatten(1, ends.shape[2:]), ends)
-            for edges, (own, other) in zip(self.edges, scalars, strict=True):
+            maps, messages = cycle(torch.split(project.get_parameter("weight"), nodes.shape[1])), []
+            for edges, weight, of_path in zip(self.edges, maps, ends, strict=False):
                 assert isinstance(edges, Edges)
+                mapped = nodes @ weight.T
+                own, other = torch.einsum(
+                    "nhw,ehw->enh", mapped.unflatten(1, ends.shape[2:]), of_path
+                )
                 logits = own.flatten().index_select(0, edges.target)
                 logits = logits + other.flatten().index_select(0, edges.source)
                 weights = edges.softmax(nn.functional.leaky_relu(logits, 0.2))
@@ -152,6 +174,34 @@ class KGQR(GraphNetwork):
     def train(self, mode: bool = True) -> Self:
         self._target = None
         return super().train(mode)
+
+
+class LightGCN(GraphNetwork):
+    """A node's vector is the mean of its embedding and of each normalised pass over the likes."""
+
+    weight: Tensor
+
+    def __init__(self, space: Space, dim: int, layers: int) -> None:
+        super().__init__(space, [USER], dim)
+        likes = space.require_graph().matrix(LIKED).tocoo()
+        entries = likes.row, likes.col
+        levels = sparse.csr_array((pair_level(*entries), entries), likes.shape)
+        self.layers = layers
+        self.edges = Edges(sparse.block_array([[None, levels], [levels.T, None]], format="csr"))
+        degree = self.edges.starts.diff().float()
+        self.constants(
+            weight=(degree[self.edges.source] * degree[self.edges.target]).rsqrt().numpy()
+        )
+
+    def encode(self, hidden: LevelRange | None) -> Encoding:
+        nodes, weight, level = self.nodes(), self.weight, self.edges.label
+        if hidden is not None:
+            weight = weight * ((level < hidden[0]) | (hidden[1] <= level))
+        total = passed = torch.cat([nodes[USER], nodes[ITEM]])
+        for _ in range(self.layers):
+            total = total + (passed := self.edges.sums(weight, passed))
+        users, items = (total / (self.layers + 1)).tensor_split([len(nodes[USER])])
+        return Encoding(with_unknown_user(users), items)
 
 
 class Dueling(nn.Module):

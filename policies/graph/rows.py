@@ -1,7 +1,7 @@
 """Batches for a network on a graph: a share of every user's rows, scored at their own actions."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -13,10 +13,14 @@ from opebench.core.blocks import read_only
 from opebench.core.sample import Source
 from opebench.datasets.graphs.graph import pair_level
 from opebench.policies.batch import Batch, BatchData, Tensor
+from opebench.policies.graph.tasks import SelfSelected
 from opebench.policies.task import Task
 
 MIN_BATCHES = 10
 MAX_ROWS = 2**16
+
+RESERVED_SHARE, RESERVING_USERS = 0.125, 3000
+"""About this many users reserve this share of their rows, for MGPolicy's ranker to learn from."""
 
 
 class RowBatchData(BatchData):
@@ -43,7 +47,11 @@ class RowBatchData(BatchData):
         rows = {name: tensor.clone() for name, tensor in kept.items()}
         encoding = network.encode(self.span)
         state = network.state(encoding, rows["user"], rows["step"])
-        scores = network.value(encoding, state, rows["user"], rows["action"][:, None])[:, 0]
+        action = rows["action"][:, None]
+        if isinstance(self.task, SelfSelected) and network.has_correction:
+            scores = network.dot_product(encoding, state, action)[:, 0]
+        else:
+            scores = network.value(encoding, state, rows["user"], action)[:, 0]
         return RowBatch(
             self, scores, source, baseline, network=network, encoding=encoding, state=state, **rows
         )
@@ -77,23 +85,52 @@ class RowBatch(Batch):
         """``step``, once the row's own reward is seen."""
         return (self.step + (self.fraction > 0.5)).clamp(max=self.data.task.space.history.shape[1])
 
+    def thinned(self, most: int) -> RowBatch:
+        """Return a batch of about ``most`` evenly spaced rows of this one, for a costly term."""
+        data, stride = self.data, self.data.log.n // most
+        assert isinstance(data, RowBatchData)
+        if stride < 2:
+            return self
+        # Successive steps of one network take different rows, so that all are used in turn.
+        self.network.steps_taken += 1
+        some = slice(self.network.steps_taken % stride, None, stride)
+        part = data.cached(
+            ("thinned", some),
+            lambda: RowBatchData(data.task, data.span, data.rows[some], data.columns),
+        )
+        by_row = ("scores", "state", "user", "action", "step", "time")
+        return replace(self, data=part, **{name: getattr(self, name)[some] for name in by_row})
+
     def at_logged(self, table: Tensor) -> Tensor:
         return table
 
 
-def split_by_row(task: Task, size: int | None) -> list[BatchData]:
-    """Split the rows into minibatches of about ``size``."""
-    columns = _trajectories(task)
-    level = pair_level(columns["user"], columns["action"])
+def is_reserved(user: np.ndarray, item: np.ndarray, n_users: int) -> np.ndarray:
+    """Say which pairs are reserved. It follows from a hash, which `pair_level` does not share."""
+    reserves = pair_level(user, np.full(1, 2**31)) * n_users < RESERVING_USERS
+    return np.asarray(reserves & (pair_level(item + 2**24, user) < RESERVED_SHARE))
+
+
+def split_unreserved(task: Task, size: int | None) -> list[BatchData]:
+    """Split the rows that are not reserved into minibatches of about ``size``."""
+    user = task.inputs.user[task.log.context_index]
+    kept = ~is_reserved(user, task.log.action, task.space.n_users)
+    return split_by_row(task, size, kept if kept.any() else True)
+
+
+def split_by_row(task: Task, size: int | None, kept: np.ndarray | bool = True) -> list[BatchData]:
+    """Split the rows, or those that are ``kept``, into minibatches of about ``size``."""
+    columns = _trajectories(task, kept)
+    level = np.where(kept, pair_level(columns["user"], columns["action"]), -1)
     count = max(MIN_BATCHES if size is None else 2, -(-task.log.n // (size or MAX_ROWS)))
     spans = pairwise(np.linspace(0, 1, count + 1, dtype=np.float32).tolist())
     found = ((span, np.flatnonzero((span[0] <= level) & (level < span[1]))) for span in spans)
     return [RowBatchData(task, span, rows, columns) for span, rows in found if len(rows)]
 
 
-def _trajectories(task: Task) -> dict[str, np.ndarray]:
+def _trajectories(task: Task, kept: np.ndarray | bool) -> dict[str, np.ndarray]:
     """Compute `RowBatch`'s columns for the whole log."""
-    user, liked = task.inputs.user[task.log.context_index], task.fraction > 0.5
+    user, liked = task.inputs.user[task.log.context_index], kept & (task.fraction > 0.5)
     by_user = pd.Series(liked).groupby(user)
     step = np.minimum(by_user.cumsum().to_numpy() - liked, task.space.history.shape[1])
     time = by_user.cumcount().to_numpy()

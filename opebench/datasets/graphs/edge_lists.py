@@ -1,10 +1,12 @@
-"""A user's own graph: a folder with a table of ratings, and a table for each relation."""
+"""A user's own graph: a folder with a table for each relation, and perhaps one of ratings."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from opebench.core.errors import InputError
@@ -24,14 +26,70 @@ ADVICE = ". If it has no rating, list it in users.csv or items.csv"
 def read_edge_lists(path: Path, threshold: float) -> RatedGraph:
     """Read a folder as ``docs/data.md`` describes it. Ratings from ``threshold`` up are likes."""
     files, others = _files(path)
+    if RATINGS not in files:
+        raise InputError(f"{path} has no ratings.csv (or .tsv, .csv.gz or .parquet)")
+    table = GraphFile(files.pop(RATINGS), [*HEADS, "rating"])
+    rated = _ratings(table, threshold)
+    sides = _sides(files, others, [rated.user, rated.item])
+    nodes, notes = [rated.user, rated.item, *sides.listed], [*table.notes, *sides.notes]
+    found = assemble(rated, sides.relations, nodes, notes=notes, advice=ADVICE)
+    return _with_patterns(found, sides.declared)
+
+
+def read_log_graph(path: Path, users: Ids, items: Ids) -> RatedGraph:
+    """Read the edge lists that describe a log's ``users`` and ``items``. It gives no ratings.
+
+    Its nodes are those of the log and of any file. The notes count the log's that no file has.
+    """
+    files, others = _files(path)
+    ignored = [files.pop(RATINGS).name] if RATINGS in files else []
+    if not files:
+        raise InputError(f"{path} has no edge list, such as genre.csv with the header item,genre")
+    sides = _sides(files, others, [])
+    named = [*sides.listed, *(end for ends in sides.relations.values() for end in ends)]
+    named = [each for each in named if each.kind in (USER, ITEM)]
+    notes, matched = [*sides.notes, *omitted("the log gives the feedback", ignored)], False
+    for logged in (users, items):
+        own = logged.labels.categories
+        known = {x for each in named if each.kind == logged.kind for x in each.labels.categories}
+        missing = own[~own.isin(known)]
+        matched |= len(missing) < len(own)
+        if known and len(missing):
+            notes.append(
+                f"The graph lacks {len(missing):,} of the log's {len(own):,} {logged.kind}s, such "
+                f"as {missing[0]!r}, which have {logged.labels.isin(missing).sum():,} rows. They "
+                f"are kept, without attributes. The graph's ids are such as {min(known)!r}."
+            )
+    if named and not matched:
+        raise InputError(" ".join([f"no user or item of the log is in {path}.", *notes]))
+    no_user, no_item = (replace(each, labels=each.labels[:0]) for each in (users, items))
+    nobody = Rated(no_user, no_item, np.zeros(0, bool))
+    found = assemble(nobody, sides.relations, [users, items, *named], notes=notes)
+    return _with_patterns(found, sides.declared)
+
+
+class _Sides(NamedTuple):
+    """What a folder says of users and items, apart from their ratings."""
+
+    relations: dict[str, Edges]
+    listed: list[Ids]
+    """The ids in users.csv and items.csv."""
+
+    declared: Path | None
+    """The file of meta graphs."""
+
+    notes: list[str]
+
+
+def _sides(files: Mapping[str, Path], others: dict[str, Path], rated: Sequence[Ids]) -> _Sides:
     tables = {name: GraphFile(file, [*HEADS, "rating"]) for name, file in files.items()}
     notes = [note for table in tables.values() for note in table.notes]
-    rated = _ratings(tables.pop(RATINGS), threshold)
-    nodes, fields = [rated.user, rated.item], []
-    for name, used in (("items", rated.item), ("users", rated.user)):
+    nodes, fields = [], []
+    for name, kind in (("items", ITEM), ("users", USER)):
         if table := tables.pop(name, None):
-            ids, described = _listed(table, used.kind)
-            notes += unmatched(table.path, ids, used) if described else []
+            ids, described = _listed(table, kind)
+            for used in rated:
+                notes += unmatched(table.path, ids, used) if described and used.kind == kind else []
             nodes.append(ids)
             fields += described
     relations = {}
@@ -46,8 +104,7 @@ def read_edge_lists(path: Path, threshold: float) -> RatedGraph:
     declared = others.pop(PATTERNS, None)
     unread = [file.name for file in others.values()]
     notes += [*dropped, *omitted("they are not CSV, TSV or Parquet files", unread)]
-    found = assemble(rated, relations, nodes, notes=notes, advice=ADVICE)
-    return found if declared is None else _with_patterns(found, declared)
+    return _Sides(relations, nodes, declared, notes)
 
 
 def _files(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
@@ -56,7 +113,7 @@ def _files(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
         files = sorted(file for file in folder.iterdir() if file.name[0] not in ".~")
     except OSError as error:
         raise InputError(
-            f"cannot read {folder}: {error.strerror}. The path must be a folder with ratings.csv"
+            f"cannot read {folder}: {error.strerror}. The path must be a folder of tables"
         ) from None
     tables: dict[str, Path] = {}
     others = {}
@@ -66,8 +123,6 @@ def _files(folder: Path) -> tuple[dict[str, Path], dict[str, Path]]:
             others[file.name.lower()] = file
         elif (first := tables.setdefault(identifier(bare.stem), file)) != file:
             raise InputError(f"{first} and {file.name} have the same name. Keep one of them")
-    if RATINGS not in tables:
-        raise InputError(f"{folder} has no ratings.csv (or .tsv, .csv.gz or .parquet)")
     return tables, others
 
 
@@ -146,7 +201,9 @@ def _refuse_disconnected(relations: Mapping[str, Edges], tables: Mapping[str, Gr
             )
 
 
-def _with_patterns(found: RatedGraph, path: Path) -> RatedGraph:
+def _with_patterns(found: RatedGraph, path: Path | None) -> RatedGraph:
+    if path is None:
+        return found
     lines = {line: text.partition("#")[0].strip() for line, text in File.at(path).lines()}
     graph = found.graph
     patterns: list[str] = []
