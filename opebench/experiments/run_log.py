@@ -26,7 +26,7 @@ from opebench.models.refitted import fit_size
 from opebench.synthetic.own_log.simulation import Simulation
 
 MIN_TRIALS, MAX_TRIALS, BUDGET = 12, 60, 36
-"""By default, as many trials are run as take about ``BUDGET`` seconds on one core."""
+"""By default, as many trials are run as fit in about ``BUDGET`` seconds on one core."""
 
 
 def run_log(config: RunConfig) -> RunResult:
@@ -74,7 +74,7 @@ def default_estimators(source: Source, knows_targets: bool) -> list[Request]:
 def default_trials(models: FittedModels) -> int:
     """Return the number of trials from the size of a fit, so that no clock changes the results."""
     (width, has_trees), log = fit_size(models), models.log
-    microseconds_a_row = 40 + 60 * has_trees + 0.15 * width + 0.25 * log.n_actions
+    microseconds_a_row = 25 + 40 * has_trees + 0.1 * width + 0.15 * log.n_actions
     trials = BUDGET / (log.n * microseconds_a_row / 1e6)
     return int(np.clip(trials // 4 * 4, MIN_TRIALS, MAX_TRIALS))  # each shape has as many
 
