@@ -120,10 +120,13 @@ class VerdictScenario:
 
     @cached_property
     def _effect(self) -> float:
-        """What "new" adds to the expected reward of every row."""
+        """What "new" adds to the expected reward of every row, short of changing its sign."""
         rows = self._population
         error = textbook(rows)[1].error * np.sqrt(len(rows) / self.rows)
-        return float(self.signal * error / (1 - rows["share"]).mean())
+        effect = float(self.signal * error / (1 - rows["share"]).mean())
+        if self.reward == "gaussian" or effect * _REWARDS[self.reward][0] > 0:
+            return effect
+        return float(np.copysign(min(abs(effect), rows["mean"].abs().min()), effect))
 
     def _draw(self, n: int, effect: float, rng: np.random.Generator) -> pd.DataFrame:
         users = _contexts(n // self.rows_per_user, rng)

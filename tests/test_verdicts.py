@@ -16,7 +16,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 import opebench as ob
 from opebench.estimators.limits import Limits
 from opebench.estimators.score_interval import ScoreInterval
-from opebench.synthetic.verdicts import LOGGING, Logging, VerdictScenario, textbook
+from opebench.synthetic.verdicts import LOGGING, Logging, VerdictScenario, random_levels, textbook
 
 UNCLEAR = "this log cannot tell"
 COLUMNS = {"action": "arm", "reward": "y", "target_action": "new", "estimators": "sndr"}
@@ -106,6 +106,9 @@ def test_the_logging_policy_has_no_lift_over_itself():
 SHAPES = {name: each for name, each in LOGGING.items() if not each.logged} | {
     "score cut-off": Logging(lambda rows: np.sign(rows["x0"] + rows["x1"] - rows["x3"] - 0.3)),
     "three columns": Logging(lambda rows: np.sign(rows["x0"] * rows["x1"] * rows["x3"])),
+    "step by code": Logging(
+        lambda rows: np.sign(rows["spend"] - 3) * random_levels(60, 3)[rows["store"] - 101]
+    ),
     "office hours": Logging(
         lambda rows: 2.0 * rows["time"].dt.hour.between(9, 17) - 1, columns=("x0", "time")
     ),

@@ -20,6 +20,7 @@ from opebench.models.variables import Variable
 
 ROUNDS, TERMS_A_ROUND = 5, 6
 MAX_CROSSED_WIDTH, MAX_IN_TRIPLES = 12, 10
+MAX_RECUT_OUTPUTS = 128
 MAX_SCORE_FEATURES, MAX_IN_QUADRATIC = 16, 5
 
 
@@ -96,7 +97,7 @@ def _candidates(
     ]:
         product = product_term(first, second)
         movable = [x for x in product.factors if x.width == 1 and x.variables in continuous]
-        if movable and product.width <= MAX_CROSSED_WIDTH:
+        if movable and product.width * residuals.values.shape[1] <= MAX_RECUT_OUTPUTS:
             better, recut = _recut(product, continuous, contexts, residuals)
             if all(factor.cut is not None for factor in movable):  # it was only a first guess
                 product = recut
@@ -155,6 +156,11 @@ def _soft_step(
     return step
 
 
+def _is_code(term: Term) -> bool:
+    """Say whether a term holds the levels of whole numbers, which the model lacks at first."""
+    return all(each.is_numeric for each in term.variables)
+
+
 def _recut(
     product: Term,
     continuous: dict[frozenset[Variable], Column],
@@ -163,14 +169,15 @@ def _recut(
 ) -> tuple[float, Term]:
     """Move each factor of a product in turn to the threshold that suits the others."""
     factors, z = list(product.factors), 0.0
-    for k in [*range(len(factors))] * 3:
+    passes = 3 if sum(factor.width == 1 for factor in factors) > 1 else 1
+    for k in [*range(len(factors))] * passes:
         if factors[k].width == 1 and (column := continuous.get(factors[k].variables)):
             others = product_term(*factors[:k], *factors[k + 1 :]).values(contexts)
             z, factors[k] = column.best_step(residuals.times(others - others.mean(axis=0)), False)
 
     # The steps are not centred, so the product needs each of them beside it.
     product = product_term(*factors)
-    parts = [product, *(factor for factor in factors if factor.width == 1)]
+    parts = [product, *(x for x in factors if x.width == 1 or _is_code(x))]
 
     def values(some: Index) -> np.ndarray:
         return np.hstack([part.values(some) for part in parts])
