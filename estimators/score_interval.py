@@ -69,7 +69,7 @@ class ScoreInterval:
 
     @cached_property
     def _share(self) -> np.ndarray:
-        return np.divide(balanced_weights(self.sample.ratio), self.sample.n)
+        return np.asarray(balanced_weights(self.sample.ratio) / self.sample.n)
 
     @cached_property
     def _predictions(self) -> tuple[np.ndarray, np.ndarray]:
@@ -147,7 +147,9 @@ class ScoreInterval:
             return reach
         pooled = reach
         for _ in range(8):
-            ratio = np.abs((part.mean + [-1, 1] * pooled / part.total - origin) / (mean - origin))
+            ratio = np.abs(
+                (part.mean + np.array([-1, 1]) * pooled / part.total - origin) / (mean - origin)
+            )
             variance = part.size * self._residual.var() * np.maximum(ratio, ratio**2)
             pooled = np.minimum(reach, part.quantile * np.sqrt(np.maximum(variance, part.variance)))
         return pooled
@@ -156,7 +158,7 @@ class ScoreInterval:
         """How fast a row's variance rises as its mean moves down, and up."""
         reward = self.sample.reward
         if np.ptp(reward) == 0:
-            return np.abs(np.subtract(self.limits.reward_range, reward[0]))
+            return np.array([abs(end - reward[0]) for end in self.limits.reward_range])
         skews = _skew(part.centred, part.weight), self._skew  # the part's rows may lack the tail
         return np.array([-min(skews), max(skews)])
 

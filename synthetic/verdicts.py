@@ -186,17 +186,17 @@ def _clicks(mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 
 def _gaussian(mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    return np.add(mean, rng.normal(0, 5, len(mean)))
+    return np.asarray(mean + rng.normal(0, 5, len(mean)))
 
 
 def _revenue(mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A few rows buy, for a log-normal amount with a mean of 50."""
-    return np.multiply(_clicks(mean / 50, rng), 50 * rng.lognormal(-(1.3**2) / 2, 1.3, len(mean)))
+    return np.asarray(_clicks(mean / 50, rng) * 50 * rng.lognormal(-(1.3**2) / 2, 1.3, len(mean)))
 
 
 def _costs(mean: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Every row has a log-normal cost, and the reward is minus that."""
-    return np.multiply(mean, rng.lognormal(-(1.2**2) / 2, 1.2, len(mean)))
+    return np.asarray(mean * rng.lognormal(-(1.2**2) / 2, 1.2, len(mean)))
 
 
 _REWARDS = {

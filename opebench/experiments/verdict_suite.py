@@ -133,7 +133,7 @@ def _doubleml(scenario: VerdictScenario, rows: pd.DataFrame) -> Answer:
     clusters = rows["user"].to_numpy() if scenario.columns["group"] else None
     features = pd.get_dummies(context).to_numpy(float)
     data = doubleml.DoubleMLData.from_arrays(features, reward, treated, cluster_vars=clusters)
-    quiet = {"verbose": -1, "n_jobs": 1}
+    quiet: dict[str, Any] = {"verbose": -1, "n_jobs": 1}
     # Its classifier fails on a fold without a click, which a very harmful action may leave.
     is_class = np.isin(reward, (0, 1)).all() and reward[treated == 1].sum() > 10
     outcome = lightgbm.LGBMClassifier if is_class else lightgbm.LGBMRegressor

@@ -39,7 +39,7 @@ class Scale:
         return cls(low, span)
 
     def fraction(self, reward: np.ndarray) -> np.ndarray:
-        return np.divide(reward - self.low, self.span or 1)
+        return np.asarray((reward - self.low) / (self.span or 1))
 
     def reward(self, log_odds: np.ndarray) -> np.ndarray:
         fraction = sigmoid(log_odds)

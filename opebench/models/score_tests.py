@@ -52,7 +52,7 @@ class Residuals:
     def chi_square(self, sums: np.ndarray, variances: np.ndarray) -> np.ndarray:
         """Return the statistic of sums of residuals, over the outputs on their last axis."""
         statistic: np.ndarray = (sums**2 / (variances + self.floor)).sum(axis=-1)
-        return np.divide(statistic, self.design_effect)
+        return np.asarray(statistic / self.design_effect)
 
     def z_score(self, statistic: float, freedom: int) -> float:
         """Put chi-square statistics of any size on one scale (Wilson and Hilferty 1931)."""
@@ -98,7 +98,8 @@ class Column:
         """Test between the bins first, and between all rows only if that shows something."""
 
         def best(sums: list[np.ndarray], rank: np.ndarray, ends: np.ndarray) -> tuple[float, int]:
-            statistics = _step_statistics(residuals, *sums, ndtri(rank) if beside_slope else None)
+            slope = ndtri(rank) if beside_slope else None
+            statistics = _step_statistics(residuals, sums[0], sums[1], slope)
             place = statistics[ends].argmax()
             return residuals.z_score(statistics[ends[place]], 1) - CUT_PENALTY, int(place)
 
@@ -171,7 +172,7 @@ class Column:
     @cached_property
     def _bin_ranks(self) -> np.ndarray:
         starts = self._bins.indptr
-        return np.divide(starts[:-1] + starts[1:], 2 * starts[-1])
+        return np.asarray((starts[:-1] + starts[1:]) / (2 * starts[-1]))
 
     @cached_property
     def _curve(self) -> np.ndarray:
