@@ -13,7 +13,7 @@ from measure import table
 import opebench as ob
 from opebench.synthetic.scenarios.tabular import TEST_CONTEXTS, Tabular
 
-LOGS, ROWS = 20, 1500
+LOGS, ROWS = 40, 1500
 PROBLEMS = {
     "2 actions, uniform": {"actions": 2, "logging": "uniform"},
     "4 actions, uniform, revenue": {"actions": 4, "logging": "uniform", "reward": "revenue"},
@@ -41,9 +41,10 @@ def one_log(scenario: Tabular, seed: int) -> tuple[bool, float, bool]:
 
 
 def rows() -> Iterator[list[str]]:
-    for name, settings in PROBLEMS.items():
-        scenarios = (Tabular(n=ROWS, problem=2000 + k, **settings) for k in range(LOGS))
-        covers, width, better = np.array([one_log(x, k) for k, x in enumerate(scenarios)]).T
+    for number, (name, settings) in enumerate(PROBLEMS.items(), 1):
+        seeds = range(number * 1000, number * 1000 + LOGS)  # so that no two logs share their noise
+        found = [one_log(Tabular(n=ROWS, problem=10_000 + k, **settings), k) for k in seeds]
+        covers, width, better = np.array(found).T
         yield [name, f"{covers.sum():.0f}", f"{np.median(width):.2f}", f"{better.sum():.0f}"]
 
 

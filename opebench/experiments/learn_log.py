@@ -37,12 +37,11 @@ from opebench.verdicts.verdict import UNCLEAR, Judgement
 FOLDS, LONG_LOG = 4, 20_000
 """A log of at least this many rows gets one fold fewer."""
 MIN_UNITS = 24
-WIDENING = 1.3
+WIDENING = 1.4
 """How much wider a cross-fitted interval is than that of a policy which is fixed in advance.
 
 A row's noise reaches the estimate twice: in its own term, and through the policies that it trained
-for the other folds. Where noise alone decides the policy, that multiplies the variance by about
-1 + 2/π, whose root this is.
+for the other folds. Where noise alone decides the policy, that can double the variance.
 """
 
 

@@ -97,7 +97,7 @@ class _Tower(nn.Module):
                 assert isinstance(edges, Edges)
                 mapped = nodes @ weight.T
                 own, other = torch.einsum(
-                    "nhw,ehw->enh", mapped.unflatten(1, ends.shape[2:]), of_path
+                    "nhw,ehw->enh", torch.unflatten(mapped, 1, ends.shape[2:]), of_path
                 )
                 logits = own.flatten().index_select(0, edges.target)
                 logits = logits + other.flatten().index_select(0, edges.source)
