@@ -9,13 +9,13 @@ from opebench.policies.graph.tasks import SelfSelected
 from opebench.policies.task import Task
 
 TUNED: dict[str, dict[str, float]] = {
-    "mgpolicy": dict(lr=0.19, decay=12, share=0.01, discount=0.995, cap=2, centre=0.5),
+    "mgpolicy": dict(lr=0.3, decay=30, share=0.01, discount=0.995, cap=2, centre=0.5),
     "mgpolicy-no-mg": dict(lr=0.3, decay=21, share=0.01, discount=0.995, cap=2, centre=1),
     "mgpolicy-no-att": dict(lr=0.12, decay=6.9, share=0.03, discount=0.995, cap=2, centre=1),
     "mgpolicy-ce": dict(lr=0.3, decay=21, share=0.01, discount=0.995),
-    "hgt": dict(lr=0.19, decay=110),
+    "hgt": dict(lr=0.3, decay=12),
     "han": dict(lr=0.19, decay=12),
-    "lightgcn": dict(lr=0.3, decay=12),
+    "lightgcn": dict(lr=0.6, decay=2),
     "mcrec": dict(lr=0.3, decay=21),
     "bandit-mle": dict(lr=0.075, decay=21),
     "banditnet": dict(lr=0.019, decay=36, b=3),  # b's place in its grid: the log's mean reward
