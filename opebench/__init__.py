@@ -17,7 +17,7 @@ lazy from opebench.experiments.run import run
 lazy from opebench.io.obp import from_obp, to_obp
 lazy from opebench.policies import Batch, Ranker, fixed_policy, learner, policy
 lazy from opebench.policies.saved import load_policy
-lazy from opebench.synthetic.targets import target
+lazy from opebench.targets.simulated import target
 
 __version__ = "0.1.0"
 

@@ -11,7 +11,7 @@ from opebench.core.errors import InputError
 from opebench.core.method import Grid, Method, Request
 from opebench.core.registry import Registry
 from opebench.core.settings import Fraction, NonNegative
-from opebench.models.logistic import Cells, fit_logistic
+from opebench.models.logistic import MergedRows, fit_logistic
 from opebench.policies.ranker import Linear, Ranker
 from opebench.policies.task import Space, Task
 lazy from opebench.policies.networks import Perceptron, TwoTower
@@ -94,7 +94,7 @@ def softmax(task: Task, tau: NonNegative = 1) -> Ranker:
 
 def _reward_model(task: Task) -> Linear:
     log = task.log
-    cells = Cells.merge(log, task.fraction, np.ones(log.n))
+    cells = MergedRows.merge(log, task.fraction, np.ones(log.n))
     every = np.ones(len(cells.action), bool)
     return Linear(fit_logistic(task.inputs.features, cells, every, log.n_actions).weights)
 

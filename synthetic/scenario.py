@@ -21,8 +21,8 @@ from opebench.core.settings import Positive
 from opebench.models.fitted import FittedModels, LoggingFit
 from opebench.models.logging import UncertaintyForm
 from opebench.policies import fixed
-from opebench.synthetic.targets import find_target, target_table
 from opebench.synthetic.world import World
+from opebench.targets.simulated import find_target, target_table
 
 type Propensities = Annotated[
     Literal["estimated", "logged"], "What estimators use, unless they pin a source."

@@ -1,5 +1,6 @@
 """Small stand-ins for the files and the data sets that the manual's examples name."""
 
+import json
 from itertools import product
 from unittest.mock import patch
 
@@ -43,6 +44,12 @@ def flowers(rows=300):
 def write_users_files(folder):
     log(0).to_csv(folder / "log.csv", index=False)
     log(1).to_csv(folder / "later.csv", index=False)
+    decisions = (
+        {"_label_cost": -(k % 3 == 0), "_label_probability": 0.5, "_label_Action": 1 + k % 2}
+        | {"a": [1 + k % 2, 2 - k % 2], "p": [0.5, 0.5], "c": {"age": k % 7}}
+        for k in range(60)
+    )
+    (folder / "decisions.dsjson").write_text("\n".join(map(json.dumps, decisions)))
     write_arff(folder / "emotions", [""])
     flowers().drop(columns=["id", "plot"]).to_csv(folder / "flowers.csv", index=False)
     graph_data.recbole(folder / "dataset/ml-100k")

@@ -13,6 +13,7 @@ from scipy.special import expit, softmax
 
 import opebench as ob
 from opebench.core.blocks import quantile_actions
+from opebench.policies import POLICIES
 from opebench.policies.direct import greedy_scorer
 from opebench.policies.holdout import logged_task
 from opebench.policies.learners import LEARNERS, learner_names, parse_learner
@@ -20,11 +21,11 @@ from opebench.policies.regression.support import Supported
 from opebench.policies.rewards import RewardScale
 from opebench.policies.saved import write_policy
 from opebench.policies.search import Search
-from opebench.policies.targets import fit_target, parse_target
 from opebench.policies.training import Training
 from opebench.report.figures.learn import learn_plots
 from opebench.report.tables.learn import learn_document
 from opebench.synthetic.scenarios.tabular import Tabular
+from opebench.targets.learned import fit_target, parse_target
 
 COLUMNS = {"action": "offer", "reward": "paid", "propensity": "p", "context": ["age", "town"]}
 
@@ -117,7 +118,7 @@ SCENARIO = Tabular(n=300, actions=3, contexts=400, reward="revenue")
 ON_LOGS = [
     name
     for name in learner_names()
-    if not name.startswith("mgpolicy") and name != "hucb"
+    if not name.startswith("mgpolicy") and not (name in POLICIES and POLICIES[name].graph)
     if name not in LEARNERS or LEARNERS[name].network is None
 ]
 

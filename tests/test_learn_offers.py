@@ -12,8 +12,8 @@ from opebench.core.actions import offer_mask
 from opebench.policies.holdout import logged_task
 from opebench.policies.learners import parse_learner
 from opebench.policies.search import Search
-from opebench.policies.targets import cross_fitted, fit_target, parse_target
 from opebench.policies.training import Training
+from opebench.targets.learned import cross_fitted, fit_target, parse_target
 
 QUALITY = np.linspace(0.1, 0.8, 8)
 

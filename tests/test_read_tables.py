@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from opebench.core.errors import InputError
-from opebench.io import sql, tables, targets
+from opebench.io import sql, tables, target_columns
 from opebench.io.columns import Columns
 from opebench.io.logs import read_log
 
@@ -209,7 +209,7 @@ def test_rows_keep_their_order_and_numbers_across_chunks(read, monkeypatch):
         (tables, "MAX_COLUMNS", "columns"),
         (tables, "MAX_CELLS", "cells"),
         (tables, "MAX_LABELS", "distinct labels"),
-        (targets, "MAX_ACTIONS", "distinct actions"),
+        (target_columns, "MAX_ACTIONS", "distinct actions"),
     ],
 )
 def test_limits(read, monkeypatch, module, limit, what):

@@ -182,7 +182,7 @@ def test_a_bad_config(opebench, tmp_path, text, message):
         ("--trials 2 --trials 3", "--trials takes one value, but is given as 2 and as 3"),
         ("--trails 2", "Did you mean --trials"),
         ("--trials", "expected one argument"),
-        ("digits", "one argument too many"),
+        ("a.csv b.csv", "one argument too many"),
         ("--scenario coat", "opebench learn --scenario coat"),
         ("--trials 0", "trials must be greater than or equal to 1"),
         ("--jobs 0", "jobs must be greater than or equal to 1"),

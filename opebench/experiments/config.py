@@ -184,7 +184,8 @@ class SweepConfig(Config):
         Without a log, that includes a log's options: ``reward`` and ``target`` are settings too.
         """
         has_log = keywords.get("log") is not None
-        of_a_log = () if has_log else TargetOptions.model_fields.keys() - {"log"}
+        never_settings = {"log", "reward_range", "min_propensity"}
+        of_a_log = () if has_log else TargetOptions.model_fields.keys() - never_settings
         own = [name for name in cls.model_fields if name not in of_a_log]
         options = {name: value for name, value in keywords.items() if name in own}
         settings = {name: value for name, value in keywords.items() if name not in own}

@@ -16,7 +16,7 @@ from opebench.core.blocks import Index, Table, blocks, read_only, sigmoid, softm
 from opebench.core.log import Log
 from opebench.models.boosting import Objective, Trees, fit_trees
 from opebench.models.features import MAX_INDICATOR_CELLS, MAX_INDICATORS
-from opebench.models.logistic import Cells, cell_scores, fit_logistic
+from opebench.models.logistic import MergedRows, fit_logistic, pair_scores
 from opebench.models.reward import Scale
 from opebench.models.score_tests import Residuals
 from opebench.models.softmax import action_counts, fit_softmax
@@ -100,7 +100,7 @@ class Basis:
         if by_action := log.n_actions <= max(4, MAX_SEARCH_CELLS // 2 // log.n_contexts):
             inputs = np.column_stack([inputs, rows.action])
         scores = [
-            cell_scores(self.features, each, rows.context_index, rows.action) for each in weights
+            pair_scores(self.features, each, rows.context_index, rows.action) for each in weights
         ]
         fraction = Scale.of(log.reward, centred=True).fraction(rows.reward)
         if not (trees := self._grow(inputs, fraction, scores, fold, "cross_entropy")):
@@ -153,9 +153,9 @@ class Basis:
         rows = self._rows
         features = _centred(self._features(terms, self._sample.context_index))
         fraction = Scale.of(rows.reward, centred=True).fraction(rows.reward)
-        cells = Cells.merge(rows, fraction, np.ones(rows.n))
+        cells = MergedRows.merge(rows, fraction, np.ones(rows.n))
         weights = fit_logistic(features, cells, np.ones(rows.n, bool), rows.n_actions).weights
-        predicted = sigmoid(cell_scores(features, weights, rows.context_index, rows.action))
+        predicted = sigmoid(pair_scores(features, weights, rows.context_index, rows.action))
         residual, variance = fraction - predicted, predicted * (1 - predicted)
         if not cells.binary:  # a heavy tail would drown the test
             residual = residual.clip(*np.quantile(residual, [0.01, 0.99]))

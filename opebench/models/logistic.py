@@ -20,7 +20,7 @@ FEW_ACTIONS = 24
 
 
 @dataclass(frozen=True)
-class Cells:
+class MergedRows:
     """A log's rows, merged where they have the same context and action, in order of context."""
 
     context: np.ndarray
@@ -33,7 +33,7 @@ class Cells:
     binary: bool
 
     @classmethod
-    def merge(cls, log: Log, fraction: np.ndarray, weight: np.ndarray) -> Cells:
+    def merge(cls, log: Log, fraction: np.ndarray, weight: np.ndarray) -> MergedRows:
         context, action, of_row = log.pairs
         total = np.bincount(of_row, weight)
         mean, square = (np.bincount(of_row, weight * fraction**k) / (total + 1e-30) for k in (1, 2))
@@ -41,17 +41,17 @@ class Cells:
         return cls(context, action, moments[0], moments[1], moments[2], not (fraction % 1).any())
 
 
-def fit_logistic(features: np.ndarray, cells: Cells, keep: np.ndarray, n_actions: int) -> Fit:
-    """Fit E[fraction | x, a] = sigmoid(weights[a] · x) to the cells that ``keep`` marks."""
-    context, action = cells.context[keep], cells.action[keep].astype(np.int32)
-    weight, mean = cells.weight[keep], cells.mean[keep]
+def fit_logistic(features: np.ndarray, merged: MergedRows, keep: np.ndarray, n_actions: int) -> Fit:
+    """Fit E[fraction | x, a] = sigmoid(weights[a] · x) to the merged rows that ``keep`` marks."""
+    context, action = merged.context[keep], merged.action[keep].astype(np.int32)
+    weight, mean = merged.weight[keep], merged.mean[keep]
     starts = np.concatenate([[0], np.bincount(context, minlength=len(features)).cumsum()])
     shape = (len(features), n_actions)
     counts = sparse.csr_array((weight, action, starts.astype(np.int32)), shape)
     geometry = Geometry(features, counts, shared=True)
     residuals = counts.T.copy()
 
-    within = _total(weight * cells.variance[keep])
+    within = _total(weight * merged.variance[keep])
     overall = (_total(weight * mean) + 0.5) / (_total(weight) + 1)
     centre = np.zeros(features.shape[1], np.float32)
     centre[0] = np.log(overall / (1 - overall))
@@ -61,7 +61,7 @@ def fit_logistic(features: np.ndarray, cells: Cells, keep: np.ndarray, n_actions
         return weights
 
     def one_pass(offsets: np.ndarray) -> Pass:
-        score = cell_scores(features, combine(offsets), context, action)
+        score = pair_scores(features, combine(offsets), context, action)
         softplus = np.maximum(score, 0) + np.log(1 + np.exp(-np.abs(score)))
         loss = _total(weight * (softplus - mean * score))
         predicted = sigmoid(score)
@@ -69,7 +69,7 @@ def fit_logistic(features: np.ndarray, cells: Cells, keep: np.ndarray, n_actions
         gradient = (residuals @ features).astype(np.float64)
         curvature = np.bincount(action, weight * predicted * (1 - predicted), n_actions)
         dispersion = None
-        if not cells.binary:
+        if not merged.binary:
             squares = within + _total(residuals.data * (predicted - mean))
             dispersion = (squares + 1e-2) / (_total(curvature) + 1e-2)
         return Pass(
@@ -83,7 +83,7 @@ def fit_logistic(features: np.ndarray, cells: Cells, keep: np.ndarray, n_actions
     return Fit(combine(fit.weights), fit.converged)
 
 
-def cell_scores(
+def pair_scores(
     features: np.ndarray, weights: np.ndarray, context: np.ndarray, action: np.ndarray
 ) -> np.ndarray:
     """``weights[action] · features[context]``, pair by pair."""

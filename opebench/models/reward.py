@@ -15,7 +15,7 @@ from opebench.core.log import Log
 from opebench.core.sample import Prediction
 from opebench.models.external import RewardRegression
 from opebench.models.folds import at_pairs, by_fold
-from opebench.models.logistic import Cells, cell_scores, fit_logistic
+from opebench.models.logistic import MergedRows, fit_logistic, pair_scores
 
 
 @dataclass(frozen=True)
@@ -59,23 +59,23 @@ def builtin_reward(
 ) -> Prediction:
     """Cross-fit the built-in model, which is the flexible one if it has a ``correction``."""
     scale = Scale.of(log.reward, centred=correction is not None)
-    cells = Cells.merge(
+    merged = MergedRows.merge(
         log, scale.fraction(log.reward), np.ones(log.n) if weight is None else weight
     )
-    logged, weights = np.empty(len(cells.context), np.float32), []
+    logged, weights = np.empty(len(merged.context), np.float32), []
     for part in range(fold.max() + 1):
-        held_out = fold[cells.context] == part
-        fit = fit_logistic(features, cells, ~held_out, log.n_actions)
+        held_out = fold[merged.context] == part
+        fit = fit_logistic(features, merged, ~held_out, log.n_actions)
         if not fit.converged:
             warnings.warn("The reward model did not converge.", FitWarning, stacklevel=2)
-        pairs = cells.context[held_out], cells.action[held_out]
-        logged[held_out] = cell_scores(features, fit.weights, *pairs)
+        pairs = merged.context[held_out], merged.action[held_out]
+        logged[held_out] = pair_scores(features, fit.weights, *pairs)
         weights.append(fit.weights)
 
     log_odds = by_fold(features, fold, [partial(_log_odds, each) for each in weights])
     if (added := correction(weights, fold) if correction else None) is not None:
         added = np.broadcast_to(added, (log.n_contexts, log.n_actions))
-        logged += added[cells.context, cells.action]
+        logged += added[merged.context, merged.action]
 
     def table(contexts: Index, actions: Actions | None = None, /) -> np.ndarray:
         scores = log_odds(contexts, actions)
@@ -89,7 +89,7 @@ def builtin_reward(
 
 def _log_odds(weights: np.ndarray, features: np.ndarray, actions: Actions | None) -> np.ndarray:
     if actions is not None:
-        return at_pairs(partial(cell_scores, features, weights), actions)
+        return at_pairs(partial(pair_scores, features, weights), actions)
     scores: np.ndarray = features @ weights.T
     return scores
 

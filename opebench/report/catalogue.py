@@ -19,7 +19,7 @@ from opebench.policies.training import Training
 from opebench.report.document import Document, Table
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
 from opebench.synthetic.learning import SimulatedLearning
-from opebench.synthetic.targets import TARGETS
+from opebench.targets.simulated import TARGETS
 
 type Entry = dict[str, str]
 

@@ -15,7 +15,7 @@ from opebench.io.logs import LoggedData
 from opebench.policies.fixed import uniform
 from opebench.policies.saved import TrainedPolicy, load_policy, policy_folders
 from opebench.policies.schema import as_text, listing
-from opebench.policies.targets import cross_fitted, parse_target
+from opebench.targets.learned import cross_fitted, parse_target
 
 
 def load_policies(folders: str | Path | Iterable[str | Path]) -> dict[str, TrainedPolicy]:

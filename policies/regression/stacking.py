@@ -13,7 +13,7 @@ from opebench.core.actions import from_table
 from opebench.core.blocks import Index, Table
 from opebench.core.sample import Prediction
 from opebench.models.folds import assign_folds
-from opebench.models.logistic import Cells, fit_logistic
+from opebench.models.logistic import MergedRows, fit_logistic
 from opebench.policies.ranker import Linear, Scorer
 from opebench.policies.regression.additive import Additive, fit_additive, fit_multiplier
 from opebench.policies.regression.rules import fit_boosted
@@ -192,7 +192,7 @@ class RewardRegression:
         def fit() -> Scorer:
             log, kept = self.task.log, self.fold != without
             if name == "linear":
-                pairs = Cells.merge(log, self.fraction, np.ones(log.n))
+                pairs = MergedRows.merge(log, self.fraction, np.ones(log.n))
                 features = self.task.inputs.features
                 return Linear(
                     fit_logistic(features, pairs, kept[pairs.context], log.n_actions).weights

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from opebench.core.blocks import read_only
 from opebench.core.errors import InputError
 from opebench.datasets.graphs.metagraph import MetaGraph, Path, Stage, Step
 
@@ -62,7 +63,9 @@ class Graph:
 
     def __post_init__(self) -> None:
         none = Relation(USER, ITEM, np.zeros((2, 0), np.int32))
-        object.__setattr__(self, "relations", {LIKES: none, **self.relations})
+        given = {LIKES: none, **self.relations}.items()
+        shared = {name: each._replace(edges=read_only(each.edges)) for name, each in given}
+        object.__setattr__(self, "relations", shared)
         for name, (start, end, edges) in self.relations.items():
             for kind, nodes in zip((start, end), edges, strict=True):
                 if kind not in self.sizes:

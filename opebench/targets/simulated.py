@@ -16,8 +16,8 @@ from opebench.core.registry import Registry, module_of
 from opebench.core.settings import Fraction, Positive
 from opebench.policies import fixed
 from opebench.policies.learners import trains
-from opebench.policies.targets import fit_target, parse_target
-from opebench.synthetic.world import World
+from opebench.targets.learned import fit_target, parse_target
+lazy from opebench.synthetic.world import World  # for annotations alone
 
 TARGETS: Registry[Method] = Registry("target")
 
