@@ -1,18 +1,36 @@
 """Estimators of a policy's value. Importing this registers the built-in ones."""
 
-from opebench.estimators import auto, baselines, embeddings, model_based, obp_adapter, uips, weights
+from opebench.estimators import (
+    adaptive,
+    auto,
+    baselines,
+    candidates,
+    continuous,
+    embeddings,
+    loggers,
+    model_based,
+    obp_adapter,
+    rankings,
+    uips,
+    weights,
+)
 from opebench.estimators.registry import ESTIMATORS, RULES, estimator, weight_rule
 from opebench.estimators.uips import uips_phi
 
 __all__ = [
     "ESTIMATORS",
     "RULES",
+    "adaptive",
     "auto",
     "baselines",
+    "candidates",
+    "continuous",
     "embeddings",
     "estimator",
+    "loggers",
     "model_based",
     "obp_adapter",
+    "rankings",
     "uips",
     "uips_phi",
     "weight_rule",

@@ -1,6 +1,6 @@
 """From a request such as ``uips:gamma=2`` to its estimate, tuned on the sample."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from itertools import product
 from typing import Any
@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from opebench.core.errors import InputError, unknown
+from opebench.core.log import Log
 from opebench.core.method import Method, Request, parse_requests
 from opebench.core.sample import Sample
 from opebench.core.settings import Setting
-from opebench.estimators.estimate import Estimate
+from opebench.estimators.estimate import Estimate, weighted
 from opebench.estimators.obp_adapter import adapt
 from opebench.estimators.registry import ESTIMATORS
 from opebench.estimators.tuning import SELECTORS
@@ -38,6 +39,28 @@ def parse_estimator(given: Any) -> Request:
 def parse_estimators(given: Any) -> list[Request]:
     """Resolve a list of requests and obp's estimator objects, or one text with commas."""
     return parse_requests(given, parse_estimator, "estimator")
+
+
+def check_methods(
+    methods: Iterable[Request], sample: Sample, where: str, rows: int | None = None
+) -> None:
+    """Refuse a method that cannot run on a sample, as `Request.check` does.
+
+    If the log is not of single actions, the message names the estimators that can.
+    """
+    for method in methods:
+        try:
+            method.check(sample, where, rows)
+        except InputError as error:
+            if type(sample.log) is Log or method.method.kind != "estimator":
+                raise
+            every = (Request(name, ESTIMATORS[name]) for name in ESTIMATORS)
+            able = [
+                each.label
+                for each in every
+                if each.method.form in (None, weighted) and each.obstacle(sample, rows) is None
+            ]
+            raise InputError(f"{error}. These can: {', '.join(able)}") from None
 
 
 def selector_of(request: Request) -> str | None:
@@ -69,7 +92,7 @@ def estimate(request: Request, sample: Sample) -> Estimate:
 
 def estimate_at(request: Request, sample: Sample, point: Mapping[str, Any]) -> Estimate:
     """Return the estimate at one point of the grid."""
-    return _by_row(request, sample, point).by_decision(sample.log.decision)
+    return _by_row(request, sample, point).by_decision(sample.log)
 
 
 def rule_weights(rule: Method, sample: Sample, **params: Any) -> np.ndarray:
@@ -83,11 +106,11 @@ def _by_row(request: Request, sample: Sample, point: Mapping[str, Any]) -> Estim
         result = method.form(view, rule_weights(method, view, **request.params, **point))
     else:
         result = request(view, **point)
-    if isinstance(result, Estimate):
-        return result
-    if result is not None and np.shape(result) == ():
-        return Estimate(float(result))
-    return Estimate.of_terms(_one_a_row(result, sample, "a number, or one term a row"))
+    if result is not None and not isinstance(result, Estimate) and np.shape(result) == ():
+        result = Estimate(float(result))
+    elif not isinstance(result, Estimate):
+        result = Estimate.of_terms(_one_a_row(result, sample, "a number, or one term a row"))
+    return result.by_weight(sample.log.weight)
 
 
 def _one_a_row(result: Any, sample: Sample, expected: str) -> np.ndarray:

@@ -6,6 +6,7 @@ as the log allows, above all where the target acts, and the weights are left a s
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial, singledispatch
 from typing import Self
 
 import numpy as np
@@ -15,7 +16,7 @@ from opebench.core.blocks import Floats, Index, sigmoid
 from opebench.core.sample import Prediction, Sample
 from opebench.estimators.apply import estimate, parse_estimator
 from opebench.estimators.diagnostics import is_on_policy
-from opebench.estimators.estimate import Estimate
+from opebench.estimators.estimate import Estimate, normalised
 from opebench.estimators.registry import estimator
 
 CAP_POWER = 0.25
@@ -53,9 +54,16 @@ def auto(sample: Sample) -> Estimate:
     4. If a higher cap would change the result by more than chance, the result follows it.
 
     Given only the target's probabilities of the logged actions, it is sn-shrinkage. If the
-    target is the logging policy, it is the mean reward.
+    target is the logging policy, it is the mean reward. For lists it also chooses how much of the
+    list to trust, and for continuous actions the bandwidth.
     """
-    if is_on_policy(sample):
+    return best_estimate(sample)
+
+
+@singledispatch
+def best_estimate(sample: Sample) -> Estimate:
+    """Return what ``auto`` estimates. The sample of another kind of log may register its own."""
+    if is_on_policy(sample.ratio):
         return Estimate.of_terms(sample.reward)
     if sample.target.policy is None:
         fallback = estimate(parse_estimator("sn-shrinkage"), sample)
@@ -65,24 +73,28 @@ def auto(sample: Sample) -> Estimate:
         return Estimate.of_terms(sample.reward)
     fraction = (sample.reward - low) / span
     features, cap = dict(_features(sample, low, span)), sample.n**CAP_POWER
-    stack = _Stack.fit(list(features.values()), fraction, _shares(sample.ratio, cap))
+    own = np.ones(sample.n) if sample.log.weight is None else sample.log.weight
+    shares = partial(_shares, sample.ratio, own)
+    weight = shares(cap)
+    stack = _Stack.fit(list(features.values()), fraction, own, weight)
     expected = sample.under_target(stack.table)
-    value = float(expected.mean())
+    value = sample.mean(expected)
     chosen = dict(zip(features, stack.slopes.round(2).tolist(), strict=False))
 
     if sample.source == "logged":
-        own = replace(features["logging"], known=sample.models.logging("logged"))
-        wider = _Stack.fit([*stack.features, own], fraction, _shares(sample.ratio, cap))
-        value += _shares(sample.ratio, cap**2) @ (wider.logged - stack.logged)
+        logged = replace(features["logging"], known=sample.models.logging("logged"))
+        wider = _Stack.fit([*stack.features, logged], fraction, own, weight)
+        value += shares(cap**2) @ (wider.logged - stack.logged)
         stack, chosen["propensity"] = wider, round(wider.slopes.item(-2), 2)
 
     residual = fraction - stack.logged
     variance = (residual**2 + stack.dispersion * stack.logged * (1 - stack.logged)) / 2
-    shift, cap = _follow_higher_caps(sample.ratio, cap, residual, variance)
+    highest = min(sample.ratio.max(), sample.n)
+    shift, cap = _follow_higher_caps(shares, cap, highest, residual, variance)
     value = float(np.clip(value + shift, 0, 1))
 
-    weight = _shares(sample.ratio, cap)
-    noise = expected - expected.mean() + sample.n * weight * (residual - weight @ residual)
+    correction = normalised(sample, residual, np.minimum(sample.ratio, cap))[1]
+    noise = expected + correction - sample.mean(expected + correction)
     chosen["cap"] = round(cap, 1)
     return Estimate(low + span * value, low + span * (value + noise), chosen=chosen)
 
@@ -100,16 +112,20 @@ class _Stack:
 
     @classmethod
     def fit(
-        cls, features: Sequence[StackFeature], fraction: np.ndarray, weight: np.ndarray
+        cls,
+        features: Sequence[StackFeature],
+        fraction: np.ndarray,
+        own: np.ndarray,
+        weight: np.ndarray,
     ) -> Self:
-        """Every row fits the slopes alike. Then the intercept moves to balance the ``weight``ed."""
+        """Fit the slopes by the rows' ``own`` weights, and then the intercept by ``weight``."""
         ones = np.ones(len(fraction))
         design = np.array([*(feature.scale(feature.known.logged) for feature in features), ones]).T
         prior = np.array([*(feature.prior for feature in features), 0])
         precision = np.append(np.full(len(features), PRECISION), 0.1)
         dispersion = dispersion_of(fraction, sigmoid(design @ prior))
         slopes = prior + ridge_logistic(
-            design, design @ prior, fraction, ones / dispersion, precision
+            design, design @ prior, fraction, own / dispersion, precision
         )
         trust = weight / (weight @ weight) / dispersion  # by their effective number of rows
         slopes[-1] += ridge_logistic(
@@ -188,21 +204,25 @@ def ridge_logistic(
     return slopes
 
 
-def _shares(ratio: np.ndarray, cap: float) -> np.ndarray:
-    """Capped weights that sum to 1. Where no row has weight, all count alike."""
-    weight: np.ndarray = np.minimum(ratio, cap) if ratio.any() else np.ones(len(ratio))
+def _shares(ratio: np.ndarray, own: np.ndarray, cap: float) -> np.ndarray:
+    """Capped weights times the rows' own, which sum to 1. Without any, the rows' own serve."""
+    weight: np.ndarray = own * (np.minimum(ratio, cap) if own @ ratio else 1)
     weight /= weight.sum()
     return weight
 
 
 def _follow_higher_caps(
-    ratio: np.ndarray, cap: float, residual: np.ndarray, variance: np.ndarray
+    shares: Callable[[float], np.ndarray],
+    cap: float,
+    highest: float,
+    residual: np.ndarray,
+    variance: np.ndarray,
 ) -> tuple[float, float]:
     """The least shift that agrees with every higher cap, and the cap that forced it."""
-    base, shift, binding = _shares(ratio, cap), 0.0, cap
-    while cap < min(ratio.max(), len(ratio)):
+    base, shift, binding = shares(cap), 0.0, cap
+    while cap < highest:
         cap *= 3
-        change = _shares(ratio, cap) - base
+        change = shares(cap) - base
         difference, slack = change @ residual, TOLERANCE * np.sqrt(change**2 @ variance)
         if abs(difference - shift) > slack:
             shift, binding = float(np.clip(shift, difference - slack, difference + slack)), cap

@@ -7,7 +7,7 @@ from annotated_types import Ge
 
 from opebench.core.sample import Sample
 from opebench.core.settings import Fraction
-from opebench.estimators.estimate import Estimate, self_normalised
+from opebench.estimators.estimate import Estimate, self_normalised, weighted_mean
 from opebench.estimators.likelihood import Likelihood
 from opebench.estimators.registry import estimator
 
@@ -19,9 +19,9 @@ def beta_ips(sample: Sample) -> Estimate:
     Where that denominator is not positive it is SNIPS.
     """
     excess = sample.ratio**2 - sample.ratio
-    if excess.sum() <= 0:
+    if sample.mean(excess) <= 0:
         return self_normalised(sample, sample.ratio)
-    baseline = excess @ sample.reward / excess.sum()
+    baseline = weighted_mean(sample, sample.reward, excess)
     return Estimate.of_terms(baseline + sample.ratio * (sample.reward - baseline))
 
 
@@ -39,11 +39,11 @@ def empirical_likelihood(
         raise ValueError(f"the weights reach from {ratio.min():g} to {ratio.max():g}")
     rows = np.column_stack([np.ones(sample.n), ratio - 1])
     corners = np.array([(1, w_min - 1), (1, w_max - 1) if w_max < np.inf else (0, 1)], float)
-    weight = ratio / (rows @ Likelihood(rows, np.ones(sample.n), corners).best)
-    missing = 1 - weight.mean()
-    value = float(np.mean(weight * reward) + missing * reward.mean())
+    counts = np.ones(sample.n) if sample.log.weight is None else sample.log.weight
+    weight = ratio / (rows @ Likelihood(rows, counts, corners).best)
+    missing, baseline = 1 - sample.mean(weight), sample.mean(reward)
+    value = sample.mean(weight * reward) + missing * baseline
     # To first order it is a baseline estimator, which gives it terms.
-    spread = (weight - 1) @ (weight - 1)
-    regressed = abs(missing) < 1e-6 and spread > 0
-    baseline = (weight - 1) @ (weight * reward - value) / spread if regressed else reward.mean()
+    if abs(missing) < 1e-6 and (spread := sample.mean((weight - 1) ** 2)) > 0:
+        baseline = sample.mean((weight - 1) * (weight * reward - value)) / spread
     return Estimate(value, baseline + weight * (reward - baseline))

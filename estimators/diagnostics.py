@@ -1,24 +1,11 @@
 """Statistics of the importance weights, and of the dependence between rows."""
 
-from typing import NamedTuple
-
 import numpy as np
 
-from opebench.core.actions import from_table
 from opebench.core.blocks import softmax
-from opebench.core.sample import Sample
 
 ROUNDING = 2e-3
 """How far from 1 the weights of the logging policy itself may be, given rounded probabilities."""
-
-
-class MissingWeight(NamedTuple):
-    """The shares of a target's probability that the log's rows do not stand for."""
-
-    unsupported: float
-    """On actions that logging never takes."""
-    unexplained: float
-    """The rest of the mean weight's shortfall from 1, as far as it is beyond chance."""
 
 
 def effective_size(ratio: np.ndarray) -> float:
@@ -26,12 +13,12 @@ def effective_size(ratio: np.ndarray) -> float:
     return float(ratio.sum() ** 2 / (ratio @ ratio)) if ratio.any() else 0.0
 
 
-def is_on_policy(sample: Sample) -> bool:
+def is_on_policy(ratio: np.ndarray) -> bool:
     """Say whether the target is the logging policy, so that every weight is 1."""
-    return bool(np.abs(sample.ratio - 1).max() < ROUNDING)
+    return bool(np.abs(ratio - 1).max() < ROUNDING)
 
 
-def design_effect(terms: np.ndarray, group: np.ndarray | None) -> float:
+def design_effect(terms: np.ndarray, group: np.ndarray | None, least: float = 1.0) -> float:
     """Return how many times groups raise the variance of a mean (Rao and Scott 1981)."""
     if group is None:
         return 1.0
@@ -39,89 +26,26 @@ def design_effect(terms: np.ndarray, group: np.ndarray | None) -> float:
     if np.ptp(terms) <= 1e-9 * np.abs(terms).max() or len(sizes) < 2:
         return float(sizes @ sizes / len(group))  # with no variation, a group counts as one row
     sums = np.bincount(group, centred)
-    return max(1.0, float(sums @ sums / (centred @ centred)) * len(sums) / (len(sums) - 1))
+    return max(least, float(sums @ sums / (centred @ centred)) * len(sums) / (len(sums) - 1))
 
 
-def mean_weight_error(sample: Sample) -> float:
-    """Return the standard error of the mean weight."""
-    ratio = sample.ratio
-    return float(np.sqrt(ratio.var() / sample.n * design_effect(ratio, sample.group)))
+def excess_tilt(ratio: np.ndarray, own: np.ndarray) -> float:
+    """Return the t from 0 to 1 that maximises Σ w log(1 + t (ρ − 1)), for the rows' ``own`` w.
 
-
-def excess_tilt(ratio: np.ndarray) -> float:
-    """Return the t from 0 to 1 that maximises Σ log(1 + t (ρ − 1)). It is 0 unless mean ρ > 1."""
+    It is 0 unless the mean of ρ is above 1.
+    """
     excess, low, high = ratio - 1, 0.0, 1.0
-    if excess.sum() <= 0:
+    if (total := own @ excess) <= 0:
         return 0.0
-    tilt = min(0.5, excess.sum() / (excess @ excess))
+    tilt = min(0.5, total / (own @ excess**2))
     for _ in range(60):  # Newton's method, kept within a shrinking bracket
         scaled = excess / (1 + tilt * excess)
-        if abs(slope := scaled.sum()) < 1e-6 * len(ratio) or high - low < 1e-9 * high:
+        if abs(slope := own @ scaled) < 1e-6 * len(ratio) or high - low < 1e-9 * high:
             break
         low, high = (tilt, high) if slope > 0 else (low, tilt)
-        tilt += slope / (scaled @ scaled)
+        tilt += slope / (own @ scaled**2)
         tilt = tilt if low < tilt < high else (low + high) / 2
     return float(tilt)
-
-
-def balanced_weights(ratio: np.ndarray) -> np.ndarray:
-    """Return weights with a mean of 1. As in empirical likelihood, the heaviest give up the excess.
-
-    Where no row has weight, all count alike.
-    """
-    weights = ratio / (1 + excess_tilt(ratio) * (ratio - 1)) if ratio.any() else np.ones(len(ratio))
-    balanced: np.ndarray = weights / weights.mean()
-    return balanced
-
-
-def missing_weight(sample: Sample) -> MissingWeight:
-    """Split the mean weight's shortfall from 1 by its cause."""
-
-    def compute() -> MissingWeight:
-        shortfall, error = 1 - float(sample.ratio.mean()), mean_weight_error(sample)
-        # An action that is unlogged only by chance has its weight carried by other rows.
-        unsupported = float(
-            np.clip(shortfall + 3 * error, 0, np.nan_to_num(unsupported_mass(sample)))
-        )
-        if sample.log.logging_probs is not None:
-            unsupported = float(np.nan_to_num(unsupported_mass(sample)))
-        rest = max(shortfall - unsupported, 0)
-        return MissingWeight(unsupported, max(rest**2 - (3 * error) ** 2, 0) ** 0.5)
-
-    return sample.cached(("missing weight", sample.source), compute)
-
-
-def unsupported_by_action(sample: Sample) -> np.ndarray:
-    """Return the target's mean probability of each action, where logging never takes it.
-
-    That is where it has no propensity, if all are logged. Otherwise it is if no row has the action.
-    """
-
-    def compute() -> np.ndarray:
-        log, mass = sample.log, np.zeros(sample.log.n_actions)
-        unseen = np.bincount(log.action, minlength=log.n_actions) == 0
-        if log.logging_probs is None and not unseen.any():
-            return mass
-        shape = (log.n_contexts, log.n_actions)
-        logging = from_table(log.logging_probs or np.broadcast_to(~unseen, shape).__getitem__)
-        for block, _, place in log.blocks():
-            actions, probs = sample.policy.support(block)
-            rows = np.bincount(place, minlength=len(probs))
-            lacking = probs * (logging(block, actions) == 0)
-            if actions is None:
-                mass += rows @ lacking
-            else:
-                mass += np.bincount(
-                    actions.clip(0).ravel(), (lacking * rows[:, None]).ravel(), len(mass)
-                )
-        return mass / log.n
-
-    return sample.cached("unsupported by action", compute)
-
-
-def unsupported_mass(sample: Sample) -> float:
-    """Return the sum of `unsupported_by_action`, or NaN if only logged actions' π is known."""
-    return np.nan if sample.target.policy is None else float(unsupported_by_action(sample).sum())
 
 
 def pareto_k(ratio: np.ndarray) -> float:

@@ -85,13 +85,13 @@ def offcem(sample: Sample, model: Literal["shared", "one-step", "two-step"] = "s
     return _corrected(sample, fit(sample), weight)
 
 
-@estimator("dm-features", propensities="none", needs=["all-target-probs"])
+@estimator("dm-features", propensities="none", needs=["catalogue", "all-target-probs"])
 def dm_features(sample: Sample) -> Estimate:
     """DM, on a linear reward model that also reads the actions' features and clusters."""
     return _corrected(sample, action_regression.one_step(sample), np.zeros(sample.n))
 
 
-@estimator("dr-features", needs=["all-target-probs"])
+@estimator("dr-features", needs=["catalogue", "all-target-probs"])
 def dr_features(sample: Sample) -> Estimate:
     """DR, on the reward model of dm-features."""
     return _corrected(sample, action_regression.one_step(sample), sample.ratio)

@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from opebench.core.log import Log
+from opebench.core.log_fields import rows_per_decision
 from opebench.core.sample import Sample
 
 
@@ -36,17 +38,25 @@ class Estimate:
     def of_terms(cls, terms: np.ndarray, imbalance: float | None = None) -> Estimate:
         return cls(float(terms.mean()), terms, imbalance)
 
-    def by_decision(self, decision: np.ndarray | None) -> Estimate:
-        """Turn the mean reward of a row into that of a decision, which is the sum of its rows'."""
-        if decision is None:
+    def by_weight(self, weight: np.ndarray | None) -> Estimate:
+        """Average the terms by the rows' own weights, which have a mean of 1."""
+        if weight is None:
             return self
-        sizes = np.bincount(decision)
-        value, scale = self.value * sizes.mean(), sizes.mean()
+        if self.terms is None:
+            raise ValueError("on a log with weights, an estimator must return one term a row")
+        value = float(weight @ self.terms / len(weight))
+        return replace(self, value=value, terms=value + weight * (self.terms - value))
+
+    def by_decision(self, log: Log) -> Estimate:
+        """Turn the mean reward of a row into that of a decision, which is the sum of its rows'."""
+        if log.decision is None:
+            return self
+        scale = log.rows_per_decision
+        if self.terms is None:
+            return replace(self, value=scale * self.value)
         # Over a decision's rows, the centred terms then add up to its own total less the value.
-        terms = (
-            None if self.terms is None else value + scale * (self.terms - value / sizes[decision])
-        )
-        return replace(self, value=float(value), terms=terms)
+        terms = scale * (self.terms + self.value * length_effect(log.decision, log.weight))
+        return replace(self, value=scale * self.value, terms=terms)
 
     def standard_error(self, group: np.ndarray | None = None) -> float:
         """NaN where there are no terms, or too few."""
@@ -59,18 +69,23 @@ class Estimate:
         return float(np.sqrt(sums @ sums * len(sums) / (len(sums) - 1)) / len(centred))
 
 
+def length_effect(decision: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """Return each row's part in how far its decision's length is from the mean, in rows."""
+    effect: np.ndarray = 1 - rows_per_decision(decision, weight) / np.bincount(decision)[decision]
+    return effect if weight is None else weight * effect
+
+
 def weighted(sample: Sample, weight: np.ndarray) -> Estimate:
     """mean[ω r]"""
-    imbalance = (weight.mean() - 1) * weighted_mean(sample.reward, weight)
+    imbalance = (sample.mean(weight) - 1) * weighted_mean(sample, sample.reward, weight)
     terms = weight * sample.reward
-    return Estimate(float(terms.mean()), terms, imbalance, weight=weight)
+    return Estimate(sample.mean(terms), terms, imbalance, weight=weight)
 
 
 def self_normalised(sample: Sample, weight: np.ndarray) -> Estimate:
     """Σ ω r / Σ ω"""
-    value = weighted_mean(sample.reward, weight)
-    terms, imbalance = _normalised(sample.reward, weight), (weight.mean() - 1) * value
-    return Estimate(value, terms, imbalance, weight=weight, normalised=True)
+    value, terms = normalised(sample, sample.reward, weight)
+    return Estimate(value, terms, (sample.mean(weight) - 1) * value, weight=weight, normalised=True)
 
 
 def doubly_robust(sample: Sample, weight: np.ndarray) -> Estimate:
@@ -81,7 +96,7 @@ def doubly_robust(sample: Sample, weight: np.ndarray) -> Estimate:
 
 def self_normalised_doubly_robust(sample: Sample, weight: np.ndarray) -> Estimate:
     """mean[q̂(x,π)] + Σ ω (r − q̂) / Σ ω"""
-    correction = _normalised(sample.reward - sample.q_logged, weight)
+    correction = normalised(sample, sample.reward - sample.q_logged, weight)[1]
     return replace(model_assisted(sample, sample.q_target + correction, weight), normalised=True)
 
 
@@ -95,24 +110,31 @@ FORMS: dict[str, Form] = {
 }
 
 
-def weighted_mean(values: np.ndarray, weight: np.ndarray) -> float:
+def weighted_mean(sample: Sample, values: np.ndarray, weight: np.ndarray) -> float:
     """Σ ω y / Σ ω. Where no row has weight, all that the log can offer is its plain mean."""
+    weight = weight if sample.log.weight is None else weight * sample.log.weight
     total = weight.sum()
-    return float(weight @ values / total if total else values.mean())
+    return float(weight @ values / total) if total else sample.mean(values)
 
 
-def _normalised(values: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """The terms of a weighted mean, by the delta method."""
-    mean, scale = weighted_mean(values, weight), weight.mean()
-    terms: np.ndarray = mean + weight * (values - mean) / scale if scale else values
-    return terms
+def normalised(sample: Sample, values: np.ndarray, weight: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return a weighted mean, within any strata, and its terms by the delta method."""
+    if (strata := sample.strata) is None:
+        mean, scale = weighted_mean(sample, values, weight), sample.mean(weight)
+        return mean, mean + weight * (values - mean) / scale if scale else values
+    own = np.ones(sample.n) if sample.log.weight is None else sample.log.weight
+    weight = np.where((np.bincount(strata, own * weight) == 0)[strata], 1, weight)
+    sizes, totals, sums = (np.bincount(strata, own * x) for x in (1, weight, weight * values))
+    means, inverse = (x / np.where(totals == 0, 1, totals) for x in (sums, sizes))
+    terms = means[strata] + weight * (values - means[strata]) * inverse[strata]
+    return float(sizes @ means / sample.n), terms
 
 
 def model_assisted(sample: Sample, terms: np.ndarray, weight: np.ndarray) -> Estimate:
     """An estimate whose bias is the reward model's error, times the share that ω leaves to it."""
     error = sample.cached(
         ("model error", sample.source),
-        lambda: weighted_mean(sample.reward - sample.q_logged, sample.ratio),
+        lambda: weighted_mean(sample, sample.reward - sample.q_logged, sample.ratio),
     )
-    imbalance = (weight.mean() - 1) * error
-    return Estimate(float(terms.mean()), terms, imbalance, model_based=True, weight=weight)
+    imbalance = (sample.mean(weight) - 1) * error
+    return Estimate(sample.mean(terms), terms, imbalance, model_based=True, weight=weight)

@@ -1,24 +1,24 @@
 """Confidence intervals for a target's value, and for its lift over the logging policy."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
 from annotated_types import Interval
 from scipy import special
 
-from opebench.core.blocks import blocks
 from opebench.core.method import Method, Request
 from opebench.core.registry import Registry
 from opebench.core.sample import Sample
 from opebench.estimators.diagnostics import design_effect
 from opebench.estimators.estimate import self_normalised
+from opebench.estimators.evidence import Evidence, evidence_of
 from opebench.estimators.likelihood import Likelihood
 from opebench.estimators.limits import Bounds, Limits
-from opebench.estimators.score_interval import ScoreInterval
+from opebench.estimators.score_interval import score_interval
 
 Level = Annotated[float, Interval(ge=0.5, le=0.9999)]
 
@@ -47,21 +47,16 @@ class EmpiricalLikelihood:
     a finite ``max_weight``: one unseen row could otherwise undo any such correction."""
 
     @classmethod
-    def of(cls, sample: Sample, limits: Limits, model: bool = False) -> EmpiricalLikelihood:
-        """``model`` says whether the reward model may be fitted, where it would help."""
-        ratio, log = sample.ratio, sample.log
-        reward_range, level = limits.reward_range, limits.level
+    def of(cls, evidence: Evidence, limits: Limits) -> EmpiricalLikelihood:
+        """The rows' own weights count as part of the importance weights."""
+        ratio, own = evidence.ratio * evidence.weight, evidence.weight
+        plain = cls(ratio, evidence.reward, limits.reward_range, limits.level, evidence.group)
         if not limits.min_propensity:
-            return cls(ratio, sample.reward, reward_range, level, sample.group)
-        table, top = sample.target.policy, 1.0
-        if table is not None:
-            top = max(
-                float(table.support(each)[1].max())
-                for each in blocks(log.n_contexts, log.n_actions)
-            )
-        bound = max(top / limits.min_propensity, float(ratio.max()), 1.01)
-        predictions = (sample.q_logged, sample.q_target) if model and table else None
-        return cls(ratio, sample.reward, reward_range, level, sample.group, bound, predictions)
+            return plain
+        bound = max(evidence.top_prob() / limits.min_propensity * own.max(), ratio.max(), 1.01)
+        has_model = evidence.q_target.any() and not np.ptp(own)
+        predictions = (evidence.q_logged, evidence.q_target) if has_model else None
+        return replace(plain, max_weight=float(bound), predictions=predictions)
 
     def value(self) -> Bounds:
         low, high = self.reward_range
@@ -126,28 +121,22 @@ def _moments(columns: np.ndarray) -> np.ndarray:
     return np.array([one, weight - one, *control]).T
 
 
-class Intervals(NamedTuple):
-    """The intervals that `evaluate` reports, for the reward of a decision."""
+def value_intervals(evidence: Evidence, limits: Limits) -> tuple[Bounds, Bounds]:
+    """Return the default interval of a decision's value, and the worst case.
 
-    value: Bounds
-    lift: Bounds
-    worst_case: Bounds
-    """The value's bounds if weight that the log lacks may earn any reward in the range."""
-
-
-def default_intervals(sample: Sample, limits: Limits, model: bool = True) -> Intervals:
-    """Return the score intervals and the worst case. ``model`` allows the reward model's use."""
-    score = ScoreInterval(sample, limits, model)
-    value, worst = score.value(), EmpiricalLikelihood.of(sample, limits, model).value()
-    if limits.is_bounded and np.ptp(worst) < np.ptp(value):
+    In the worst case, weight that the log lacks may earn any reward in the range.
+    """
+    value = score_interval(evidence, limits).value().bounds
+    worst, scale = EmpiricalLikelihood.of(evidence, limits).value(), evidence.rows_per_decision
+    if limits.is_bounded and evidence.bias is None and np.ptp(worst) < np.ptp(value):
         value = worst
-    worst, scale = (min(worst[0], value[0]), max(worst[1], value[1])), sample.log.rows_per_decision
-    return Intervals(*((scale * low, scale * high) for low, high in (value, score.lift(), worst)))
+    worst = min(worst[0], value[0]), max(worst[1], value[1])
+    return (scale * value[0], scale * value[1]), (scale * worst[0], scale * worst[1])
 
 
 def score(sample: Sample, level: Level = 0.95, model: bool = True) -> Bounds:
     """The default of `evaluate`: a score interval around the doubly robust estimate."""
-    return default_intervals(sample, Limits.of(sample.log, level=level), model).value
+    return value_intervals(evidence_of(sample, model), Limits.of(sample.log, level=level))[0]
 
 
 def el(
@@ -158,14 +147,18 @@ def el(
 ) -> Bounds:
     """Empirical likelihood: the worst case of `evaluate`. With min_propensity the model helps."""
     limits = Limits.of(sample.log, floor=min_propensity, level=level)
-    return EmpiricalLikelihood.of(sample, limits, model).value()
+    evidence = evidence_of(sample, model and min_propensity > 0)
+    lower, upper = EmpiricalLikelihood.of(evidence, limits).value()
+    return lower * evidence.rows_per_decision, upper * evidence.rows_per_decision
 
 
 def bootstrap(sample: Sample, level: Level = 0.95, normalise: bool = True) -> Bounds:
     """Percentiles of SNIPS over resampled logs. Without normalise, of IPS, as in obp."""
     unit = np.arange(sample.n) if sample.group is None else sample.group
-    mass = sample.ratio if normalise else np.ones(sample.n)
-    sums = np.column_stack([np.bincount(unit, x) for x in (sample.ratio * sample.reward, mass)])
+    own = np.ones(sample.n) if sample.log.weight is None else sample.log.weight
+    ratio = own * sample.ratio
+    terms = (sample.log.rows_per_decision * ratio * sample.reward, ratio if normalise else own)
+    sums = np.column_stack([np.bincount(unit, each) for each in terms])
     rng = np.random.default_rng(sample.models.seed)
     draws = (rng.integers(len(sums), size=len(sums)) for _ in range(RESAMPLES))
     top, bottom = np.array([np.bincount(d, minlength=len(sums)) @ sums for d in draws]).T
@@ -176,6 +169,7 @@ def bootstrap(sample: Sample, level: Level = 0.95, normalise: bool = True) -> Bo
 def normal(sample: Sample, level: Level = 0.95) -> Bounds:
     """SNIPS, plus and minus a multiple of its standard error."""
     estimate = self_normalised(sample, sample.ratio)
+    estimate = estimate.by_weight(sample.log.weight).by_decision(sample.log)
     half = float(special.ndtri((1 + level) / 2)) * estimate.standard_error(sample.group)
     return estimate.value - half, estimate.value + half
 

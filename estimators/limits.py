@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from opebench.core import checks
+from opebench.core.amounts import amount
 from opebench.core.log import Log
 
 type Bounds = tuple[float, float]
@@ -46,7 +47,7 @@ class Limits:
         if stated is not None or np.isin(reward, (0, 1)).all():
             return cls((low, high), True, level, floor or 0)
         note = (
-            f"Rewards were assumed to lie between {low:g} and {high:g}. "
+            f"Rewards were assumed to lie between {amount(low, 6)} and {amount(high, 6)}. "
             "If others are possible, give --reward-range."
         )
         ends_recur = all(np.count_nonzero(reward == end) > 2 for end in (low, high))

@@ -120,7 +120,7 @@ def _declare(name: str, function: Callable[..., float], kind: str) -> Method:
         function=function,
         params=settings_of(function, skip=1),
         propensities="none" if kind == "DirectMethod" else None,
-        needs=("obp", "all-target-probs"),
+        needs=("obp", "catalogue", "all-target-probs"),
         max_cells=MAX_DENSE_CELLS,
         source="Saito et al. 2021",
         doc=f"obp's {kind}.",

@@ -10,19 +10,15 @@ With mild weights it is the textbook interval. Three things widen it where that 
 """
 
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, singledispatch
 from typing import NamedTuple
 
 import numpy as np
 from scipy import special
 
-from opebench.core.sample import Sample
-from opebench.estimators.diagnostics import (
-    balanced_weights,
-    design_effect,
-    is_on_policy,
-    missing_weight,
-)
+from opebench.estimators.diagnostics import design_effect, is_on_policy
+from opebench.estimators.estimate import length_effect
+from opebench.estimators.evidence import Evidence
 from opebench.estimators.limits import Bounds, Limits
 
 PLAUSIBLE = 5
@@ -43,87 +39,124 @@ class Reach(NamedTuple):
 
     @property
     def bounds(self) -> Bounds:
-        return self.centre - self.down, self.centre + self.up
+        return float(self.centre - self.down), float(self.centre + self.up)
+
+    def within(self, low: float, high: float) -> Reach:
+        """Keep the estimate and its interval to the values that are possible."""
+        centre, lower, upper = np.clip([self.centre, *self.bounds], low, high).tolist()
+        return Reach(centre, centre - lower, upper - centre)
+
+
+class _Linear(NamedTuple):
+    """An estimate, as a linear function of the rows."""
+
+    centre: float
+    terms: np.ndarray
+    """They add up to its error."""
+    coefficient: np.ndarray
+    """What multiplies each reward, besides the row's own weight."""
 
 
 @dataclass(frozen=True)
 class ScoreInterval:
     """Intervals for the mean reward of a row under a target, and for its lift."""
 
-    sample: Sample
+    evidence: Evidence
     limits: Limits
-    model: bool = True
-    """Whether to use the reward model, where the target allows it."""
 
-    def value(self) -> Bounds:
-        lower, upper = np.clip(self._with_missing(self._value).bounds, *self.limits.reward_range)
-        return float(lower), float(upper)
+    def value(self) -> Reach:
+        """Return the target's value, with its interval."""
+        reach = self._widened(self._reach(self._value, self._share, is_lift=False))
+        return reach.within(*self.limits.reward_range)
 
-    def lift(self) -> Bounds:
-        """Return the interval of the target's value less the logging policy's, on the same rows."""
-        if is_on_policy(self.sample):
-            return 0.0, 0.0
-        span = np.ptp(self.limits.reward_range)
-        lower, upper = np.clip(self._with_missing(self._lift).bounds, -span, span)
-        return float(lower), float(upper)
+    def lift(self, baseline: Evidence | None = None) -> Reach:
+        """Return the target's value less a baseline's on the same rows, with its interval.
+
+        The baseline is by default the logging policy.
+        """
+        if baseline is not None and is_on_policy(baseline.ratio):
+            baseline = None
+        if self.evidence.agrees_with(baseline):
+            return Reach(0.0, 0.0, 0.0)
+        if baseline is None:
+            reach = self._widened(self._reach(self._lift, self._share, is_lift=True))
+        else:
+            reach = self._paired(ScoreInterval(baseline, self.limits))
+        span = float(np.ptp(self.limits.reward_range))
+        return reach.within(-span, span)
 
     @cached_property
     def _share(self) -> np.ndarray:
-        return np.asarray(balanced_weights(self.sample.ratio) / self.sample.n)
+        """Each row's balanced importance weight, over the number of rows."""
+        return np.asarray(self.evidence.balanced_ratio / self.evidence.n)
 
     @cached_property
-    def _predictions(self) -> tuple[np.ndarray, np.ndarray]:
-        """q̂(x,a) and q̂(x,π)."""
-        sample = self.sample
-        if self.model and sample.target.policy is not None and not is_on_policy(sample):
-            return sample.q_logged, sample.q_target
-        return np.zeros(sample.n), np.zeros(sample.n)
+    def _even(self) -> np.ndarray:
+        return np.full(self.evidence.n, 1 / self.evidence.n)
 
     @cached_property
     def _residual(self) -> np.ndarray:
-        residual: np.ndarray = self.sample.reward - self._predictions[0]
+        residual: np.ndarray = self.evidence.reward - self.evidence.q_logged
         return residual
 
-    @cached_property
-    def _value(self) -> Reach:
-        expected, even = self._predictions[1], np.full(self.sample.n, 1 / self.sample.n)
-        centre = expected.mean() + self._share @ self._residual
-        terms = _terms(even, expected) + _terms(self._share, self._residual)
-        return self._reach(centre, terms, self._share, is_lift=False)
+    def _mean(self, share: np.ndarray, values: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return a weighted mean, and each row's part in its error."""
+        share = share * self.evidence.weight
+        mean = float(share @ values)
+        return mean, share * (values - mean)
 
     @cached_property
-    def _lift(self) -> Reach:
-        (logged, expected), share = self._predictions, self._share
-        even, excess = np.full(len(share), 1 / len(share)), self.sample.reward - expected
-        terms, control = (
-            _terms(share, excess) - _terms(even, excess),
-            _terms(share, logged - expected),
-        )
+    def _value(self) -> _Linear:
+        expected, model_terms = self._mean(self._even, self.evidence.q_target)
+        correction, terms = self._mean(self._share, self._residual)
+        return _Linear(expected + correction, model_terms + terms, self._share)
+
+    @cached_property
+    def _lift(self) -> _Linear:
+        evidence, share = self.evidence, self._share
+        excess = evidence.reward - evidence.q_target
+        (own, terms), (logged, less) = self._mean(share, excess), self._mean(self._even, excess)
+        terms -= less
+        gap, control = self._mean(share, evidence.q_logged - evidence.q_target)
         # The model's differences between actions have a mean of 0 under true weights. Near the
         # logging policy they only add noise, so they count as far as they lower the variance.
         slope = 1.0
-        if self.sample.source == "logged":
+        if evidence.is_logged:
             slope = float(np.clip(terms @ control / (control @ control + 1e-300), 0, 1))
-        centre = (share - even) @ excess - slope * share @ (logged - expected)
-        return self._reach(centre, terms - slope * control, share - even, is_lift=True)
+        return _Linear(own - logged - slope * gap, terms - slope * control, share - self._even)
 
-    def _reach(
-        self, centre: float, terms: np.ndarray, coefficient: np.ndarray, is_lift: bool
-    ) -> Reach:
-        """``terms`` add up to the estimate's error, and ``coefficient`` multiplies each reward."""
-        group, variance = self.sample.group, float(terms @ terms)
-        units = len(terms) if group is None else int(group.max()) + 1
-        if units < 2 or not self.sample.ratio.any():
+    def _paired(self, other: ScoreInterval) -> Reach:
+        """Return the lift over another target. Rows on which the two agree cancel."""
+        if not other.evidence.ratio.any():
+            return Reach(0.0, np.inf, np.inf)
+        mine, theirs = self._value, other._value
+        lift = _Linear(
+            mine.centre - theirs.centre,
+            mine.terms - theirs.terms,
+            mine.coefficient - theirs.coefficient,
+        )
+        reach = self._reach(lift, np.maximum(self._share, other._share) / 2**0.5, is_lift=True)
+        down, up = self._doubt + other._doubt[::-1]
+        return Reach(reach.centre, reach.down + down, reach.up + up)
+
+    def _reach(self, estimate: _Linear, share: np.ndarray, is_lift: bool) -> Reach:
+        """``share`` gives the effective number of rows."""
+        evidence, (centre, terms, coefficient) = self.evidence, estimate
+        if evidence.units < 2 or not evidence.weight @ evidence.ratio:
             return Reach(centre, np.inf, np.inf)
-        effect = 1.0 if group is None else design_effect(terms, group)
-        freedom = np.clip(1 / (self._share @ self._share) / effect, 2, units) - 1
+        group, least = evidence.group, 1.0
+        if evidence.decision is not None:  # a click in one slot may rule out those in the others
+            terms = terms + centre * self._even * length_effect(evidence.decision, evidence.weight)
+            least = 1 / evidence.rows_per_decision
+        effect = design_effect(terms, group, least)
+        freedom = np.clip(1 / (share @ share) / effect, 2, evidence.units) - 1
         quantile = float(special.stdtrit(freedom, (1 + self.limits.level) / 2))
 
-        normal = quantile**2 * effect * variance
+        normal = quantile**2 * effect * float(terms @ terms)
         squares = np.full(2, normal)
         for sign in (1, -1):
-            if (weight := np.maximum(sign * coefficient, 0)).sum() > 1e-9:
-                part = _Part(weight, self._residual, self.sample.reward, effect, quantile)
+            if (weight := np.maximum(sign * coefficient, 0)) @ evidence.weight > 1e-9:
+                part = _Part(weight, self._residual, evidence, effect, quantile)
                 reach = self._lift_reach(part) if is_lift else self._value_reach(part)
                 squares += (reach**2 - quantile**2 * part.seen_variance)[::sign]
         down, up = np.sqrt(np.maximum(squares, normal / 4))
@@ -142,7 +175,7 @@ class ScoreInterval:
         (low, high), square = self.limits.reward_range, part.quantile**2
         rises = self._rises(part) * (2 * square + 1) / (3 * square)
         reach = part.reach(rises, (low, high), LEAST_SHRINK)
-        mean, origin = self.sample.reward.mean(), low if self._skew > 0 else high
+        mean, origin = self.evidence.mean(self.evidence.reward), low if self._skew > 0 else high
         if self.limits.is_bounded or mean == origin:
             return reach
         pooled = reach
@@ -150,32 +183,49 @@ class ScoreInterval:
             ratio = np.abs(
                 (part.mean + np.array([-1, 1]) * pooled / part.total - origin) / (mean - origin)
             )
-            variance = part.size * self._residual.var() * np.maximum(ratio, ratio**2)
+            variance = part.size * self._centred.var() * np.maximum(ratio, ratio**2)
             pooled = np.minimum(reach, part.quantile * np.sqrt(np.maximum(variance, part.variance)))
         return pooled
 
     def _rises(self, part: _Part) -> np.ndarray:
         """How fast a row's variance rises as its mean moves down, and up."""
-        reward = self.sample.reward
+        reward = self.evidence.reward
         if np.ptp(reward) == 0:
             return np.array([abs(end - reward[0]) for end in self.limits.reward_range])
         skews = _skew(part.centred, part.weight), self._skew  # the part's rows may lack the tail
         return np.array([-min(skews), max(skews)])
 
     @cached_property
-    def _skew(self) -> float:
-        return _skew(self._residual - self._residual.mean(), np.ones(self.sample.n))
+    def _centred(self) -> np.ndarray:
+        residual, evidence = self._residual, self.evidence
+        return np.asarray(evidence.weight * (residual - evidence.mean(residual)))
 
-    def _with_missing(self, reach: Reach) -> Reach:
-        (low, high), missing = self.limits.reward_range, missing_weight(self.sample)
-        value = np.clip(self._value.centre, low, high)
-        room = np.array([value - low, high - value])
-        plausible = np.minimum(room, (PLAUSIBLE - 1) * room[::-1]).clip(
-            max=2 * self.sample.reward.std() or None
-        )
-        down, up = missing.unsupported * room + missing.unexplained * plausible
-        present = max(1 - sum(missing), 1e-9)
-        return Reach(reach.centre, present * reach.down + down, present * reach.up + up)
+    @cached_property
+    def _skew(self) -> float:
+        return _skew(self._centred, self._even)
+
+    @cached_property
+    def _doubt(self) -> np.ndarray:
+        """How far down and up the value may lie for reasons other than the rewards' noise."""
+        (low, high), evidence = self.limits.reward_range, self.evidence
+        doubt = np.full(2, 0.0 if evidence.bias is None else abs(evidence.mean(evidence.bias)))
+        if any(missing := evidence.missing):
+            value = np.clip(self._value.centre, low, high)
+            room = np.array([value - low, high - value])
+            spread = evidence.mean((evidence.reward - evidence.mean(evidence.reward)) ** 2) ** 0.5
+            plausible = np.minimum(room, (PLAUSIBLE - 1) * room[::-1]).clip(max=2 * spread or None)
+            doubt += missing.unsupported * room + missing.unexplained * plausible
+        return doubt
+
+    def _widened(self, reach: Reach) -> Reach:
+        present, doubt = max(1 - sum(self.evidence.missing), 1e-9), self._doubt
+        return Reach(reach.centre, present * reach.down + doubt[0], present * reach.up + doubt[1])
+
+
+@singledispatch
+def score_interval(evidence: Evidence, limits: Limits) -> ScoreInterval:
+    """Return the intervals that suit some evidence. A subclass of it may register its own."""
+    return ScoreInterval(evidence, limits)
 
 
 class _Part:
@@ -185,17 +235,20 @@ class _Part:
         self,
         weight: np.ndarray,
         residual: np.ndarray,
-        reward: np.ndarray,
+        evidence: Evidence,
         effect: float,
         quantile: float,
     ) -> None:
-        self.weight, self.quantile, self.total = weight, quantile, float(weight.sum())
-        self.mean = float(weight @ reward) / self.total
-        self.centred = residual - weight @ residual / self.total
+        counted = weight * evidence.weight
+        self.weight, self.quantile, self.total = weight, quantile, float(counted.sum())
+        self.mean = float(counted @ evidence.reward) / self.total
+        self.centred = evidence.weight * (residual - counted @ residual / self.total)
         self.size = effect * float(weight @ weight)
         """The sum's variance for each unit of a row's."""
         self.seen_variance = effect * float(weight**2 @ self.centred**2)
-        self.variance = max(self.seen_variance, self.size * (weight @ self.centred**2) / self.total)
+        self.variance = max(
+            self.seen_variance, self.size * (weight @ self.centred**2) / weight.sum()
+        )
 
     def reach(self, rises: np.ndarray, reward_range: Bounds, least: float) -> np.ndarray:
         """Solve distance² = quantile² × the variance at that distance, down and up.
@@ -209,12 +262,6 @@ class _Part:
         shift, normal = square * self.size / self.total * rises / 2, square * self.variance
         reach: np.ndarray = (shift + np.sqrt(shift**2 + scale * normal)) / scale
         return reach.clip(least * np.sqrt(normal / scale))
-
-
-def _terms(share: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Each row's part in the error of a weighted mean."""
-    terms: np.ndarray = share * (values - share @ values)
-    return terms
 
 
 def _skew(centred: np.ndarray, weight: np.ndarray) -> float:

@@ -40,6 +40,7 @@ def moments(sample: Sample, candidates: Iterable[Estimate]) -> int:
             outcome = sample.reward - sample.q_logged if candidate.model_based else sample.reward
             line = np.linalg.lstsq(design, outcome)[0]
             noise = np.var(outcome - design @ line)
+        weight = weight if sample.log.weight is None else weight * sample.log.weight
         if not (total := weight.sum() if candidate.normalised else sample.n):
             scores.append(np.inf)
             continue
@@ -75,7 +76,7 @@ def ocv(sample: Sample, candidates: Iterable[Estimate]) -> int:
     for candidate in candidates:
         if validator is None:
             form = doubly_robust if candidate.model_based else weighted
-            validator = form(sample, sample.ratio)
+            validator = form(sample, sample.ratio).by_weight(sample.log.weight)
         own, other = _error(candidate, sample) ** 2, _error(validator, sample) ** 2
         share = np.clip(own / (own + other), 0.1, 0.9) if own + other > 0 else 0.5
         losses = [
@@ -98,8 +99,8 @@ def _centred_log_probs(sample: Sample) -> np.ndarray:
     lowest = 1e-3 / sample.log.n_actions
 
     def centred(probs: Prediction) -> np.ndarray:
-        mean = sample.under_target(lambda *at: np.log(probs.table(*at) + lowest)).mean()
-        return np.log(probs.logged + lowest) - float(mean)
+        mean = sample.mean(sample.under_target(lambda *at: np.log(probs.table(*at) + lowest)))
+        return np.log(probs.logged + lowest) - mean
 
     policies = (
         Prediction(sample.target_prob, sample.policy.prob),

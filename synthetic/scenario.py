@@ -1,10 +1,10 @@
 """What every simulated scenario has: its settings, and how they make a log and a target."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Literal, Protocol
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol
 
 import numpy as np
 from annotated_types import Interval
@@ -59,6 +59,62 @@ class ScenarioSettings[W: HasData](ABC):
         return []
 
 
+class KnownWorld[P](HasData, Protocol):
+    """What `run` needs of a world, whose policies are given as ``P``. `World` describes each."""
+
+    @property
+    def rows(self) -> int: ...
+    @property
+    def n_actions(self) -> int: ...
+    @property
+    def notes(self) -> Sequence[str]: ...
+    @property
+    def is_labelled(self) -> bool: ...
+    def value(self, policy: P) -> float: ...
+
+
+class Drawn[P](Protocol):
+    """One trial's log, on which any target of its world can be evaluated."""
+
+    def sample(self, policy: P, source: Source) -> Sample: ...
+
+
+class Estimation[W: KnownWorld[Any], P](ScenarioSettings[W]):
+    """The base of every scenario of `run`, whatever its kind of action.
+
+    A subclass is a dataclass with at least the settings ``n``, ``target``, ``propensities`` and
+    ``logging_fit``, as `Simulated` has them.
+    """
+
+    default_sweep: ClassVar[Mapping[str, Any]] = {}
+    """The values that `run` sweeps for settings that are not given."""
+
+    if TYPE_CHECKING:
+        n: int | None
+        propensities: Literal["estimated", "logged"]
+        logging_fit: LoggingFit
+
+    def default_estimators(self) -> Sequence[str] | None:
+        """Name the estimators to run if none are asked for. None means the UIPS poster's."""
+        return None
+
+    @abstractmethod
+    def draw(self, world: W, seed: int, trial: int) -> Drawn[P]:
+        """Draw one trial's log. No model is fitted yet."""
+
+    @abstractmethod
+    def target_request(self, **parameters: Any) -> Request:
+        """Resolve the setting ``target``, with any further values for its parameters."""
+
+    @abstractmethod
+    def target_policy(self, world: W, **parameters: Any) -> P:
+        """Return the target, in the form that the world and the drawn log take."""
+
+    def sample(self, world: W, seed: int = 0, trial: int = 0) -> Sample:
+        """Return what estimators see in one trial."""
+        return self.draw(world, seed, trial).sample(self.target_policy(world), self.propensities)
+
+
 @dataclass(frozen=True)
 class DrawnLog:
     """One trial's log, with the models that all its targets share."""
@@ -74,7 +130,7 @@ class DrawnLog:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Simulated(ScenarioSettings[World]):
+class Simulated(Estimation[World, Table]):
     """The base of a scenario whose true values are known, which serves `run` and `learn`.
 
     A subclass defines `world`, and adds its own settings as annotated attributes with defaults.
@@ -84,7 +140,6 @@ class Simulated(ScenarioSettings[World]):
     """
 
     default_sweep: ClassVar[Mapping[str, Any]] = {"tau": (0.5, 1, 2)}
-    """The values that `run` sweeps for settings that are not given."""
 
     n: Annotated[
         int | None, Interval(ge=10, le=10**12), "Rows in a log. Each scenario has a default."
@@ -128,10 +183,6 @@ class Simulated(ScenarioSettings[World]):
             separate=lambda: world.draw(logging, world.train, separate_rows, for_separate)[0],
         )
         return DrawnLog(models, ids)
-
-    def sample(self, world: World, seed: int = 0, trial: int = 0) -> Sample:
-        """Return what estimators see in one trial."""
-        return self.draw(world, seed, trial).sample(self.target_policy(world), self.propensities)
 
     def logging_policy(self, world: World) -> Table:
         """Return the function from indices of contexts to the logging policy's probabilities."""
@@ -183,7 +234,7 @@ class Simulated(ScenarioSettings[World]):
         )
 
 
-SCENARIOS: Registry[type[Simulated]] = Registry("scenario")
+SCENARIOS: Registry[type[Estimation[Any, Any]]] = Registry("scenario")
 
 
 def scenario[S: type](name: str) -> Callable[[S], S]:
@@ -196,7 +247,7 @@ def scenario[S: type](name: str) -> Callable[[S], S]:
     a setting, whose help is any text in its ``Annotated``, and the docstring describes it in
     ``opebench list``.
     """
-    return registrar(SCENARIOS, name, Simulated)
+    return registrar(SCENARIOS, name, Estimation)
 
 
 def registrar[S: type](registry: Registry[Any], name: str, base: type) -> Callable[[S], S]:
@@ -206,7 +257,8 @@ def registrar[S: type](registry: Registry[Any], name: str, base: type) -> Callab
 
     def register(settings: S) -> S:
         if not (isinstance(settings, type) and issubclass(settings, base)):
-            raise InputError(f"the scenario {name} must be a class that extends {base.__name__}")
+            usual = Simulated if base is Estimation else base
+            raise InputError(f"the scenario {name} must be a class that extends {usual.__name__}")
         if missing := sorted(getattr(settings, "__abstractmethods__", ())):
             raise InputError(f"the scenario {name} must define {' and '.join(missing)}")
         if "__dataclass_fields__" not in vars(settings):

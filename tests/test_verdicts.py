@@ -14,6 +14,7 @@ from problems import needs_data, problem, weighted_sample
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 import opebench as ob
+from opebench.estimators.evidence import evidence_of
 from opebench.estimators.limits import Limits
 from opebench.estimators.score_interval import ScoreInterval
 from opebench.synthetic.verdicts import LOGGING, Logging, VerdictScenario, random_levels, textbook
@@ -60,7 +61,9 @@ def test_the_interval_covers_for_skewed_rewards_where_the_normal_one_does_not():
     for rng in np.random.default_rng(0).spawn(300):
         ratio, reward = 2.0 * rng.integers(2, size=600), rng.lognormal(-(1.5**2) / 2, 1.5, 600)
         sample = weighted_sample(ratio, reward)
-        lower, upper = ScoreInterval(sample, Limits.of(sample.log), model=False).value()
+        lower, upper = (
+            ScoreInterval(evidence_of(sample, model=False), Limits.of(sample.log)).value().bounds
+        )
         own = reward[ratio > 0]
         covered.append(
             [lower < 1 < upper, abs(own.mean() - 1) < 1.96 * own.std() / len(own) ** 0.5]
@@ -74,12 +77,14 @@ def test_the_intervals_follow_the_rewards_units_and_sign(scale, shift, sign):
     rng = np.random.default_rng(0)
     ratio, reward = rng.exponential(size=200), rng.lognormal(size=200)
     plain, moved = (
-        ScoreInterval(sample, Limits.of(sample.log), model=False)
+        ScoreInterval(evidence_of(sample, model=False), Limits.of(sample.log))
         for sample in (weighted_sample(ratio, x) for x in (reward, shift + sign * scale * reward))
     )
-    restored = (np.array(moved.value()) - shift) / scale * sign
-    assert restored[::sign] == pytest.approx(plain.value(), abs=1e-6)
-    assert (np.array(moved.lift()) / scale * sign)[::sign] == pytest.approx(plain.lift(), abs=1e-6)
+    restored = (np.array(moved.value().bounds) - shift) / scale * sign
+    assert restored[::sign] == pytest.approx(plain.value().bounds, abs=1e-6)
+    assert (np.array(moved.lift().bounds) / scale * sign)[::sign] == pytest.approx(
+        plain.lift().bounds, abs=1e-6
+    )
 
 
 def test_the_context_narrows_the_interval():

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,6 @@ from opebench.core.blocks import Index, Table, blocks, read_only
 from opebench.core.errors import InputError
 
 MAX_ACTIONS = 1_000_000
-_BY_ROW = ("action", "reward", "propensity", "position", "embedding", "context_index")
 
 
 class Pairs(NamedTuple):
@@ -54,7 +53,24 @@ class Log:
             numbers. Whole numbers are categories.
         embedding_probs: The (actions, dimensions, categories) probabilities that ``embedding``
             was drawn from. Without them, MIPS uses the log's frequencies.
+        weight: How much each row counts, such as 100 for a row that was kept with probability
+            0.01. Only the weights' ratios matter.
+        segment: A label or a number a row, known before the action. `evaluate` then gives each
+            segment's lift too.
+        time: A time or a number a row. `evaluate` then gives the lift over time too.
+        logger: A label a row, of the logging policy that made it.
+        minimize: Whether a lower reward is better, as with a cost.
     """
+
+    kind: ClassVar[str] = "single actions"
+    """What the log is of. Each other kind has a subclass."""
+    lacks: ClassVar[frozenset[str]] = frozenset()
+    """The methods' needs, and the sources of propensities, that no log of this kind can meet."""
+    by_row: ClassVar[tuple[str, ...]] = (
+        *("action", "reward", "propensity", "position", "embedding", "context_index"),
+        *("weight", "segment", "time", "logger"),
+    )
+    """The attributes that have an entry for each row, besides the group and the decision."""
 
     def __init__(
         self,
@@ -74,6 +90,11 @@ class Log:
         clusters: Any = None,
         embedding: Any = None,
         embedding_probs: Any = None,
+        weight: Any = None,
+        segment: Any = None,
+        time: Any = None,
+        logger: Any = None,
+        minimize: bool = False,
     ) -> None:
         self.action, self.actions = checks.labels("action", action)
         self.n = n = len(self.action)
@@ -84,6 +105,11 @@ class Log:
         self.decision = None if decision is None else checks.labels("decision", decision, n)[0]
         if self.decision is not None:
             self.group = log_fields.groups_of_decisions(self.group, self.decision)
+        self.weight = log_fields.weights(weight, self.decision, n)
+        self.segment = log_fields.described("segment", segment, self.decision, n)
+        self.time = log_fields.times(time, self.decision, n)
+        self.logger = log_fields.loggers(logger, n)
+        self.minimize = bool(minimize)
         self._context, self.context_index = log_fields.contexts(context, context_index, n)
         self.position: np.ndarray | None = None
         if position is not None:
@@ -99,7 +125,9 @@ class Log:
             actions = range(log_fields.count_actions(self.actions, candidates, *by_action))
         self.action, self.actions = self._relabel(self.actions if actions is None else actions)
 
-        self.candidates = None if candidates is None else self._checked_candidates(candidates)
+        self.candidates = log_fields.candidates(
+            candidates, self.action, self.context_index, (self.n_contexts, self.n_actions)
+        )
         self.action_features = log_fields.action_features(action_features, self.n_actions)
 
         if logging_probs is not None and not callable(logging_probs):
@@ -140,7 +168,27 @@ class Log:
 
     @property
     def rows_per_decision(self) -> float:
-        return 1.0 if self.decision is None else self.n / (int(self.decision.max()) + 1)
+        return log_fields.rows_per_decision(self.decision, self.weight)
+
+    @property
+    def size(self) -> str:
+        """How large the log is, in words, for the notes under a result."""
+        groups = "" if self.group is None else f" in {int(self.group.max()) + 1:,} groups"
+        return f"{self.n:,} rows{groups} and {self.n_actions:,} actions"
+
+    @property
+    def gain(self) -> np.ndarray:
+        """The reward with the sign by which more is better."""
+        return 0.0 - self.reward if self.minimize else self.reward
+
+    def mean(self, values: np.ndarray) -> float:
+        """Average one value a row, by the rows' weights if they have any."""
+        return float(values.mean() if self.weight is None else self.weight @ values / self.n)
+
+    def contents(self) -> list[Any]:
+        """List what a digest of the log must cover, besides what every log holds."""
+        optional = (self.decision, self.candidates, self.weight, self.segment, self.time)
+        return [x for x in (*optional, self.logger, self.minimize or None) if x is not None]
 
     @property
     def n_actions(self) -> int:
@@ -158,7 +206,7 @@ class Log:
             np.all((labels >= 0) & (labels < MAX_ACTIONS) & (labels % 1 == 0))
         )
 
-    def with_actions(self, actions: Any) -> Log:
+    def with_actions(self, actions: Any) -> Self:
         """Return the same rows over another list of actions, which must hold every logged one."""
         if self.actions.equals(pd.Index(actions)):
             return self
@@ -171,25 +219,29 @@ class Log:
             candidates = np.append(labels.get_indexer(self.actions), -1)[candidates]
         return self._with(action=action, actions=labels, candidates=candidates)
 
-    def with_context(self, context: np.ndarray | pd.DataFrame) -> Log:
+    def with_context(self, context: np.ndarray | pd.DataFrame) -> Self:
         """Return the same rows with other features for each of their contexts."""
         return self._with(_context=context)
 
-    def with_group(self, group: np.ndarray) -> Log:
+    def with_group(self, group: np.ndarray) -> Self:
         """Return the same rows in other groups, which are numbered from 0."""
         return self._with(group=group)
 
-    def with_reward(self, reward: np.ndarray) -> Log:
+    def with_reward(self, reward: np.ndarray) -> Self:
         """Return the same rows with other rewards."""
         return self._with(reward=reward)
 
-    def per_row(self) -> Log:
+    def minimized(self) -> Self:
+        """Return the same log, in which a lower reward is better."""
+        return self._with(minimize=True)
+
+    def per_row(self) -> Self:
         """Return the same log with a context for each row, as a target given by row needs."""
         if np.array_equal(self.context_index, np.arange(self.n)):
             return self
         return self._on_contexts(self.context_index, np.arange(self.n))
 
-    def select(self, contexts: np.ndarray) -> tuple[Log, np.ndarray]:
+    def select(self, contexts: np.ndarray) -> tuple[Self, np.ndarray]:
         """Return the log of some contexts alone, and the rows of this log that it holds."""
         order, starts = self._by_context
         sizes = starts[contexts + 1] - starts[contexts]
@@ -197,10 +249,12 @@ class Log:
         rows = order[np.arange(len(index)) + (starts[contexts] - sizes.cumsum() + sizes)[index]]
         return self.take(rows)._on_contexts(contexts, index), rows
 
-    def take(self, rows: np.ndarray) -> Log:
+    def take(self, rows: np.ndarray) -> Self:
         """Return the log of some rows alone, with all of the contexts."""
         given = {name: each for name, each in vars(self).items() if each is not None}
-        taken = {name: given[name][rows] for name in _BY_ROW if name in given}
+        taken = {name: given[name][rows] for name in self.by_row if name in given}
+        if "weight" in taken:
+            taken["weight"] = taken["weight"] / (taken["weight"].mean() or 1)
         for name in {"group", "decision"} & set(given):
             taken[name] = pd.factorize(given[name][rows])[0]
         return self._with(n=len(rows), **taken)
@@ -240,19 +294,23 @@ class Log:
         return Pairs(*map(read_only, (*np.divmod(distinct, self.n_actions), of_row)))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {k: v for k, v in vars(self).items() if k not in ("pairs", "_by_context", "_frozen")}
+        return {
+            name: value
+            for name, value in vars(self).items()
+            if name != "_frozen" and not isinstance(getattr(type(self), name, 0), cached_property)
+        }
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         for name, value in state.items():
             setattr(self, name, value)
         self._frozen = True
 
-    def _with(self, **changes: Any) -> Log:
-        log = Log.__new__(Log)
+    def _with(self, **changes: Any) -> Self:
+        log = object.__new__(type(self))
         log.__setstate__(self.__getstate__() | changes)
         return log
 
-    def _on_contexts(self, contexts: np.ndarray, index: np.ndarray) -> Log:
+    def _on_contexts(self, contexts: np.ndarray, index: np.ndarray) -> Self:
         """Keep only ``contexts``, to which ``index`` points each row."""
         probs = self.logging_probs
         return self._with(
@@ -261,23 +319,6 @@ class Log:
             candidates=self.space.offered(contexts),
             logging_probs=None if probs is None else lambda some: probs(contexts[some]),
         )
-
-    def _checked_candidates(self, given: Any) -> np.ndarray:
-        candidates = np.array(given)
-        is_indices = candidates.ndim == 2 and candidates.dtype.kind in "iu"
-        if not is_indices or len(candidates) != self.n_contexts:
-            raise InputError(
-                f"candidates needs a row of whole numbers for each of {self.n_contexts:,} contexts"
-            )
-        candidates, count = candidates.astype(np.intp), self.n_actions
-        outside = ((candidates < -1) | (candidates >= count)).any(axis=1)
-        checks.refuse("candidates", outside, lambda _: f"an index is not from -1 to {count - 1:,}")
-        ordered = np.sort(candidates, axis=1)
-        repeated = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(axis=1)
-        checks.refuse("candidates", repeated, lambda _: "an action is offered twice")
-        offered = (candidates[self.context_index] == self.action[:, None]).any(axis=1)
-        checks.refuse("action", ~offered, lambda _: "it is not among the row's candidates")
-        return candidates
 
     @cached_property
     def _by_context(self) -> tuple[np.ndarray, np.ndarray]:

@@ -6,16 +6,95 @@ import numpy as np
 import pandas as pd
 
 from opebench.core import checks
-from opebench.core.errors import InputError
+from opebench.core.errors import InputError, RowError
 
 
 def groups_of_decisions(group: np.ndarray | None, decision: np.ndarray) -> np.ndarray:
     """The rows of a decision are not independent, so they must share a group."""
     if group is None:
         return decision
-    first = np.unique(decision, return_index=True)[1]
-    checks.refuse("group", group != group[first][decision], lambda _: "it varies within a decision")
+    refuse_varying("group", group, decision)
     return group
+
+
+def refuse_varying(field: str, values: Any, decision: np.ndarray | None) -> None:
+    """Refuse values that differ between the rows of a decision. Two gaps count as equal."""
+    if decision is not None:
+        codes, first = pd.factorize(values)[0], np.unique(decision, return_index=True)[1]
+        varies = codes != codes[first][decision]
+        checks.refuse(field, varies, lambda _: "it varies within a decision")
+
+
+def rows_per_decision(decision: np.ndarray | None, weight: np.ndarray | None) -> float:
+    """Return the mean number of a decision's rows, given weights with a mean of 1 if any."""
+    if decision is None:
+        return 1.0
+    sizes = np.bincount(decision)
+    return len(decision) / float(len(sizes) if weight is None else weight @ (1 / sizes)[decision])
+
+
+def weights(given: Any, decision: np.ndarray | None, n: int) -> np.ndarray | None:
+    """Return the rows' weights with a mean of 1, or None if all rows count alike."""
+    if given is None:
+        return None
+    weight = checks.numbers("weight", given, n)
+    checks.refuse("weight", weight < 0, lambda row: f"{weight[row]:g} is a negative weight")
+    refuse_varying("weight", weight, decision)
+    if not weight.any():
+        raise InputError("every weight is 0, so no row counts")
+    weight /= weight.max()
+    return weight / weight.mean() if np.ptp(weight) else None
+
+
+def described(
+    field: str, given: Any, decision: np.ndarray | None, n: int
+) -> np.ndarray | pd.Categorical | None:
+    """Return a number, a time or a category for each row, with any gaps."""
+    if given is None:
+        return None
+    is_coded = isinstance(getattr(given, "dtype", None), pd.CategoricalDtype) and len(given) == n
+    column = pd.Series(given if is_coded else checks.column(field, given, n)).infer_objects()
+    refuse_varying(field, column, decision)
+    if column.dtype.kind == "M":
+        return pd.to_datetime(column, utc=True).dt.tz_localize(None).to_numpy("datetime64[us]")
+    return column.to_numpy(np.float64) if column.dtype.kind in "iuf" else pd.Categorical(column)
+
+
+def times(given: Any, decision: np.ndarray | None, n: int) -> np.ndarray | None:
+    """Return a time or a number for each row. All rows of a decision get that of its first."""
+    if (time := described("time", given, None, n)) is None:
+        return None
+    checks.refuse("time", np.asarray(pd.isna(time)), lambda _: "the value is missing")
+    if isinstance(time, pd.Categorical):
+        raise RowError("time", 0, f"{str(time[0])!r} is neither a time nor a number")
+    return time if decision is None else time[np.unique(decision, return_index=True)[1]][decision]
+
+
+def loggers(given: Any, n: int) -> pd.Categorical | None:
+    """Return the logging policy of each row, as categories."""
+    return None if given is None else pd.Categorical.from_codes(*checks.labels("logger", given, n))
+
+
+def candidates(
+    given: Any, action: np.ndarray, context_index: np.ndarray, shape: tuple[int, int]
+) -> np.ndarray | None:
+    """Return each context's offer, in a log of this (contexts, actions) ``shape``."""
+    if given is None:
+        return None
+    offers, (n_contexts, count) = np.array(given), shape
+    if offers.ndim != 2 or offers.dtype.kind not in "iu" or len(offers) != n_contexts:
+        raise InputError(
+            f"candidates needs a row of whole numbers for each of {n_contexts:,} contexts"
+        )
+    offers = offers.astype(np.intp)
+    outside = ((offers < -1) | (offers >= count)).any(axis=1)
+    checks.refuse("candidates", outside, lambda _: f"an index is not from -1 to {count - 1:,}")
+    ordered = np.sort(offers, axis=1)
+    repeated = ((ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any(axis=1)
+    checks.refuse("candidates", repeated, lambda _: "an action is offered twice")
+    offered = (offers[context_index] == action[:, None]).any(axis=1)
+    checks.refuse("action", ~offered, lambda _: "it is not among the row's candidates")
+    return offers
 
 
 def action_features(given: Any, n_actions: int) -> np.ndarray | None:

@@ -148,16 +148,24 @@ class Request:
             where: What the message calls the log, such as "digits" or "this log".
             rows: The size of the real log, if the sample is a small stand-in for it.
         """
-        method, view = self.method, self.view(sample)
+        if (obstacle := self.obstacle(sample, rows)) is not None:
+            raise InputError(f"{self.label} cannot run on {where}: {obstacle}")
+
+    def obstacle(self, sample: Sample, rows: int | None = None) -> str | None:
+        """Say why the method cannot run on a sample, or return None if it can."""
+        method, view, log = self.method, self.view(sample), sample.log
+        if log.lacks.intersection([*method.needs, method.propensities]):
+            return f"it does not serve logs of {log.kind}"
         keys = method.needs if method.propensities == "none" else ("propensities", *method.needs)
         unmet = dict.fromkeys(NEEDS[key].description for key in keys if not NEEDS[key].met(view))
         if unmet:
-            raise InputError(f"{self.label} cannot run on {where}: it needs {' and '.join(unmet)}")
-        if (size := (rows or sample.n) * sample.log.n_actions) > method.max_cells:
-            raise InputError(
-                f"{self.label} cannot run on {where}: it builds dense arrays, and {size:,} "
-                f"rows × actions is past its limit of {method.max_cells:,}"
+            return f"it needs {' and '.join(unmet)}"
+        if (size := (rows or sample.n) * log.n_actions) > method.max_cells:
+            return (
+                f"it builds dense arrays, and {size:,} rows × actions is past its limit of "
+                f"{method.max_cells:,}"
             )
+        return None
 
     def needing(self, *needs: str) -> Request:
         """Return the same request with further needs."""

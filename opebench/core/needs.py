@@ -1,4 +1,7 @@
-"""What an estimator may need of a log, beyond actions and rewards."""
+"""What an estimator may need of a log, beyond actions and rewards.
+
+The estimators of another kind of log add the need for that kind to `NEEDS`.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +34,7 @@ NEEDS = {
         "the target's probabilities of all actions",
         lambda sample: sample.target.policy is not None,
     ),
+    "catalogue": Need("one catalogue of actions, of which a row takes one", lambda _: True),
     "context": Need("a context", lambda sample: sample.log.context.shape[1] > 0),
     "embedding": Need("action embeddings", lambda sample: sample.log.embedding is not None),
     "clusters": Need("action clusters", lambda sample: sample.log.clusters is not None),

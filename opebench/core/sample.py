@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, Protocol, Self
 
 import numpy as np
 import pandas as pd
@@ -84,6 +84,18 @@ class Sample:
     def group(self) -> np.ndarray | None:
         """This is the index of the row's group, if the log has groups."""
         return self.log.group
+
+    @property
+    def strata(self) -> np.ndarray | None:
+        """This is the index of the part within which weights are self-normalised, such as a slot.
+
+        It is None where that is the whole log.
+        """
+        return None
+
+    def mean(self, values: np.ndarray) -> float:
+        """Average one value a row, by the rows' own weights if the log has any."""
+        return self.log.mean(values)
 
     @property
     def context(self) -> np.ndarray | pd.DataFrame:
@@ -181,7 +193,7 @@ class Sample:
 
         return self._by_context(expectation)
 
-    def using(self, source: Source) -> Sample:
+    def using(self, source: Source) -> Self:
         """Return the same sample with propensities from another source."""
         return replace(self, source=source)
 

@@ -1,19 +1,60 @@
 """The stored record of what a log says about a target, besides its estimates."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from opebench.core.errors import InputError
 from opebench.core.method import Request
-from opebench.core.policy import Target
 from opebench.core.sample import Sample
+from opebench.estimators.evidence import Evidence, evidence_of
+from opebench.estimators.intervals import value_intervals
 from opebench.estimators.limits import Bounds, Limits
-from opebench.estimators.score_interval import ScoreInterval
+from opebench.estimators.score_interval import score_interval
+from opebench.experiments.estimation import estimator_outcome
 from opebench.experiments.outcomes import EstimatorOutcome, MethodId, Outcome
 from opebench.verdicts.audit import Audit, Calibration
-from opebench.verdicts.verdict import Judgement, judge
+from opebench.verdicts.verdict import Judgement, Question, judge
 
 ASSESSMENT = MethodId("assessment", "assessment")
+
+type Parts = Mapping[str, np.ndarray]
+"""The rows of each segment or period, by its label."""
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """What a target is compared with, in which parts of the log, and among how many verdicts."""
+
+    baseline: Sample | None = None
+    """By default the logging policy."""
+    baseline_name: str | None = None
+    segments: Parts = field(default_factory=dict)
+    periods: Parts = field(default_factory=dict)
+    count: int = 1
+    """The number of pairs of a target and a reward in the table."""
+
+    def levels(self, level: float) -> tuple[float, float]:
+        """Return the levels of a verdict on the whole log, and of one on a part of it.
+
+        By Bonferroni's inequality, the chance of any wrong verdict in the table is then at most
+        1 − ``level``. Where the log is divided, its parts get half of that chance.
+        """
+        parts = len(self.segments) + len(self.periods)
+        error = (1 - level) / self.count / (2 if parts else 1)
+        return level if self.count == 1 and not parts else 1 - error, 1 - error / max(parts, 1)
+
+
+@dataclass(frozen=True)
+class PartAssessment:
+    """What one segment or period says. Its values are self-normalised doubly robust estimates."""
+
+    rows: int
+    value: float
+    lift: float
+    baseline_value: float
+    judgement: Judgement
 
 
 class Assessment(Outcome, kind="assessment"):
@@ -24,12 +65,17 @@ class Assessment(Outcome, kind="assessment"):
     logging_interval: Bounds
     calibration: Calibration | None
     """How well the logging model fits, if propensities were estimated."""
+    baseline: tuple[float, float, float] | None = None
+    """The value of a baseline other than the logging policy, and the ends of its interval."""
+    segments: dict[str, PartAssessment] = {}
+    periods: dict[str, PartAssessment] = {}
 
 
 def assess(
     sample: Sample,
     audit: Audit,
     limits: Limits,
+    comparison: Comparison,
     estimators: Sequence[Request],
     estimates: Mapping[str, EstimatorOutcome],
     doubts: Sequence[str] = (),
@@ -39,17 +85,69 @@ def assess(
     uses_model = sample.source != "logged" or any(
         "reward-model" in each.method.needs or each.label == "auto" for each in estimators
     )
-    judgement = judge(sample, limits, [*doubts, *audit.doubts(sample.target)], uses_model)
+    doubts = [*doubts, *audit.doubts(sample.target)]
+    if sample.source != "logged" and np.median(sample.propensity) < limits.min_propensity:
+        doubts.append(
+            "Most estimated propensities are below the minimum propensity that was given."
+        )
+    baseline, baseline_value = None, None
+    if (other := comparison.baseline) is not None:
+        # Noise cancels between two policies only if both use the reward model, or neither does.
+        uses_model &= None not in (other.target.policy, sample.target.policy)
+        baseline = evidence_of(other, uses_model)
+        doubts += audit.doubts(other.target)
+        baseline_value = _baseline_value(other, baseline, estimators[0], limits)
+    evidence = evidence_of(sample, uses_model)
+    level, part_level = comparison.levels(limits.level)
+    question = Question(limits, level, sample.log.minimize, list(dict.fromkeys(doubts)))
+    judgement = judge(evidence, baseline, question)
+
+    of_parts = replace(question, joint_level=part_level, doubts=judgement.doubts)
+    segments, periods = (
+        {
+            label: _part(evidence.take(rows), baseline and baseline.take(rows), of_parts)
+            for label, rows in parts.items()
+            if evidence.weight[rows].any()
+        }
+        for parts in (comparison.segments, comparison.periods)
+    )
     judgement = judgement.with_warnings(audit.warnings)
     if "auto" in estimates and estimates["auto"].error is None:
         judgement = judgement.holding(estimates["auto"].value)
 
-    log, scale = sample.log, sample.log.rows_per_decision
-    own = ScoreInterval(audit.sample(Target(prob=sample.propensity)), limits, model=False)
-    lower, upper = scale * np.array(own.value())
+    own = evidence.of_logging()
+    lower, upper = own.rows_per_decision * np.array(score_interval(own, limits).value().bounds)
     return Assessment(
         judgement=judgement,
-        logging_value=scale * log.reward.mean(),
+        logging_value=own.rows_per_decision * own.mean(own.reward),
         logging_interval=(lower, upper),
         calibration=audit.calibration,
+        baseline=baseline_value,
+        segments=segments,
+        periods=periods,
+    )
+
+
+def _baseline_value(
+    sample: Sample, evidence: Evidence, estimator: Request, limits: Limits
+) -> tuple[float, float, float]:
+    """Estimate the baseline as the targets are, once for all of them."""
+
+    def estimate() -> tuple[float, float, float]:
+        value = estimator_outcome(estimator, sample, fatal=(InputError,)).value
+        lower, upper = value_intervals(evidence, limits)[0]
+        return value, float(np.fmin(lower, value)), float(np.fmax(upper, value))
+
+    return sample.cached(("baseline", estimator.label, id(evidence)), estimate)
+
+
+def _part(evidence: Evidence, baseline: Evidence | None, question: Question) -> PartAssessment:
+    score, scale = score_interval(evidence, question.limits), evidence.rows_per_decision
+    other = score_interval(baseline or evidence.of_logging(), question.limits)
+    return PartAssessment(
+        evidence.n,
+        scale * score.value().centre,
+        scale * score.lift(baseline).centre,
+        scale * other.value().centre,
+        judge(evidence, baseline, question),
     )

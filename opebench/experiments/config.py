@@ -7,6 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import Field, model_validator
 
 from opebench.experiments.options import (
+    Joined,
     Methods,
     Name,
     Names,
@@ -18,6 +19,7 @@ from opebench.experiments.options import (
     Whole,
     any_case,
     flat_settings,
+    is_number,
 )
 
 type Column = Name | None
@@ -72,10 +74,16 @@ class LogOptions(Options):
         ),
     ] = None
     action: Annotated[Column, Option("The column of actions.", "COL", column=True)] = None
-    reward: Annotated[Column, Option("The column of rewards.", "COL", column=True)] = None
+    reward: Annotated[
+        Joined | None, Option("The column of rewards, or several.", "COL,...", column=True)
+    ] = None
     propensity: Annotated[
         Column,
-        Option("The column of propensities. Without it, they are estimated.", "COL", column=True),
+        Option(
+            "The column of propensities, or a number such as 1/3. By default they are estimated.",
+            "COL",
+            column=True,
+        ),
     ] = None
     context: Annotated[
         Names, Option("What was known before each action.", "COL,...", "commas", column=True)
@@ -94,6 +102,55 @@ class LogOptions(Options):
     ] = None
     position: Annotated[
         Column, Option("The slot in which the action was shown.", "COL", column=True)
+    ] = None
+    decision: Annotated[
+        Column,
+        Option(
+            "What the rows of one request share, if each is a candidate or a slot.",
+            "COL",
+            column=True,
+        ),
+    ] = None
+    chosen: Annotated[
+        Column, Option("It marks the candidate that a decision took.", "COL", column=True)
+    ] = None
+    action_features: Annotated[
+        Names, Option("What describes each candidate.", "COL,...", "commas", column=True)
+    ] = []
+    click_model: Annotated[
+        Literal["independent", "cascade", "whole"] | None,
+        any_case,
+        Option(
+            "Which slots of a list may sway a slot's reward. By default, only its own.",
+            "independent|cascade|whole",
+            column=True,
+        ),
+    ] = None
+    continuous: Annotated[
+        bool,
+        Option("Actions are numbers, and propensities are densities.", form="switch", column=True),
+    ] = False
+    logger: Annotated[Column, Option("Which logging policy made each row.", "COL", column=True)] = (
+        None
+    )
+    adaptive: Annotated[
+        bool, Option("The logging policy learned from earlier rows.", form="switch", column=True)
+    ] = False
+    weight: Annotated[
+        Column, Option("How much each row counts, as after down-sampling.", "COL", column=True)
+    ] = None
+    minimize: Annotated[bool, Option("A lower reward is better.", form="switch", column=True)] = (
+        False
+    )
+    baseline: Annotated[
+        Any,
+        Option("The target to compare with, in place of the logging policy.", "TARGET", data=True),
+    ] = None
+    by: Annotated[
+        Column, Option("Also give the lift in each segment of this column.", "COL", column=True)
+    ] = None
+    time: Annotated[
+        Column, Option("Also give the lift in each period of this column.", "COL", column=True)
     ] = None
     reward_range: Annotated[
         Range | None, Option("The lowest and the highest possible reward.", "LO,HI")
@@ -114,7 +171,10 @@ class TargetOptions(LogOptions):
     """The options that name the targets on a user's own log, and the models to fit to it."""
 
     target: Annotated[
-        Any, Option("A policy of the zoo, such as uniform.", "NAME", "repeated", data=True)
+        Any,
+        Option(
+            "always:LABEL, or a policy of the zoo such as uniform.", "NAME", "repeated", data=True
+        ),
     ] = None
     target_action: Annotated[
         Any, Option("The action that a target takes.", "COL", "repeated", data=True)
@@ -246,6 +306,9 @@ class LearnConfig(SweepConfig, LogOptions):
     def read(cls, given: Mapping[str, Any]) -> Self:
         if given.get("graph") is not None and given.get("learners") is None:
             given = {**given, "learners": _ON_GRAPH}
+        if is_number(baseline := given.get("baseline")):  # the learners' setting, and no target
+            settings = {**(given.get("settings") or {}), "baseline": baseline}
+            given = {**given, "baseline": None, "settings": settings}
         return super().read(given)
 
     @model_validator(mode="after")
@@ -253,7 +316,7 @@ class LearnConfig(SweepConfig, LogOptions):
         given = self.model_fields_set
         if self.log is None:
             for name in (*LogOptions.model_fields, "graph"):
-                if getattr(self, name):
+                if name in given and getattr(self, name) not in ([], False):
                     flag = name.replace("_", "-")
                     raise ValueError(f"--{flag} needs a log of your own: opebench learn LOG ...")
         elif "scenario" in given or ("trials" in given and self.trials != 1):

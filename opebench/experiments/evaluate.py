@@ -1,8 +1,9 @@
 """``evaluate``: what a user's own log says about target policies."""
 
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -12,33 +13,31 @@ import pandas as pd
 from opebench.core import checks
 from opebench.core.errors import FitWarning, InputError, RowError
 from opebench.core.log import Log
-from opebench.core.method import Method, Request
-from opebench.core.overlap import Overlap, find_overlap, row_fingerprints
+from opebench.core.method import Request
+from opebench.core.overlap import Overlap
 from opebench.core.plugins import load_plugins
-from opebench.core.policy import Target
-from opebench.core.sample import Sample, Source
+from opebench.core.sample import Source
 from opebench.datasets.downloads import data_folder
-from opebench.estimators.apply import ORACLE, parse_estimators, selector_of
+from opebench.estimators.apply import ORACLE, check_methods, parse_estimators, selector_of
 from opebench.estimators.limits import Limits
-from opebench.experiments.assessment import ASSESSMENT, assess
+from opebench.experiments.assessment import Comparison
 from opebench.experiments.config import EvaluateConfig, RunConfig
-from opebench.experiments.estimation import estimator_outcome
 from opebench.experiments.evaluation import Evaluation
-from opebench.experiments.fingerprint import log_digest, table_digest, value_digest
 from opebench.experiments.isolation import isolated
 from opebench.experiments.options import documents
-from opebench.experiments.outcomes import MethodId, Outcome
 from opebench.experiments.parallel import Pool
-from opebench.experiments.runner import method_id, run_scenarios
+from opebench.experiments.runner import run_scenarios
 from opebench.experiments.store import check_folder
-from opebench.io.columns import fold
-from opebench.io.logs import LoggedData
+from opebench.experiments.target_scenario import TargetScenario
+from opebench.experiments.unseen import on_rows, unseen_rows
+from opebench.io.builder import LoggedData
 from opebench.io.obp import at_positions
 from opebench.models.external import resolve_model
 from opebench.policies.saved import TrainedPolicy
 from opebench.targets.policies import load_policies
-from opebench.targets.resolve import by_name, read_with_targets
-from opebench.verdicts.audit import Audit
+from opebench.targets.resolve import by_name, column_names, read_with_targets
+from opebench.verdicts.audit import Audit, audit_log
+from opebench.verdicts.breakdown import divide
 
 MIN_UNSEEN_ROWS = 100
 
@@ -50,13 +49,16 @@ def evaluate(
     estimators: str | Iterable[Any] | None = None,
     **options: Any,
 ) -> Evaluation:
-    """Estimate the value of target policies from a log, and compare each with the logging policy.
+    """Estimate the value of target policies from a log, and compare each with a baseline.
+
+    The baseline is by default the logging policy.
 
     Args:
         log: A `Log`, obp's ``bandit_feedback`` dict, a DataFrame or a file.
-        target: A (rows, actions) array or DataFrame of probabilities, obp's ``action_dist``, a
-            function from a block of contexts to such an array, a trained policy, or the name of
-            a policy of the zoo or of a learner. For several targets, a dict of these by name.
+        target: ``"always:LABEL"``, a (rows, actions) array or DataFrame of probabilities, obp's
+            ``action_dist``, a fitted scikit-learn model, a function of the DataFrame that returns
+            actions or probabilities, a trained policy, or the name of a policy of the zoo or of a
+            learner. For several targets, a dict of these by name.
         estimators: The first gives the headline value. By default ``auto`` and a few rivals.
         target_action: The action that a deterministic target takes in each row, or its column.
         target_prob: A target's probability of each row's logged action, or its column.
@@ -76,37 +78,17 @@ def evaluate(
     if config.out is not None:
         check_folder(config.out)
 
-    data, given, source = read_own_log(config)
-    try:
-        limits = Limits.of(
-            data.log, config.reward_range, config.min_propensity, config.level, source == "logged"
-        )
-    except RowError as error:
-        if isinstance(log, Log | Mapping):
-            raise
-        column = config.columns.get(error.field) or error.field
-        raise InputError(f"data row {error.row + 1}, column {column!r}: {error.problem}") from None
-    whole, scenarios = audit_of(data.log, source, config), []
-    for name, each in data.targets.items():
-        audit, notes, doubts = whole, data.notes, []
-        if isinstance(policy := given.get(name), TrainedPolicy) and (
-            unseen := _unseen_rows(policy, data.log)
-        ):
-            if len(unseen.fresh) < MIN_UNSEEN_ROWS or isinstance(config.reward_model, np.ndarray):
-                doubts.append(
-                    f"{name} was trained on this log, with {unseen.count:,} of its {data.log.n:,} "
-                    "rows, so its value here is too high. Evaluate it on a later log."
-                )
-            else:
-                part, each = _on_rows(data.log, each, unseen.fresh)
-                audit = audit_of(part, source, config)
-                notes = [*notes, f"{name} is scored on the {part.n:,} rows that did not train it."]
-        sample = audit.sample(each)
-        chosen = methods or _default_methods(sample)
-        for method in chosen:
-            method.check(sample, "this log" if len(data.targets) == 1 else f"this log with {name}")
-        scenarios.append(TargetScenario(name, sample, audit, chosen, limits, notes, doubts))
-
+    own = read_own_log(config)
+    rewards: Sequence[tuple[str | None, np.ndarray]]
+    rewards = list(own.data.rewards.items()) or [(None, own.data.log.reward)]
+    if len(rewards) > 1 and isinstance(config.reward_model, np.ndarray):
+        raise InputError("reward_model holds the predictions of one reward. Evaluate each alone")
+    count = len(rewards) * max(1, len(set(own.asked) - {own.baseline}))
+    scenarios = [
+        each
+        for name, reward in rewards
+        for each in _scenarios(config, own, own.data.log.with_reward(reward), name, methods, count)
+    ]
     stored = run_scenarios(config, scenarios, trials=1, pool=Pool(workers=1))
     # A flawed fit must reach even the user who reads nothing but the value.
     for text in dict.fromkeys(x for each in stored.outcomes.values() for x in each.warnings):
@@ -115,90 +97,97 @@ def evaluate(
 
 
 @dataclass(frozen=True, eq=False)
-class TargetScenario:
-    """A cell of ``evaluate``: one target on the user's log, which is its only trial."""
+class OwnData:
+    """A user's log and targets, as a command's options describe them."""
 
-    key: str
-    sample: Sample
-    audit: Audit
-    estimators: Sequence[Request]
-    limits: Limits
-    notes: Sequence[str] = ()
-    doubts: Sequence[str] = ()
-    """Reasons to give no verdict that only the caller knows."""
-    draw_key: None = None
-
-    @property
-    def methods(self) -> list[Request]:
-        """The estimators, and the assessment, which is out of date once they change."""
-        labels = {"estimators": [method.label for method in self.estimators]}
-        method = Method("assessment", ASSESSMENT.label, assess, {})
-        return [*self.estimators, Request(ASSESSMENT.label, method, labels)]
-
-    @property
-    def about(self) -> dict[str, Any]:
-        log = self.sample.log
-        return {
-            "estimators": [method.label for method in self.estimators],
-            "rows": log.n,
-            "actions": log.n_actions,
-            "groups": None if log.group is None else int(log.group.max()) + 1,
-            "propensities": self.sample.source,
-            "logging_fit": self.audit.models.logging_fit,
-            "reward_range": list(self.limits.reward_range),
-            "level": self.limits.level,
-            "notes": [*self.notes, *self.audit.notes, *self.limits.notes],
-        }
-
-    def identity(self) -> dict[str, Any]:
-        return {
-            "targets": self.key,
-            **sample_identity(self.sample),
-            "reward range": " to ".join(map(str, self.limits.reward_range)),
-            "level": self.limits.level,
-            "minimum propensity": self.limits.min_propensity,
-        }
-
-    def code(self) -> dict[str, Any]:
-        return {"": [self.audit.models.reward_model, self.audit.models.logging_model]}
-
-    def batches(self, methods: Sequence[Request], workers: int) -> list[Sequence[Request]]:
-        return [methods]
-
-    def draw(self, seed: int, trial: int) -> None:
-        """Draw nothing, since the log is given."""
-
-    def score(self, drawn: None, methods: Sequence[Request]) -> dict[MethodId, Outcome]:
-        """Score all the methods if any is missing, since the assessment reads every estimate."""
-        estimates = {
-            method.label: estimator_outcome(method, self.sample, fatal=(InputError,))
-            for method in self.estimators
-        }
-        return {
-            **{method_id(method): estimates[method.label] for method in self.estimators},
-            ASSESSMENT: assess(
-                self.sample, self.audit, self.limits, self.estimators, estimates, self.doubts
-            ),
-        }
+    data: LoggedData
+    given: Mapping[str, Any]
+    """The targets that are no columns, as they were given."""
+    asked: Sequence[str]
+    """The names of the targets, without a baseline that is not one of them."""
+    baseline: str | None
+    source: Source
 
 
-def read_own_log(config: EvaluateConfig | RunConfig) -> tuple[LoggedData, dict[str, Any], Source]:
-    """Return the log with its targets, those targets as they were given, and the propensities."""
+def read_own_log(config: EvaluateConfig | RunConfig) -> OwnData:
+    """Read the log, and make its targets and its baseline."""
     given = by_name(config.target) | load_policies(config.target_policy)
     by_row = {"target_action": config.target_action, "target_prob": config.target_prob}
+    named = {*given, *config.target_probs}.union(*map(column_names, by_row.values()), by_row)
     with isolated():
-        data = read_with_targets(_located(config), given, by_row, config.columns, config.seed)
+        data, baseline = read_with_targets(
+            _located(config), given, by_row, config.columns, config.seed, config.baseline
+        )
+    asked = [name for name in data.targets if name != baseline or name in named]
     source: Source = config.propensities or (
         "estimated" if data.log.propensity is None else "logged"
     )
-    return data, given, source
+    return OwnData(data, given, asked, baseline, source)
 
 
-def sample_identity(sample: Sample) -> dict[str, Any]:
-    """Return what a stored run must share with a user's log and target to be resumed."""
-    log, policy = sample.log, sample.target.policy
-    probs = table_digest(log, policy.prob) if policy else value_digest(sample.target_prob)
-    return {"data": log_digest(log), "target probabilities": probs, "propensities": sample.source}
+def _scenarios(
+    config: EvaluateConfig,
+    own: OwnData,
+    log: Log,
+    reward: str | None,
+    methods: Sequence[Request] | None,
+    count: int,
+) -> Iterator[TargetScenario]:
+    """Yield each target's scenario, for a log with one of the rewards."""
+    limits, whole = _limits(config, log, own.source, reward), audit_of(log, own.source, config)
+    comparisons: dict[Audit, Comparison] = {}
+    for name in own.asked:
+        audit, notes, doubts = whole, own.data.notes, []
+        targets = {x: own.data.targets[x] for x in (name, own.baseline) if x is not None}
+        if (found := _rows_to_score(own, list(targets))) is not None:
+            trained, unseen = found
+            if len(unseen.fresh) < MIN_UNSEEN_ROWS or isinstance(config.reward_model, np.ndarray):
+                doubts.append(
+                    f"{trained} was trained on this log, with {unseen.count:,} of its {log.n:,} "
+                    "rows, so its value here is too high. Evaluate it on a later log."
+                )
+            else:
+                part, targets = on_rows(log, targets, unseen.fresh)
+                audit, it = audit_of(part, own.source, config), "it" if trained == name else trained
+                notes = [
+                    *notes,
+                    f"{name} is scored on the {part.n:,} rows that did not train {it}.",
+                ]
+        if audit not in comparisons:
+            baseline = None if own.baseline is None else audit.sample(targets[own.baseline])
+            parts = divide(audit.log.segment), divide(audit.log.time)
+            comparisons[audit] = Comparison(baseline, own.baseline, *parts, count)
+        comparison = comparisons[audit]
+        sample = comparison.baseline if name == own.baseline else None
+        sample = sample or audit.sample(targets[name])
+        chosen = methods or parse_estimators(audit.default_estimators(sample))
+        check_methods(chosen, sample, "this log" if count == 1 else f"this log with {name}")
+        if comparison.baseline is not None:
+            check_methods(chosen[:1], comparison.baseline, f"the baseline {own.baseline}")
+        yield TargetScenario(name, sample, audit, chosen, limits, notes, doubts, comparison, reward)
+
+
+def _limits(config: EvaluateConfig, log: Log, source: Source, reward: str | None) -> Limits:
+    stated = config.reward_range, config.min_propensity, config.level
+    try:
+        limits = Limits.of(log, *stated, source == "logged")
+    except RowError as error:
+        if isinstance(config.log, Log | Mapping):
+            raise
+        column = config.columns.get(error.field) or error.field
+        column = reward if reward and error.field == "reward" else column
+        raise InputError(f"data row {error.row + 1}, column {column!r}: {error.problem}") from None
+    return replace(limits, notes=[f"{reward}: {x}" for x in limits.notes]) if reward else limits
+
+
+def _rows_to_score(own: OwnData, names: Sequence[str]) -> tuple[str, Overlap] | None:
+    """Name the policies that were trained on this log, and find the rows that trained none."""
+    policies = {x: each for x in names if isinstance(each := own.given.get(x), TrainedPolicy)}
+    found = {x: rows for x, each in policies.items() if (rows := unseen_rows(each, own.data.log))}
+    if not found:
+        return None
+    fresh = reduce(np.intersect1d, (each.fresh for each in found.values()))
+    return " or ".join(found), Overlap(max(each.count for each in found.values()), fresh)
 
 
 def _located(config: EvaluateConfig | RunConfig) -> Any:
@@ -207,23 +196,6 @@ def _located(config: EvaluateConfig | RunConfig) -> Any:
     if folder and isinstance(log, str | Path) and not Path(log).exists():
         return folder / log if (folder / log).exists() else log
     return log
-
-
-def _unseen_rows(policy: TrainedPolicy, log: Log) -> Overlap | None:
-    """Return the rows of a log that did not train a policy, or None if that is all of them."""
-    if (training := policy.training_rows) is None:  # format 1 has only a digest
-        is_same = policy.about.get("data", "").startswith(log_digest(log))
-        return Overlap(log.n, np.zeros(0, np.intp)) if is_same else None
-    read = set(map(fold, policy.schema.columns))
-    columns = [str(name) for name in pd.DataFrame(log.context) if fold(str(name)) in read]
-    return find_overlap(training, row_fingerprints(log, columns))
-
-
-def _on_rows(log: Log, target: Target, rows: np.ndarray) -> tuple[Log, Target]:
-    """Keep only some rows of a log, and of a target on it."""
-    part, contexts, policy = log.take(rows).per_row(), log.context_index[rows], target.policy
-    assert policy is not None
-    return part, Target.of(lambda some: policy.prob(contexts[some]), part.space)
 
 
 def audit_of(log: Log, source: Source, config: EvaluateConfig | RunConfig) -> Audit:
@@ -240,10 +212,4 @@ def audit_of(log: Log, source: Source, config: EvaluateConfig | RunConfig) -> Au
     logging_model = config.logging_model
     if logging_model is not None:
         logging_model = resolve_model("logging model", logging_model)
-    return Audit.of(log, source, config.seed, reward_model, logging_model)
-
-
-def _default_methods(sample: Sample) -> list[Request]:
-    weighting = ["ips"] if sample.source == "logged" else ["bips", "uips"]
-    with_model = ["dm", "sndr"] if sample.target.policy else []
-    return parse_estimators(["auto", *weighting, "snips", *with_model])
+    return audit_log(log, source, config.seed, reward_model, logging_model)

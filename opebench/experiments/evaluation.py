@@ -1,5 +1,6 @@
 """What ``evaluate`` found."""
 
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +13,7 @@ from opebench.estimators.limits import Bounds
 from opebench.experiments.assessment import ASSESSMENT, Assessment
 from opebench.experiments.outcomes import EstimatorOutcome, Stored
 from opebench.experiments.result import Displayed, typical
+from opebench.verdicts.verdict import Judgement
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,7 +50,8 @@ class Evaluation(Displayed):
         return self.so_far().plan == self.plan
 
     def __repr__(self) -> str:
-        return repr(self.targets[["target", "value", "lower", "upper", "lift", "verdict"]])
+        shown = ["target", "reward", "segment", "value", "lower", "upper", "lift", "verdict"]
+        return repr(self.targets.filter(shown))
 
     @property
     def value(self) -> float:
@@ -66,7 +69,7 @@ class Evaluation(Displayed):
 
     @property
     def verdict(self) -> str:
-        """Against the logging policy: "better", "worse" or "this log cannot tell"."""
+        """Against the baseline: "better", "worse" or "this log cannot tell"."""
         return self._assessment(self._only_target).judgement.verdict
 
     @property
@@ -82,12 +85,28 @@ class Evaluation(Displayed):
 
     @cached_property
     def targets(self) -> pd.DataFrame:
-        """A row for each target: its value, its lift, the verdict and the diagnostics."""
-        return pd.DataFrame([self._summary(name) for name in self.plan["estimators"]])
+        """A row for each target and reward, with its value, lift, verdict and diagnostics.
+
+        With ``by``, the rows of the segments follow, and ``segment`` is None for the whole log.
+        """
+        whole = [self._summary(name) for name in self.plan["estimators"]]
+        if not (parts := list(self._parts("segment"))):
+            return pd.DataFrame(whole)
+        table = pd.DataFrame([*whole, *parts], columns=list(parts[0] | whole[0]))
+        labels = [None] * len(whole) + [each["segment"] for each in parts]
+        return table.assign(segment=pd.Series(labels, dtype=object))
+
+    @cached_property
+    def periods(self) -> pd.DataFrame:
+        """With ``time``, a row for each target, reward and ``period``, like those of `targets`."""
+        return pd.DataFrame(list(self._parts("period")))
 
     @property
     def logging(self) -> dict[str, Any]:
-        """The logging policy's own value and interval, and the calibration of any model of it."""
+        """The logging policy's own value and interval, and the calibration of any model of it.
+
+        With several rewards, they are those of the first. `references` has them all.
+        """
         first = self._assessment(next(iter(self.plan["estimators"])))
         lower, upper = first.logging_interval
         return {
@@ -97,10 +116,28 @@ class Evaluation(Displayed):
             "calibration": first.calibration and asdict(first.calibration),
         }
 
+    @cached_property
+    def references(self) -> pd.DataFrame:
+        """The value and interval of the logging policy and of any baseline, for each reward."""
+        rows: dict[tuple[Any, bool], dict[str, Any]] = {}
+        for name in self.plan["estimators"]:
+            found, about = self._assessment(name), self.stored.meta["cells"][name]
+            own = (found.logging_value, *found.logging_interval)
+            for is_baseline, numbers in enumerate([own, found.baseline]):
+                if numbers is not None:
+                    row = self._names(name) | {
+                        "target": about["baseline"] if is_baseline else "logging"
+                    }
+                    row |= dict(zip(("value", "lower", "upper"), numbers, strict=True))
+                    row["is_baseline"] = bool(is_baseline) or found.baseline is None
+                    rows.setdefault((about.get("reward"), bool(is_baseline)), row)
+        return pd.DataFrame(list(rows.values()))
+
     @property
     def warnings(self) -> list[str]:
         """Every target's warnings, once each."""
-        return list(dict.fromkeys(text for each in self.targets["warnings"] for text in each))
+        whole = self.targets["warnings"].head(len(self.plan["estimators"]))
+        return list(dict.fromkeys(text for each in whole for text in each))
 
     @property
     def failures(self) -> dict[str, str]:
@@ -129,13 +166,36 @@ class Evaluation(Displayed):
     def _only_target(self) -> str:
         name, *others = self.plan["estimators"]
         if others:
-            raise InputError("there are several targets: read each one's row in .targets")
+            raise InputError(
+                "there are several targets or rewards: read each one's row in .targets"
+            )
         return str(name)
+
+    def _names(self, cell: str) -> dict[str, Any]:
+        """Return a cell's target, and its reward if there are several."""
+        about = self.stored.meta["cells"][cell]
+        reward = {"reward": about["reward"]} if about.get("reward") else {}
+        return {"target": about.get("target", cell), **reward}
+
+    def _parts(self, kind: str) -> Iterator[dict[str, Any]]:
+        """Yield the record of each "segment" or each "period"."""
+        for name in self.plan["estimators"]:
+            assessment = self._assessment(name)
+            parts = assessment.segments if kind == "segment" else assessment.periods
+            for label, part in parts.items():
+                figures = _record(part.judgement, part.value, part.lift, part.baseline_value)
+                yield {
+                    **self._names(name),
+                    kind: label,
+                    "estimator": "sndr",
+                    **figures,
+                    "rows": part.rows,
+                }
 
     def _row(self, name: str, label: str) -> dict[str, Any]:
         found = self._outcome(name, label, EstimatorOutcome)
         return {
-            "target": name,
+            **self._names(name),
             "estimator": label,
             "value": found.value,
             "se": found.se,
@@ -166,24 +226,39 @@ class Evaluation(Displayed):
                 "The estimators disagree by more than the interval's width, from "
                 f"{values.min():.4g} ({values.idxmin()}) to {values.max():.4g} ({values.idxmax()})."
             )
-        lift = values.iloc[0] - assessment.logging_value
-        if labels[0] == "auto":  # near the logging policy, the lift is surer than either value
+        reference = assessment.baseline[0] if assessment.baseline else assessment.logging_value
+        lift = values.iloc[0] - reference
+        if labels[0] == "auto":  # between like policies, the lift is surer than either value
             lift = np.clip(lift, *found.lift_interval)
-        diagnostics = ("ess", "mean_weight", "max_weight", "pareto_k", "unsupported")
         return {
-            "target": name,
+            **self._names(name),
             "estimator": labels[0],
-            "value": values.iloc[0],
-            "lower": lower,
-            "upper": upper,
-            "lift": lift,
-            "lift_lower": found.lift_interval[0],
-            "lift_upper": found.lift_interval[1],
-            "verdict": found.verdict,
-            "reason": found.reason,
-            "worst_lower": found.worst_case[0],
-            "worst_upper": found.worst_case[1],
-            **{key: getattr(found.weights, key) for key in diagnostics},
+            **_record(found, values.iloc[0], lift, reference),
+            "rows": self.stored.meta["cells"][name]["rows"],
             "disagreement": disagreement,
             "warnings": list(dict.fromkeys(warnings)),
         }
+
+
+def _record(found: Judgement, value: float, lift: float, reference: float) -> dict[str, Any]:
+    """Lay out what is known of a target on some rows, where the baseline is worth ``reference``."""
+    joint = found.joint_interval or found.lift_interval
+    diagnostics = ("ess", "mean_weight", "max_weight", "pareto_k", "unsupported")
+    return {
+        "value": value,
+        "lower": found.interval[0],
+        "upper": found.interval[1],
+        "lift": lift,
+        "lift_lower": found.lift_interval[0],
+        "lift_upper": found.lift_interval[1],
+        "lift_percent": 100 * lift / abs(reference) if reference else np.nan,
+        "baseline_value": reference,
+        "joint_lower": joint[0],
+        "joint_upper": joint[1],
+        "verdict": found.verdict,
+        "reason": found.reason,
+        "worst_lower": found.worst_case[0],
+        "worst_upper": found.worst_case[1],
+        **{key: getattr(found.weights, key) for key in diagnostics},
+        "warnings": found.warnings,
+    }

@@ -45,7 +45,7 @@ def value_digest(value: Any) -> str:
 def log_digest(log: Log) -> str:
     """Hash all that a log holds."""
     rows = [log.action, log.reward, log.propensity, log.group, log.position, log.context_index]
-    rows += [each for each in (log.decision, log.candidates) if each is not None]
+    rows += log.contents()
     logging = log.logging_probs and table_digest(log, log.logging_probs)
     actions = [list(log.actions), log.clusters, log.embedding, log.embedding_probs, logging]
     return str(joblib.hash([*rows, pd.DataFrame(log.context), *actions]))

@@ -108,7 +108,9 @@ def learn(
 def with_training(name: str) -> type[Any]:
     """Return the class of a scenario of ``learn``, which has the settings of training too."""
     if name in SCENARIOS:
-        return _combined(SCENARIOS[name], SimulatedLearning)
+        if not issubclass(kind := SCENARIOS[name], Simulated):
+            raise InputError(f"{name} serves only estimators. Use: opebench run --scenario {name}")
+        return _combined(kind, SimulatedLearning)
     if name in LEARNING:
         return _combined(LEARNING[name])
     raise unknown("scenario", name, [*SCENARIOS, *LEARNING])

@@ -19,11 +19,11 @@ from opebench.core.sample import Source
 from opebench.estimators.apply import parse_estimators
 from opebench.estimators.limits import Bounds, Limits
 from opebench.experiments.config import EvaluateConfig, LearnConfig
-from opebench.experiments.evaluate import TargetScenario
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.fingerprint import log_digest
 from opebench.experiments.parallel import Pool
 from opebench.experiments.runner import run_scenarios
+from opebench.experiments.target_scenario import TargetScenario
 from opebench.models.folds import assign_folds
 from opebench.policies.holdout import LOG_VALIDATION, own_log_task, split
 from opebench.policies.schema import Schema

@@ -5,6 +5,7 @@ One field gives an option its command-line flag, its key in a TOML file and its 
     trials: Annotated[Whole, Field(ge=1), Option("Logs for each cell.", "N")] = 20
 """
 
+import math
 import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping
@@ -63,6 +64,13 @@ def flat_settings(table: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
+def is_number(value: Any) -> bool:
+    """Say whether a value is one number, or the text of one."""
+    with suppress(TypeError, ValueError):
+        return not getattr(value, "ndim", 0) and math.isfinite(float(value))
+    return False
+
+
 def _whole(value: Any) -> Any:
     if isinstance(value, str):
         with suppress(ValueError):
@@ -93,6 +101,7 @@ def _range(value: Any) -> tuple[float, float]:
 Whole = Annotated[int, BeforeValidator(_whole)]
 Name = Annotated[str, BeforeValidator(str)]
 Names = Annotated[list[Name], BeforeValidator(lambda value: _split(value))]
+Joined = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, _listed(value))))]
 Repeated = Annotated[list[Name], BeforeValidator(_listed)]
 Methods = Annotated[list[Any], BeforeValidator(lambda value: _split(value, BETWEEN_REQUESTS))]
 Paths = Annotated[list[Path], BeforeValidator(_listed)]

@@ -1,15 +1,15 @@
 """``run``: the error of estimators, on scenarios whose true values are known."""
 
+import copy
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
-from opebench.core.blocks import Table
 from opebench.core.errors import InputError
 from opebench.core.method import Request, parse_requests, split_request, with_parameters
 from opebench.core.plugins import load_plugins
 from opebench.datasets.downloads import data_folder
-from opebench.estimators.apply import parse_estimator, parse_estimators
+from opebench.estimators.apply import check_methods, parse_estimator, parse_estimators
 from opebench.estimators.intervals import parse_interval
 from opebench.experiments.cells import Cell, build_worlds, expand
 from opebench.experiments.config import RunConfig
@@ -20,10 +20,12 @@ from opebench.experiments.outcomes import MethodId, Outcome
 from opebench.experiments.parallel import Pool
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.runner import run_scenarios
-from opebench.synthetic import LEARNING, SCENARIOS, Simulated, World
-from opebench.synthetic.scenario import DrawnLog
+from opebench.synthetic import LEARNING, SCENARIOS
+from opebench.synthetic.scenario import Drawn, Estimation, KnownWorld
 lazy from opebench.experiments.run_log import run_log
 lazy from opebench.experiments.store import check_folder
+
+type RunCell = Cell[Estimation[Any, Any]]
 
 _OF_THE_TARGET = ("target", "epsilon")
 """How the names of the settings that decide the target begin."""
@@ -80,7 +82,7 @@ def run(
     return RunResult(run_scenarios(config, scenarios, config.trials, pool))
 
 
-def find_scenario(name: str) -> type[Simulated]:
+def find_scenario(name: str) -> type[Estimation[Any, Any]]:
     """Return the class of a scenario of ``run``."""
     if name in LEARNING:
         raise InputError(
@@ -94,9 +96,9 @@ def find_scenario(name: str) -> type[Simulated]:
 class EstimationScenario:
     """A cell of ``run``: each trial draws a log from the world, and applies the estimators."""
 
-    cell: Cell[Simulated]
-    world: World
-    target: Table
+    cell: RunCell
+    world: KnownWorld[Any]
+    target: Any
     truth: float
     methods: Sequence[Request]
 
@@ -141,17 +143,19 @@ class EstimationScenario:
     def batches(self, methods: Sequence[Request], workers: int) -> list[Sequence[Request]]:
         return [methods]  # they share the fitted models, which take most of the time
 
-    def draw(self, seed: int, trial: int) -> DrawnLog:
+    def draw(self, seed: int, trial: int) -> Drawn[Any]:
         return self.cell.settings.draw(self.world, seed, trial)
 
-    def score(self, drawn: DrawnLog, methods: Sequence[Request]) -> dict[MethodId, Outcome]:
+    def score(self, drawn: Drawn[Any], methods: Sequence[Request]) -> dict[MethodId, Outcome]:
         sample = drawn.sample(self.target, self.cell.settings.propensities)
         return outcomes_of(methods, sample)
 
 
-def _methods(cell: Cell[Simulated], config: RunConfig) -> list[Request]:
+def _methods(cell: RunCell, config: RunConfig) -> list[Request]:
     """Resolve the estimators and intervals, with any parameters that a cell sets for them."""
-    methods = parse_estimators(config.estimators)
+    is_named = "estimators" in config.model_fields_set
+    own = None if is_named else cell.settings.default_estimators()
+    methods = parse_estimators(own or config.estimators)
     if config.intervals:
         methods += parse_requests(config.intervals, parse_interval, "interval")
     estimators = {split_request(x.label)[0] for x in methods if x.method.kind == "estimator"}
@@ -163,7 +167,7 @@ def _methods(cell: Cell[Simulated], config: RunConfig) -> list[Request]:
 
 
 def _scenarios(
-    worlds: dict[Cell[Simulated], World], methods: dict[Cell[Simulated], list[Request]]
+    worlds: dict[RunCell, KnownWorld[Any]], methods: dict[RunCell, list[Request]]
 ) -> Iterator[EstimationScenario]:
     """Refuse methods whose needs a cell does not meet, and find each target's true value once."""
     tables = {}
@@ -171,11 +175,12 @@ def _scenarios(
         settings = cell.settings
         tables[cell] = settings.target_policy(world, **cell.parameters_of(target=True))
         probe = (
-            replace(settings, n=10).draw(world, 0, 0).sample(tables[cell], settings.propensities)
+            copy.replace(settings, n=10)
+            .draw(world, 0, 0)
+            .sample(tables[cell], settings.propensities)
         )
-        for method in methods[cell]:
-            method.check(probe, cell.scenario, settings.n or world.rows)
-    truths: dict[tuple[World, str], float] = {}
+        check_methods(methods[cell], probe, cell.scenario, settings.n or world.rows)
+    truths: dict[tuple[KnownWorld[Any], str], float] = {}
     for cell, world in worlds.items():
         target = {name: x for name, x in cell.values.items() if name.startswith(_OF_THE_TARGET)}
         if (key := (world, repr(target))) not in truths:

@@ -14,13 +14,14 @@ from opebench.estimators.apply import parse_estimators
 from opebench.estimators.intervals import parse_interval
 from opebench.experiments.config import RunConfig
 from opebench.experiments.estimation import outcomes_of
-from opebench.experiments.evaluate import audit_of, read_own_log, sample_identity
+from opebench.experiments.evaluate import audit_of, read_own_log
 from opebench.experiments.isolation import collected_warnings, isolated
 from opebench.experiments.outcomes import MethodId, Outcome
 from opebench.experiments.parallel import Pool
 from opebench.experiments.run_result import RunResult
 from opebench.experiments.runner import run_scenarios
 from opebench.experiments.store import check_folder
+from opebench.experiments.target_scenario import sample_identity
 from opebench.models.fitted import FittedModels
 from opebench.models.refitted import fit_size
 from opebench.synthetic.own_log.simulation import Simulation
@@ -45,7 +46,8 @@ def run_log(config: RunConfig) -> RunResult:
             )
         if config.out is not None:
             check_folder(config.out)
-        data, _, source = read_own_log(config)
+        own = read_own_log(config)
+        data, source = own.data, own.source
         with collected_warnings() as warned:
             audit = audit_of(data.log, source, config)
             samples = {name: audit.sample(each) for name, each in data.targets.items()}

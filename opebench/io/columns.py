@@ -3,7 +3,9 @@
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -37,12 +39,58 @@ class Columns:
     categorical: Sequence[str] = ()
     """The context columns that are categories, whatever their values look like."""
 
+    decision: str | None = None
+    """What the rows of one decision share, where each is a candidate or a slot of a list."""
+
+    chosen: str | None = None
+    action_features: Sequence[str] = ()
+    click_model: str | None = None
+    continuous: bool = False
+    logger: str | None = None
+    adaptive: bool = False
+    weight: str | None = None
+    by: str | None = None
+    time: str | None = None
+    minimize: bool = False
+
+    baseline: str | None = None
+    """The baseline as it was given, which may be a column of actions."""
+
+    more_rewards: Sequence[str] = ()
+    fixed_propensity: float | None = None
+    """These two are filled in by `as_in`."""
+
+    @property
+    def rewards(self) -> list[str]:
+        return [*filter(None, [self.reward]), *self.more_rewards]
+
     @property
     def names(self) -> list[str]:
         """The columns that are asked for by their whole names."""
-        single = (self.action, self.reward, self.propensity, self.group, self.position)
-        several = (self.context, self.categorical, self.target_action, self.target_prob)
-        return [*filter(None, single), *(name for names in several for name in names)]
+        single = (self.action, *self.rewards, self.propensity, self.group, self.position)
+        single += (self.decision, self.chosen, self.logger, self.weight, self.by, self.time)
+        several = (self.context, self.categorical, self.action_features)
+        targets = (self.target_action, self.target_prob)
+        return [*filter(None, single), *(name for names in several + targets for name in names)]
+
+    def as_in(self, names: Sequence[str]) -> Columns:
+        """Settle what depends on a table's header, in which any column's name means that column.
+
+        Otherwise a reward with commas is several, and a propensity may be a number such as 1/3. A
+        baseline that is a column becomes a target.
+        """
+        known, found = set(map(fold, names)), self
+        if self.reward and fold(self.reward) not in known:
+            first, *more = dict.fromkeys(part.strip() for part in self.reward.split(","))
+            found = replace(found, reward=first, more_rewards=list(filter(None, more)))
+        if self.propensity and fold(self.propensity) not in known:
+            with suppress(ValueError, ZeroDivisionError):
+                number = float(Fraction(self.propensity))
+                found = replace(found, propensity=None, fixed_propensity=number)
+        targets = (*self.target_action, *self.target_prob, *self.target_probs)
+        if self.baseline and fold(self.baseline) in known - set(map(fold, targets)):
+            found = replace(found, target_action=[*self.target_action, self.baseline])
+        return found
 
     def over(self, defaults: Columns) -> Columns:
         """Return these options, with ``defaults`` for those that were left out."""

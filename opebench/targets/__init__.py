@@ -1,1 +1,5 @@
-"""Target policies, from every form in which a user or a scenario names one."""
+"""Target policies, from every form in which they are given, for each kind of log."""
+
+from opebench.targets import candidates, continuous, rankings
+
+__all__ = ["candidates", "continuous", "rankings"]

@@ -69,7 +69,7 @@ def _all_actions(log: Log, given: Mapping[str, Any]) -> pd.Index:
         shown = each(log.contexts(slice(0, 2))) if callable(each) else each
         if isinstance(shown, Choices):
             named = checks.labels(name, shown.actions, log.n)[1]
-            labels = labels.union(_spelled_like(named, labels), sort=False)
+            labels = labels.union(spelled_like(named, labels), sort=False)
         elif isinstance(shown, pd.DataFrame):
             labels = labels.union(_columns(shown, labels), sort=False)
         elif not isinstance(shown, LoggedProbs) and np.ndim(shown) > 1:
@@ -91,7 +91,7 @@ def _target(log: Log, name: str, given: Any) -> Target:
         return Target(prob=checks.probabilities(name, given.probs, log.n))
     if isinstance(given, Choices):
         codes, labels = checks.labels(name, given.actions, log.n)
-        choice = log.actions.get_indexer(_spelled_like(labels, log.actions))[codes]
+        choice = log.actions.get_indexer(spelled_like(labels, log.actions))[codes]
         checks.refuse(name, choice < 0, lambda row: f"{str(labels[codes[row]])!r} is not an action")
         return Target(Deterministic(choice, log.n_actions))
     if callable(given):
@@ -149,10 +149,10 @@ def _columns(frame: pd.DataFrame, actions: pd.Index) -> pd.Index:
         raise InputError(
             f"a target has two columns {frame.columns[frame.columns.duplicated()][0]!r}"
         )
-    return _spelled_like(frame.columns, actions)
+    return spelled_like(frame.columns, actions)
 
 
-def _spelled_like(labels: pd.Index, actions: pd.Index) -> pd.Index:
+def spelled_like(labels: pd.Index, actions: pd.Index) -> pd.Index:
     """Match labels whatever their type: a table's reader makes 3 into "3", and 3.0 means it too."""
 
     def bare(label: Any) -> str:

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from opebench.core.blocks import Index, Table
 from opebench.core.errors import FitWarning, InputError
 from opebench.core.log import Log
 from opebench.core.policy import Target
-from opebench.io.logs import LoggedData
+from opebench.io.builder import LoggedData
 from opebench.policies.fixed import uniform
 from opebench.policies.saved import TrainedPolicy, load_policy, policy_folders
 from opebench.policies.schema import as_text, listing
@@ -54,7 +55,7 @@ def add_policies(
             )
     if log.n_actions > data.log.n_actions:
         made = {name: _padded(each, log) for name, each in made.items()}
-    return LoggedData(log, made, notes)
+    return replace(data, log=log, targets=made, notes=notes)
 
 
 def _trained(policy: TrainedPolicy, log: Log) -> tuple[Target, Log]:

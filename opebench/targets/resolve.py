@@ -1,7 +1,8 @@
 """A user's log and targets, from any of the forms that `evaluate` and `learn` take."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import singledispatch
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +14,15 @@ from opebench.core.blocks import blocks
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.policy import Stochastic, Target
+from opebench.io.builder import LoggedData
 from opebench.io.columns import Columns
 from opebench.io.frames import is_frame
-from opebench.io.logs import LoggedData, read_log
+from opebench.io.logs import read_log
 from opebench.io.obp import from_obp
 from opebench.policies.saved import TrainedPolicy
 from opebench.targets.arrays import Choices, LoggedProbs, align
+from opebench.targets.functions import UserRows, is_model
+from opebench.targets.names import always_label, find_label, label_of, name_baseline
 from opebench.targets.policies import add_policies
 
 
@@ -26,13 +30,23 @@ def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
     """Read a log in any of the forms that `evaluate` takes."""
     if isinstance(source, str | Path) or is_frame(source):
         return read_log(source, Columns(**columns))
-    if columns:
-        raise InputError(
-            f"{next(iter(columns))} names a column, so the log must be a file or DataFrame"
-        )
+    if named := [name for name in columns if name != "minimize"]:
+        raise InputError(f"{named[0]} names a column, so the log must be a file or DataFrame")
     if not isinstance(source, Log | Mapping):
         raise InputError("the log must be a Log, a bandit_feedback dict, a DataFrame or a file")
-    return LoggedData(source if isinstance(source, Log) else from_obp(source), {}, [])
+    log = source if isinstance(source, Log) else from_obp(source)
+    return LoggedData(log.minimized() if columns else log, {}, [])
+
+
+@dataclass(frozen=True, eq=False)
+class Given:
+    """The targets that are not columns of the log, and what it takes to make them."""
+
+    targets: Mapping[str, Any]
+    """By name: text such as ``uniform`` or ``always:a``, a `TrainedPolicy`, `Choices`,
+    `LoggedProbs`, an array or DataFrame of probabilities, a function, or a fitted model."""
+    rows: UserRows
+    seed: int
 
 
 def read_with_targets(
@@ -41,37 +55,81 @@ def read_with_targets(
     by_row: Mapping[str, Any],
     columns: Mapping[str, Any],
     seed: int,
-) -> LoggedData:
-    names = {}
+    baseline: Any = None,
+) -> tuple[LoggedData, str | None]:
+    """Read a log and make all its targets, of which any baseline is one.
+
+    Args:
+        given: Targets by name, as in `Given`. It gains those that ``by_row`` and ``baseline`` add.
+        by_row: ``target_action`` and ``target_prob``, each as columns' names or as values.
+
+    Returns:
+        The log with its targets, and the baseline's name among them.
+    """
+    names: dict[str, Any] = {}
+    is_table = isinstance(source, str | Path) or is_frame(source)
     for key, value in by_row.items():
-        is_table = isinstance(source, str | Path) or is_frame(source)
         a_label_a_row = isinstance(source, pd.DataFrame) and np.shape(value) == (len(source),)
         if value is not None and is_table and _is_names(value) and not a_label_a_row:
-            names[key] = [value] if isinstance(value, str) else list(value)
+            names[key] = column_names(value)
         elif value is not None:
             given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
+    if not (given or names or columns.get("target_probs")):
+        raise InputError(
+            "name a target policy: --target uniform, --target always:LABEL, --target-action COL, "
+            "--target-prob COL, --target-probs PREFIX or --target-policy DIR"
+        )
+    if is_table and isinstance(baseline, str) and baseline not in given:
+        names["baseline"] = baseline
     data = read_source(source, {**columns, **names})
-    _check_order(
-        source if isinstance(source, pd.DataFrame) else data.log.context, {**given, **by_row}
-    )
-    policies = {name: x for name, x in given.items() if isinstance(x, str | TrainedPolicy)}
-    ordered = data.log.actions_known and isinstance(source, Log | Mapping)
-    log, targets = align(
-        data.log,
-        {name: each for name, each in given.items() if name not in policies},
+    name = name_baseline(baseline, data, given)
+    rows = source if isinstance(source, pd.DataFrame) else data.log.context
+    _check_order(rows, {**given, **by_row})
+    if twice := set(given) & set(data.targets):
+        raise InputError(f"two targets have the name {twice.pop()!r}")
+    found = with_targets(data.log, data, Given(given, UserRows(source, Columns(**columns)), seed))
+    return replace(found, targets={x: found.targets[x] for x in [*given, *data.targets]}), name
+
+
+@singledispatch
+def with_targets(log: Log, data: LoggedData, given: Given) -> LoggedData:
+    """Add the given targets to those of ``data``, whose log is ``log``.
+
+    Another kind of log registers its own way to make them.
+    """
+    targets = {name: _by_row(name, each, log, given.rows) for name, each in given.targets.items()}
+    policies = {name: x for name, x in targets.items() if isinstance(x, str | TrainedPolicy)}
+    ordered = log.actions_known and isinstance(given.rows.source, Log | Mapping)
+    log, aligned = align(
+        log,
+        {name: each for name, each in targets.items() if name not in policies},
         ordered=ordered,
         closed=ordered or bool(data.targets),
     )
-    if twice := set(given) & set(data.targets):
-        raise InputError(f"two targets have the name {twice.pop()!r}")
-    if not given and not data.targets:
-        raise InputError(
-            "name a target policy: --target uniform, --target-action COL, --target-prob COL, "
-            "--target-probs PREFIX or --target-policy DIR"
+    offered = {name: _on_offer(name, each, log) for name, each in (aligned | data.targets).items()}
+    return add_policies(replace(data, log=log, targets=offered), policies, given.seed)
+
+
+def _by_row(name: str, target: Any, log: Log, rows: UserRows) -> Any:
+    """Turn ``always:LABEL``, a model, or a function of the user's frame into values by row."""
+    if (label := always_label(target)) is not None:
+        return Choices(
+            pd.Categorical.from_codes(
+                np.zeros(log.n, int), log.actions[[find_label(label, log.actions)]]
+            )
         )
-    offered = {name: _on_offer(name, each, log) for name, each in (targets | data.targets).items()}
-    found = add_policies(replace(data, log=log, targets=offered), policies, seed)
-    return replace(found, targets={name: found.targets[name] for name in [*given, *data.targets]})
+    if not is_model(target) and (not callable(target) or _reads_blocks(target, log)):
+        return target
+    result = rows.apply(name, target, log.contexts(log.context_index))
+    return Choices(result) if np.ndim(result) == 1 else result
+
+
+def _reads_blocks(function: Callable[[Any], Any], log: Log) -> bool:
+    """Say whether a function turns contexts into probabilities, and so can be called by block."""
+    try:
+        return np.ndim(function(log.contexts(slice(0, 2)))) > 1
+    except Exception:  # it needs the user's own frame, on which any other fault shows again
+        return False
 
 
 def _on_offer(name: str, target: Target, log: Log) -> Target:
@@ -103,12 +161,17 @@ def by_name(target: Any) -> dict[str, Any]:
     if isinstance(target, Mapping):
         return {str(name): each for name, each in target.items()}
     if _is_names(target):
-        return {name.lower(): name for name in ([target] if isinstance(target, str) else target)}
+        return {label_of(x): x for x in ([target] if isinstance(target, str) else target)}
     if isinstance(target, list | tuple) and any(
-        getattr(x, "ndim", 0) > 1 or callable(x) for x in target
+        getattr(x, "ndim", 0) > 1 or callable(x) or is_model(x) for x in target
     ):
         return {f"target {k + 1}": each for k, each in enumerate(target)}
     return {"target": target}
+
+
+def column_names(value: Any) -> list[str]:
+    """List the columns that ``target_action`` or ``target_prob`` names, if it gives no values."""
+    return ([value] if isinstance(value, str) else list(value)) if _is_names(value) else []
 
 
 def _is_names(value: Any) -> bool:

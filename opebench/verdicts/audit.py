@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import cached_property, singledispatch
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,8 @@ class Calibration:
 class Audit:
     """One log with its models, adjusted for the dependence and the drift that it shows."""
 
+    models_class: ClassVar[type[FittedModels]] = FittedModels
+
     log: Log
     models: FittedModels
     source: Source
@@ -53,10 +55,11 @@ class Audit:
         seed: int = 0,
         reward_model: Any = None,
         logging_model: Any = None,
-    ) -> Audit:
+    ) -> Self:
         """Adjust a log, and give it the models of `FittedModels.for_own_log`."""
-        context, notes = pd.DataFrame(log.context), []
-        variables, fitted, unadjusted = variables_of(context), log, None
+        context, notes = _with_breakdown(log, source), []
+        fitted = log if context.shape == log.context.shape else log.with_context(context)
+        variables, unadjusted = variables_of(context), None
         if ids := max(correlated_ids(log, variables), key=_priority, default=None):
             name, was_grouped = ids.variable.name, log.group is not None
             if not was_grouped:
@@ -67,17 +70,22 @@ class Audit:
                 fitted = log.with_context(context)
                 if source != "logged" and not (was_grouped and _same_groups(log, ids)):
                     unadjusted = ids
-        if source != "logged" and _may_drift(log, variables):
+        if source != "logged" and log.time is None and _may_drift(log, variables):
             fitted = fitted.with_context(context.assign(**{ROW_NUMBER: np.arange(log.n)}))
             notes.append(
                 "The actions' shares change with the order of the rows, so the models take the row "
                 "number as context. If the order is not that of time, shuffle the rows."
             )
-        models = FittedModels.for_own_log(fitted, source, seed, reward_model, logging_model)
+        models = cls.models_class.for_own_log(fitted, source, seed, reward_model, logging_model)
         return cls(log, models, source, notes, unadjusted)
 
     def sample(self, target: Target) -> Sample:
         return Sample(self.log, target, self.models, self.source)
+
+    def default_estimators(self, sample: Sample) -> list[str]:
+        """Name the estimators that `evaluate` shows, starting with the one that gives the value."""
+        weighting = ["ips"] if sample.source == "logged" else ["bips", "uips"]
+        return ["auto", *weighting, "snips", *(["dm", "sndr"] if sample.target.policy else [])]
 
     def doubts(self, target: Target) -> list[str]:
         """Return the reasons for which the log can give no verdict, each with its remedy."""
@@ -116,12 +124,14 @@ class Audit:
         rows = np.random.default_rng(0).permutation(log.n)[: 2**19 // log.n_actions + 1]
         probs = self.models.logging(self.source).table(log.context_index[rows])
         bands = np.searchsorted(CALIBRATION_EDGES, probs, side="right") - 1
+        own = np.ones(len(rows)) if log.weight is None else log.weight[rows]
         counts, expected = (
-            np.bincount(bands.ravel(), each, size) for each in (None, probs.ravel())
+            np.bincount(bands.ravel(), (each * own[:, None]).ravel(), size)
+            for each in (np.ones(probs.shape), probs)
         )
-        observed = np.bincount(bands[np.arange(len(rows)), log.action[rows]], minlength=size)
+        observed = np.bincount(bands[np.arange(len(rows)), log.action[rows]], own, size)
         rates = ((each[counts > 0] / counts[counts > 0]).tolist() for each in (expected, observed))
-        return Calibration(float(np.abs(observed - expected).sum() / 2 / len(rows)), *rates)
+        return Calibration(float(np.abs(observed - expected).sum() / 2 / own.sum()), *rates)
 
     @cached_property
     def _doubts(self) -> list[str]:
@@ -197,6 +207,26 @@ class Audit:
     @cached_property
     def _explained(self) -> dict[str, float]:
         return leaks.explained_shares(self.log, self.models.variables)
+
+
+@singledispatch
+def audit_log(
+    log: Log, source: Source, seed: int = 0, reward_model: Any = None, logging_model: Any = None
+) -> Audit:
+    """Return the audit that suits a log. Another kind of log registers its own."""
+    return Audit.of(log, source, seed, reward_model, logging_model)
+
+
+def _with_breakdown(log: Log, source: Source) -> pd.DataFrame:
+    """Add the segment to the context, and the time if it may have swayed the logging policy."""
+    context = pd.DataFrame(log.context)
+    added = {"the segment": log.segment, "the time": None if source == "logged" else log.time}
+    for name, values in added.items():
+        if values is not None and np.array_equal(log.context_index, np.arange(log.n_contexts)):
+            column = pd.Series(values, context.index)
+            if not any(column.equals(known) for _, known in context.items()):
+                context = context.assign(**{name: column})
+    return context
 
 
 def _priority(ids: Ids) -> tuple[bool, int]:

@@ -50,19 +50,22 @@ def find_excess(
     half = half if log.group is None else half[log.group]
     rows = rng.permutation(log.n)[:MAX_ROWS]
     contexts, action, inverse = log.context_index[rows], log.action[rows], 1 / propensity[rows]
+    own = np.ones(len(rows)) if log.weight is None else log.weight[rows]
     unit, half = rows if log.group is None else log.group[rows], half[rows]
 
     for tier in _partitions(variables, contexts):
         found = []
         for used, cell in tier:
             some = slice(len(cell))
-            data = cell, action[some], inverse[some], half[some], unit[some]
+            data = cell, action[some], inverse[some], own[some], half[some], unit[some]
             if (z := _z_score(*data, log.n_actions, tolerance)) > THRESHOLD:
                 found.append((z, used, cell))
         if found:
             _, used, cell = max(found, key=lambda each: each[0])
             some = slice(len(cell))
-            place, taken, times = _worst(cell, action[some], inverse[some], log.n_actions)
+            place, taken, times = _worst(
+                cell, action[some], inverse[some], own[some], log.n_actions
+            )
             where = " and ".join(each.describe(contexts[some][cell == place]) for each in used)
             return Excess(str(log.actions[taken]), times, used, f" where {where}" if used else "")
     return None
@@ -105,6 +108,7 @@ def _z_score(
     cell: np.ndarray,
     action: np.ndarray,
     inverse: np.ndarray,
+    own: np.ndarray,
     half: np.ndarray,
     unit: np.ndarray,
     n_actions: int,
@@ -113,31 +117,40 @@ def _z_score(
     if 2 * (cell.max() + 1) * n_actions > MAX_TABLE:
         return 0.0
     cell = 2 * cell + half
-    size, total, error = _tables(cell, action, inverse, (cell.max() | 1) + 1, n_actions)
+    size, total, error = _tables(cell, action, inverse, own, (cell.max() | 1) + 1, n_actions)
     # Each half's suspicions weigh the other half's rows.
     suspicion = (np.maximum(total - size - error, 0) / error**2)[np.arange(len(size)) ^ 1]
     expected, observed = float(suspicion.sum(axis=1) @ size[:, 0]), float((suspicion * total).sum())
     if observed <= (1 + tolerance) * expected:
         return 0.0
-    terms = suspicion[cell, action] * inverse - suspicion.sum(axis=1)[cell]
+    terms = own * (suspicion[cell, action] * inverse - suspicion.sum(axis=1)[cell])
     return float(terms.sum() / np.linalg.norm(np.bincount(unit, terms)))
 
 
 def _tables(
-    cell: np.ndarray, action: np.ndarray, inverse: np.ndarray, cells: int, n_actions: int
+    cell: np.ndarray,
+    action: np.ndarray,
+    inverse: np.ndarray,
+    own: np.ndarray,
+    cells: int,
+    n_actions: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each cell's rows, and for each cell and action Σ 1/β with about its standard error."""
-    key, size = cell * n_actions + action, np.bincount(cell, minlength=cells)[:, None]
+    """Each cell's rows, and for each cell and action Σ 1/β with about its standard error.
+
+    Rows count by their ``own`` weights.
+    """
+    key = cell * n_actions + action
+    rows, size, least = (np.bincount(cell, x, cells)[:, None] for x in (None, own, own**2))
     total, squares = (
         np.bincount(key, each, cells * n_actions).reshape(cells, n_actions)
-        for each in (inverse, inverse**2)
+        for each in (own * inverse, (own * inverse) ** 2)
     )
-    return size, total, np.sqrt(np.maximum(squares - total**2 / (size + 1), size + 1))
+    return size, total, np.sqrt(np.maximum(squares - total**2 / (rows + 1), least + 1))
 
 
 def _worst(
-    cell: np.ndarray, action: np.ndarray, inverse: np.ndarray, n_actions: int
+    cell: np.ndarray, action: np.ndarray, inverse: np.ndarray, own: np.ndarray, n_actions: int
 ) -> tuple[int, int, float]:
-    size, total, error = _tables(cell, action, inverse, cell.max() + 1, n_actions)
+    size, total, error = _tables(cell, action, inverse, own, cell.max() + 1, n_actions)
     place, taken = divmod(int(((total - size) / error).argmax()), n_actions)
     return place, taken, float(total[place, taken] / size[place, 0])

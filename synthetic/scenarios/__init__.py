@@ -2,20 +2,26 @@
 
 from opebench.synthetic.scenarios import (
     classification,
+    continuous,
     generated,
     graphs,
+    loggers,
     long_tail,
     many_actions,
+    slates,
     tables,
     tabular,
 )
 
 __all__ = [
     "classification",
+    "continuous",
     "generated",
     "graphs",
+    "loggers",
     "long_tail",
     "many_actions",
+    "slates",
     "tables",
     "tabular",
 ]

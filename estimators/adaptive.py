@@ -1,0 +1,1 @@
+"""Estimators for logs whose logging policy learned as it went."""

@@ -1,0 +1,1 @@
+"""Estimators for logs with a row for each candidate."""

@@ -1,0 +1,1 @@
+"""Target policies for logs with a row for each candidate."""

@@ -1,0 +1,1 @@
+"""Target policies for ranked lists."""

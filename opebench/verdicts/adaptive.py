@@ -1,0 +1,1 @@
+"""The audit of logs whose logging policy learned as it went."""

@@ -1,0 +1,1 @@
+"""The audit of logs with a row for each candidate."""

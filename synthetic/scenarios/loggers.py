@@ -1,0 +1,1 @@
+"""The scenario of several logging policies."""
