@@ -178,6 +178,16 @@ class Batch:
         """r without the ``baseline``, which is the target of a logistic loss."""
         return self.constant("fraction", lambda: self.data.log.reward)
 
+    @cached_property
+    def weight(self) -> Tensor:
+        """The row's sampling weight, which is 1 in a log without weights. See `mean`."""
+        whole, rows = self.data.task.log.weight, self.data.rows
+        return self.constant("weight", lambda: np.ones(len(rows)) if whole is None else whole[rows])
+
+    def mean(self, values: Tensor) -> Tensor:
+        """Average one value a row, by the rows' sampling weights if the log has any."""
+        return (values if self.data.task.log.weight is None else self.weight * values).mean()
+
     @property
     def logging(self) -> Tensor:
         """(contexts, actions): β, the logging policy's probabilities."""

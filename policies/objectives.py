@@ -14,6 +14,7 @@ from opebench.core.sample import Sample
 from opebench.core.settings import Fraction, NonNegative
 from opebench.estimators import RULES
 from opebench.estimators.weights import UIPS_POSTER
+from opebench.models.row_weights import row_weights
 from opebench.policies.batch import EXCLUDED, Batch, BatchData, Tensor
 from opebench.policies.learners import LEARNERS, from_rule, learner, objective
 from opebench.policies.zoo import STAND_IN
@@ -37,7 +38,7 @@ LEARNERS.add({name: from_rule(RULES[name], grid) for name, grid in RULE_GRIDS.it
 
 def _translations(sample: Sample) -> list[float]:
     """Around the logging policy's value and above it, where a better policy's lies."""
-    low, mean, high = sample.reward.min(), sample.reward.mean(), sample.reward.max()
+    low, mean, high = sample.reward.min(), sample.log.mean(sample.reward), sample.reward.max()
     below = [mean - share * min(mean - low, abs(mean)) for share in (0.75, 0.5, 0.25, 0)]
     return [*below, *(mean + share * min(mean - low, high - mean) for share in (0.25, 0.5, 0.9))]
 
@@ -49,32 +50,33 @@ def _tops(sample: Sample) -> list[int]:
 @learner("ce", propensities="none", source=UIPS_POSTER)
 def cross_entropy(batch: Batch) -> Tensor:
     """Maximise mean[r log π]: imitate the rewarded rows."""
-    return -(batch.reward * batch.log_prob).mean()
+    return -batch.mean(batch.reward * batch.log_prob)
 
 
 @learner("bandit-mle", propensities="none")
 def bandit_mle(batch: Batch) -> Tensor:
     """Fit the scores as the log-odds of the reward, with no weights."""
-    return _logistic(batch).mean()
+    return batch.mean(_logistic(batch))
 
 
 @learner("blend", grid={"mu": (0.1, 0.25, 0.5, 0.8)}, propensities="none", source="ours")
 def blend(batch: Batch, mu: Fraction) -> Tensor:
     """μ of ce's loss and 1 − μ of bandit-mle's: unrewarded rows count against an action, and
     an action that was seldom logged stays unlikely."""
-    return ((1 - mu) * _logistic(batch) - mu * batch.fraction * batch.log_prob).mean()
+    return batch.mean((1 - mu) * _logistic(batch) - mu * batch.fraction * batch.log_prob)
 
 
 @learner("snips", source="Swaminathan and Joachims 2015")
 def snips(batch: Batch) -> Tensor:
     """Maximise Σ ρ r / Σ ρ over each batch, differentiating the denominator too."""
-    return -((batch.log_prob - batch.propensity.log()).softmax(dim=0) * batch.reward).sum()
+    log_ratio = batch.log_prob + (batch.weight / batch.propensity).log()
+    return -(log_ratio.softmax(dim=0) * batch.reward).sum()
 
 
 @learner("banditnet", grid={"b": _translations}, source="Joachims, Swaminathan and de Rijke 2018")
 def banditnet(batch: Batch, b: float) -> Tensor:
     """Maximise mean[ρ (r − b)]."""
-    return -(batch.ratio * (batch.reward - b)).mean()
+    return -batch.mean(batch.ratio * (batch.reward - b))
 
 
 @learner(
@@ -85,8 +87,9 @@ def banditnet(batch: Batch, b: float) -> Tensor:
 def poem(batch: Batch, kappa: NonNegative, cap: NonNegative) -> Tensor:
     """Maximise mean[u] − κ √(Var u / n), with u = r min(ρ, cap)."""
     terms = batch.reward * batch.ratio.clamp(max=cap)
-    variance = (terms - terms.mean()).square().mean() / batch.data.task.log.n
-    return kappa * (variance + 1e-30).sqrt() - terms.mean()
+    mean = batch.mean(terms)
+    variance = (batch.weight * (terms - mean)).square().mean() / batch.data.task.log.n
+    return kappa * (variance + 1e-30).sqrt() - mean
 
 
 @learner(
@@ -105,14 +108,14 @@ def poxm(batch: Batch, top: Annotated[int, Ge(1)], b: float) -> Tensor:
 
     restricted = batch.log_probs + batch.constant(("top", top, batch.source), mask, table=True)
     ratio = batch.at_logged(restricted.softmax(dim=1)) / batch.propensity
-    return -(ratio * (batch.reward - b)).mean()
+    return -batch.mean(ratio * (batch.reward - b))
 
 
 @learner("adaptive", grid={"cap": LIMITS[1:6], "pull": (0.003, 0.01, 0.03, 0.1)}, source=STAND_IN)
 def adaptive(batch: Batch, cap: NonNegative, pull: NonNegative) -> Tensor:
     """A stand-in for Liu et al. 2022, whose formula is not available: a logistic loss weighted by
     sg(min(ρ, cap)), normalised, plus `pull` times the mean squared score of unlogged actions."""
-    weight = batch.ratio.detach().clamp(1e-30, cap + 1e-30)
+    weight = batch.weight * batch.ratio.detach().clamp(1e-30, cap + 1e-30)
     unlogged = batch.scores.reshape(-1).index_fill(0, batch.flat_index, 0)
     return (weight * _logistic(batch)).sum() / weight.sum() + pull * unlogged.square().mean()
 
@@ -133,7 +136,7 @@ def doubly_robust(batch: Batch, anchor: NonNegative = 0, cap: NonNegative = np.i
         direct = direct + anchor * spread * (guide * batch.log_probs).sum(dim=1)
     weight = batch.log_prob.exp() * batch.propensity.reciprocal().clamp(max=cap)
     correction = weight * (batch.reward - batch.at_logged(q))
-    return -(direct.index_select(0, batch.context) + correction).mean()
+    return -batch.mean(direct.index_select(0, batch.context) + correction)
 
 
 def _smoothings(sample: Sample) -> list[float]:
@@ -148,7 +151,7 @@ def log_smoothing(batch: Batch, lam: NonNegative) -> Tensor:
     smoothed = batch.reward / batch.propensity
     if lam:
         smoothed = smoothed.sign() * (lam * smoothed.abs()).log1p() / lam
-    return -(batch.log_prob.exp() * smoothed).mean()
+    return -batch.mean(batch.log_prob.exp() * smoothed)
 
 
 def _logistic(batch: Batch) -> Tensor:
@@ -167,11 +170,12 @@ def base_log_odds(batch: Batch) -> Tensor:
 
 def _odds(data: BatchData) -> np.ndarray:
     task = data.task
-    fraction = task.log.reward
-    mean = np.full(len(data.rows), (fraction.sum() + 0.5) / (len(fraction) + 1))
+    weight = row_weights(task.log, task.log.reward)
+    earned = weight * task.log.reward
+    mean = np.full(len(data.rows), (earned.sum() + 0.5) / (weight.sum() + 1))
     if task.space.n_users:
         user = task.inputs.user[task.log.context_index]
         own = user[data.rows]
-        others = np.bincount(user, fraction)[own] - fraction[data.rows]
-        mean = (others + 2 * mean) / (np.bincount(user)[own] + 1)
+        others, count = (np.bincount(user, x)[own] - x[data.rows] for x in (earned, weight))
+        mean = (others + 2 * mean) / (count + 2)
     return np.asarray(logit(mean.clip(1e-6, 1 - 1e-6)))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from opebench.core.errors import InputError
 from opebench.core.method import Request
 from opebench.core.sample import Source
 from opebench.estimators import RULES
@@ -137,6 +138,11 @@ class Trainer:
         for data in batches[: batches[0].scale_batches]:
             batch = self._batch(module, data, source)
             norms.append(torch.autograd.grad(loss(batch), batch.scores)[0].abs().sum().item())
+            if self.task.log.weight is not None and "weight" not in vars(batch):
+                raise InputError(
+                    "the log has weights, which this learner's loss ignores. "
+                    "It must average its rows with batch.mean(values), or read batch.weight"
+                )
         return float(np.mean(norms)) or 1.0
 
     def _batch(self, module: torch.nn.Module, data: BatchData, source: Source) -> Batch:

@@ -50,6 +50,7 @@ def fit_trees(
     held_out: np.ndarray,
     objective: Objective,
     categorical: Sequence[int] = (),
+    weight: np.ndarray | None = None,
     **settings: Any,
 ) -> Trees:
     """Add trees to a model for as long as they improve it on held-out rows.
@@ -60,13 +61,18 @@ def fit_trees(
         scores: The starting model's predictions or log-odds: (rows,), or (rows, classes).
         held_out: True for the rows that only decide when to stop.
         categorical: The features that are indices of categories.
+        weight: How much each row counts, by default 1.
         settings: LightGBM's parameters, in place of ours.
     """
     classes = {"num_class": scores.shape[1]} if objective == "multiclass" else {}
     params = _SETTINGS | classes | {"objective": objective} | settings
 
     def rows(kept: np.ndarray, **options: Any) -> Any:
-        given = {"init_score": scores[kept], "categorical_feature": list(categorical)}
+        given: dict[str, Any] = {
+            "init_score": scores[kept],
+            "categorical_feature": list(categorical),
+        }
+        given["weight"] = None if weight is None else weight[kept]
         return lightgbm.Dataset(features[kept], outcome[kept], params=params, **given, **options)
 
     training = rows(~held_out)

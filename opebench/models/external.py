@@ -41,14 +41,28 @@ def resolve_model(role: str, model: Any) -> Any:
     return model
 
 
+def require_weights(role: str, model: Any) -> None:
+    """Refuse a model that cannot be fitted to a log with weights."""
+    if _weight_keyword(model) is None:
+        raise InputError(
+            f"the log has weights, and {_name(role, model)} takes no sample_weight. "
+            "Use a model that does, or the built-in one"
+        )
+
+
 def logging_predictor(
-    model: Any, features: np.ndarray, action: np.ndarray, n_actions: int, seed: int
+    model: Any,
+    features: np.ndarray,
+    action: np.ndarray,
+    n_actions: int,
+    seed: int,
+    weight: np.ndarray | None = None,
 ) -> Callable[[np.ndarray], np.ndarray]:
     """Fit a classifier of the action."""
     name, seen = _name("logging model", model), np.unique(action)
     if len(seen) < 2:  # most classifiers refuse a single class
         return lambda x: np.tile(np.isin(np.arange(n_actions), seen), (len(x), 1)).astype(float)
-    fitted = _fit(name, model, _inputs(features), action, None, seed)
+    fitted = _fit(name, model, _inputs(features), action, weight, seed)
 
     def predict(x: np.ndarray) -> np.ndarray:
         probs = np.zeros((len(x), n_actions))
@@ -142,6 +156,14 @@ def _takes_sparse(model: Any) -> bool:
     return hasattr(model, "__sklearn_tags__") and bool(model.__sklearn_tags__().input_tags.sparse)
 
 
+def _weight_keyword(model: Any) -> str | None:
+    """Return the keyword by which a model or a pipeline takes the rows' weights, if it does."""
+    step, last = model.steps[-1] if hasattr(model, "steps") else ("", model)
+    if not has_fit_parameter(last, "sample_weight"):
+        return None
+    return f"{step}__sample_weight" if step else "sample_weight"
+
+
 def _fit(name: str, model: Any, x: Any, y: np.ndarray, weight: np.ndarray | None, seed: int) -> Any:
     fresh = clone(model, safe=False)
     if hasattr(fresh, "get_params"):
@@ -153,10 +175,9 @@ def _fit(name: str, model: Any, x: Any, y: np.ndarray, weight: np.ndarray | None
         fresh.set_params(**dict.fromkeys(unseeded, seed % 2**32))
     options = {}
     if weight is not None:
-        step, last = fresh.steps[-1] if hasattr(fresh, "steps") else ("", fresh)
-        if not has_fit_parameter(last, "sample_weight"):
+        if (keyword := _weight_keyword(fresh)) is None:
             raise ValueError(f"it weights the rows, and {name} takes no sample_weight")
-        options[f"{step}__sample_weight" if step else "sample_weight"] = weight
+        options[keyword] = weight
     try:
         fresh.fit(x, y, **options)
     except Exception as error:

@@ -18,6 +18,7 @@ from opebench.models.boosting import Objective, Trees, fit_trees
 from opebench.models.features import MAX_INDICATOR_CELLS, MAX_INDICATORS
 from opebench.models.logistic import MergedRows, fit_logistic, pair_scores
 from opebench.models.reward import Scale
+from opebench.models.row_weights import row_weights
 from opebench.models.score_tests import Residuals
 from opebench.models.softmax import action_counts, fit_softmax
 from opebench.models.term_search import Fit, search_terms
@@ -145,7 +146,8 @@ class Basis:
         )
         probs = probs[:, self._common]
         taken = rows.action[:, None] == self._common
-        residuals = self._residuals(taken - probs, probs * (1 - probs))
+        weight = row_weights(rows)[:, None]
+        residuals = self._residuals(weight * (taken - probs), weight * probs * (1 - probs))
         return Fit([residuals], taken)
 
     def _fit_rewards(self, terms: Sequence[Term]) -> Fit:
@@ -153,17 +155,20 @@ class Basis:
         rows = self._rows
         features = _centred(self._features(terms, self._sample.context_index))
         fraction = Scale.of(rows.reward, centred=True).fraction(rows.reward)
-        cells = MergedRows.merge(rows, fraction, np.ones(rows.n))
+        cells = MergedRows.merge(rows, fraction)
         weights = fit_logistic(features, cells, np.ones(rows.n, bool), rows.n_actions).weights
         predicted = sigmoid(pair_scores(features, weights, rows.context_index, rows.action))
-        residual, variance = fraction - predicted, predicted * (1 - predicted)
+        residual, variance = cells.weight * (fraction - predicted), predicted * (1 - predicted)
+        variance *= cells.weight
         if not cells.binary:  # a heavy tail would drown the test
             residual = residual.clip(*np.quantile(residual, [0.01, 0.99]))
             residual -= residual.mean()
         variance = variance * (residual @ residual) / (variance.sum() + 1e-30)
         shared = self._residuals(residual[:, None], variance[:, None])
         taken = rows.action[:, None] == self._common
-        return Fit([shared, shared.times(taken - taken.mean(axis=0))], fraction[:, None])
+        return Fit(
+            [shared, shared.times(taken - np.average(taken, 0, rows.weight))], fraction[:, None]
+        )
 
     def _residuals(self, values: np.ndarray, variance: np.ndarray) -> Residuals:
         effect, group = 1.0, self._rows.group
@@ -200,11 +205,14 @@ class Basis:
         """Grow each fold's trees, unless those of the first gain no more than chance would."""
         categorical = [k for k, each in enumerate(self.variables) if not each.is_numeric]
         trees: list[Trees] = []
+        weight = row_weights(self._sample, outcome if objective == "cross_entropy" else None)
         for part, start in enumerate(scores):
             held_out = fold[self._sample.context_index] == part
             if min(held_out.sum(), (~held_out).sum()) < 50:
                 return None
-            trees.append(fit_trees(inputs, outcome, start, held_out, objective, categorical))
+            trees.append(
+                fit_trees(inputs, outcome, start, held_out, objective, categorical, weight)
+            )
             if trees[0].gain < 0.001 + 4 / held_out.sum():
                 return None
         return trees

@@ -14,7 +14,7 @@ from opebench.core.blocks import Table, softmax
 from opebench.core.errors import FitWarning
 from opebench.core.log import Log
 from opebench.models import uncertainty
-from opebench.models.external import logging_predictor
+from opebench.models.external import logging_predictor, require_weights
 from opebench.models.folds import Predictor, by_fold
 from opebench.models.softmax import action_counts, fit_softmax
 
@@ -66,10 +66,12 @@ class LoggingModel:
         log = self.log
         rows = np.random.default_rng(self.seed).permutation(log.n)[: 2**22 // log.n_actions + 1]
         scores = _scores(self.table(log.context_index[rows]))
+        weight = None if log.weight is None else log.weight[rows]
 
         def loss(log_temperature: float) -> float:
             probs = softmax(scores / float(np.exp(log_temperature)))
-            return -float(_scores(probs[np.arange(len(rows)), log.action[rows]]).mean(dtype=float))
+            logged = _scores(probs[np.arange(len(rows)), log.action[rows]]).astype(float)
+            return -float(np.average(logged, weights=weight))
 
         found = minimize_scalar(loss, bounds=(-2, 3), method="bounded", options={"xatol": 1e-3})
         return float(np.exp(found.x))
@@ -110,10 +112,15 @@ class LoggingModel:
         if self.model is None:
             weights = self._weights[part]
             return lambda x, actions: pick(softmax((weights @ x.T).T), actions)
-        cells = self._counts[part].tocoo()
-        context, action = (np.repeat(each, cells.data.astype(int)) for each in cells.coords)
-        features = self.training_features[context]
-        predict = logging_predictor(self.model, features, action, self.log.n_actions, self.seed)
+        log = self.training
+        rows = np.lexsort((log.action, log.context_index))
+        if self.fold is not None:
+            rows = rows[self.fold[log.context_index[rows]] != part]
+        if (weight := log.weight) is not None:
+            require_weights("logging model", self.model)
+            weight = weight[rows]
+        features, action = self.training_features[log.context_index[rows]], log.action[rows]
+        predict = logging_predictor(self.model, features, action, log.n_actions, self.seed, weight)
         return lambda x, actions: pick(predict(x), actions)
 
 

@@ -13,6 +13,7 @@ from scipy import sparse
 from opebench.core.blocks import blocks, sigmoid
 from opebench.core.log import Log
 from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
+from opebench.models.row_weights import row_weights
 
 TOLERANCE = 1e-2
 FEW_ACTIONS = 24
@@ -33,8 +34,10 @@ class MergedRows:
     binary: bool
 
     @classmethod
-    def merge(cls, log: Log, fraction: np.ndarray, weight: np.ndarray) -> MergedRows:
+    def merge(cls, log: Log, fraction: np.ndarray, weight: np.ndarray | None = None) -> MergedRows:
+        """Merge a log's rows. They count by the log's own weights, times ``weight`` if given."""
         context, action, of_row = log.pairs
+        weight = row_weights(log, fraction) * (1 if weight is None else weight)
         total = np.bincount(of_row, weight)
         mean, square = (np.bincount(of_row, weight * fraction**k) / (total + 1e-30) for k in (1, 2))
         moments = np.array([total, mean, square - mean**2], np.float32)

@@ -13,7 +13,7 @@ from opebench.core.blocks import Index, blocks, sigmoid
 from opebench.core.errors import FitWarning
 from opebench.core.log import Log
 from opebench.core.sample import Prediction
-from opebench.models.external import RewardRegression
+from opebench.models.external import RewardRegression, require_weights
 from opebench.models.folds import at_pairs, by_fold
 from opebench.models.logistic import MergedRows, fit_logistic, pair_scores
 
@@ -59,9 +59,7 @@ def builtin_reward(
 ) -> Prediction:
     """Cross-fit the built-in model, which is the flexible one if it has a ``correction``."""
     scale = Scale.of(log.reward, centred=correction is not None)
-    merged = MergedRows.merge(
-        log, scale.fraction(log.reward), np.ones(log.n) if weight is None else weight
-    )
+    merged = MergedRows.merge(log, scale.fraction(log.reward), weight)
     logged, weights = np.empty(len(merged.context), np.float32), []
     for part in range(fold.max() + 1):
         held_out = fold[merged.context] == part
@@ -103,6 +101,9 @@ def external_reward(
     seed: int,
 ) -> Prediction:
     """Cross-fit a user's scikit-learn model."""
+    if log.weight is not None:
+        require_weights("reward model", model)
+        weight = log.weight if weight is None else log.weight * weight
     logged, predictors = np.empty(log.n), []
     for part in range(fold.max() + 1):
         held_out = fold[log.context_index] == part

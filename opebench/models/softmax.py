@@ -7,14 +7,15 @@ from opebench.core.actions import Actions, offer_mask, offer_rates
 from opebench.core.blocks import blocks
 from opebench.core.log import Log
 from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
+from opebench.models.row_weights import row_weights
 
 TOLERANCE = 1e-3  # weights divide by these probabilities, so they are fitted closely
 MAX_SCORE = 50  # float32 holds its exponential, with room for sums over rows and actions
 
 
 def action_counts(log: Log) -> sparse.csr_array:
-    """Count how often each context was given each action."""
-    cells = (np.ones(log.n, np.float32), (log.context_index, log.action))
+    """Count how often each context was given each action, by the rows' weights."""
+    cells = (row_weights(log).astype(np.float32), (log.context_index, log.action))
     return sparse.csr_array(cells, shape=(log.n_contexts, log.n_actions))
 
 

@@ -53,7 +53,7 @@ class Variable:
         Whole numbers that recur may be codes of categories, such as stores or users.
         """
         sample = self._reference
-        if self.is_numeric and (sample % 1).any():
+        if self.is_numeric and (sample != np.rint(sample)).any():
             return None
         codes = pd.factorize(self.values, use_na_sentinel=False)[0]
         counts = np.bincount(codes)

@@ -36,9 +36,10 @@ class Additive(Shared):
         return np.asarray(design(self.terms, inputs.features)[0] @ self.weights.T)
 
 
-def mean_log_odds(fraction: np.ndarray) -> float:
+def mean_log_odds(fraction: np.ndarray, weight: np.ndarray | None = None) -> float:
     """Return the log-odds of the mean reward, which are finite whatever the rewards."""
-    return float(logit((fraction.sum() + 0.5) / (len(fraction) + 1)))
+    weight = np.ones(len(fraction)) if weight is None else weight
+    return float(logit((weight @ fraction + 0.5) / (weight.sum() + 1)))
 
 
 def fit_additive(
@@ -47,32 +48,36 @@ def fit_additive(
     fraction: np.ndarray,
     n_actions: int,
     dictionary: Dictionary,
+    weight: np.ndarray | None = None,
 ) -> Additive:
     """Fit linear log-odds, and then add the terms that the residuals call for.
 
     Args:
         features: (rows, features), in random order.
         fraction: Each row's reward, from 0 to 1. The logistic loss is a quasi-likelihood for it.
+        weight: How much each row counts, by default 1.
     """
     model, width = Hierarchy(features, action, n_actions), _width(len(action), n_actions)
-    base = mean_log_odds(fraction)
+    weights = np.ones(len(action)) if weight is None else weight
+    base = mean_log_odds(fraction, weights)
 
     def residuals(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
         predicted = expit(base + scores)
         residual, curvature = fraction - predicted, predicted * (1 - predicted) + 1e-4
         unfitted = max(1 - model.freedom / len(residual), 0.1)
-        dispersion = np.clip(residual @ residual / curvature.sum() / unfitted, 1e-4, 1)
+        dispersion = np.clip(weights @ residual**2 / (weights @ curvature) / unfitted, 1e-4, 1)
         return residual, curvature, dispersion
 
     def screen(scores: np.ndarray) -> Screen:
         (residual, curvature, dispersion), some = residuals(scores), slice(SCREENED_ROWS)
-        return Screen(features[some], action[some], residual[some], dispersion * curvature[some])
+        residual, variance = weights * residual, weights * dispersion * curvature
+        return Screen(features[some], action[some], residual[some], variance[some])
 
     def improved(scores: np.ndarray) -> np.ndarray:
         for _ in range(NEWTON_STEPS):
             residual, curvature, dispersion = residuals(scores)
             working = scores + residual / curvature
-            scores = model.fit(working, curvature / dispersion, EVIDENCE_STEPS)
+            scores = model.fit(working, weights * curvature / dispersion, EVIDENCE_STEPS)
         return scores
 
     scores, terms = np.zeros(len(action)), dictionary.plain
@@ -95,6 +100,7 @@ def fit_multiplier(
     predicted: np.ndarray,
     n_actions: int,
     dictionary: Dictionary,
+    weight: np.ndarray,
 ) -> Additive:
     """Fit the linear m in E[outcome] = predicted × m(x, a), where predictions are positive.
 
@@ -102,10 +108,10 @@ def fit_multiplier(
     """
     model = Hierarchy(features, action, n_actions)
     model.add(dictionary.plain, LINEAR_SHARE * _width(len(action), n_actions))
-    overall = outcome.sum() / predicted.sum()
-    unit = np.abs(outcome).sum() / predicted.sum() or 1.0
+    overall = weight @ outcome / (weight @ predicted)
+    unit = weight @ np.abs(outcome) / (weight @ predicted) or 1.0
     excess = (outcome / predicted - overall) / unit
-    precision = predicted / (np.mean(predicted * excess**2) + 1e-9)
+    precision = weight * predicted / (np.average(predicted * excess**2, weights=weight) + 1e-9)
     model.fit(excess, precision, 4 * EVIDENCE_STEPS)
     return Additive(tuple(model.terms), model.weights(overall / unit) * np.float32(unit))
 

@@ -73,7 +73,11 @@ class Rules(Shared):
 
 
 def fit_boosted(
-    features: np.ndarray, action: np.ndarray, fraction: np.ndarray, action_features: np.ndarray
+    features: np.ndarray,
+    action: np.ndarray,
+    fraction: np.ndarray,
+    action_features: np.ndarray,
+    weight: np.ndarray | None = None,
 ) -> Rules:
     """Boost trees on the context, the action and the action's features. They give log-odds.
 
@@ -81,8 +85,9 @@ def fit_boosted(
         features: (rows, features), in random order.
         fraction: Each row's reward, from 0 to 1.
         action_features: (actions, features), by which trees may group the actions.
+        weight: How much each row counts, by default 1.
     """
-    base = mean_log_odds(fraction)
+    base = mean_log_odds(fraction, weight)
     of_action = np.column_stack([np.arange(len(action_features)), action_features]).astype("f4")
     trees = fit_trees(
         np.hstack([of_action[action], features]),
@@ -91,6 +96,7 @@ def fit_boosted(
         np.arange(len(action)) < STOPPING_SHARE * len(action),
         "cross_entropy",
         categorical=[0],
+        weight=weight,
         **SETTINGS,
     )
     every = np.ones(len(of_action), bool)

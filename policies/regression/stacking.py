@@ -14,6 +14,7 @@ from opebench.core.blocks import Index, Table
 from opebench.core.sample import Prediction
 from opebench.models.folds import assign_folds
 from opebench.models.logistic import MergedRows, fit_logistic
+from opebench.models.row_weights import row_weights
 from opebench.policies.ranker import Linear, Scorer
 from opebench.policies.regression.additive import Additive, fit_additive, fit_multiplier
 from opebench.policies.regression.rules import fit_boosted
@@ -121,6 +122,7 @@ class RewardRegression:
         self.bounds = Bounds.of(log.reward)
         self.outcome = (log.reward - self.bounds.zero) / (self.bounds.one - self.bounds.zero)
         self.fraction = self.outcome.clip(0, 1)
+        self.row_weight = row_weights(log, self.fraction)
         self.order = np.random.default_rng(task.models.seed).permutation(log.n)
 
     def scorer(self, model: Model = "stacked", without: int | None = None) -> Stacked:
@@ -156,7 +158,8 @@ class RewardRegression:
         if self.task.log.n_actions > MAX_BOOSTED_ACTIONS:
             del prior["boosted"]
         errors = np.array([self._held_out(name) - self.fraction for name in prior])
-        noise = np.mean(errors**2, axis=1).min() + 1e-12
+        errors *= np.sqrt(self.row_weight)
+        noise = np.sum(errors**2, axis=1).min() / self.row_weight.sum() + 1e-12
         # Only the members' differences count, which keeps the sum of the weights well determined.
         mean = errors.mean(axis=0)
         x = np.vstack([(errors - mean).T / noise**0.5, PRIOR_STRENGTH**0.5 * np.eye(len(prior))])
@@ -180,19 +183,23 @@ class RewardRegression:
         logged = self.task.cached("preference", lambda: preference.at_logged(self.task))
         weights = self.weights(model).items()
         predicted = np.asarray(sum(weight * self._held_out(name) for name, weight in weights))
-        if correction := Correction.fit(preference, logged, predicted, self.fraction):
+        if correction := Correction.fit(
+            preference, logged, predicted, self.fraction, self.row_weight
+        ):
             predicted = correction.apply(predicted, logged)
         if not self.bounds.heavy:
             return correction, None
-        predicted = np.maximum(predicted, 0.1 * self.fraction.mean())
+        predicted = np.maximum(predicted, 0.1 * log.mean(self.fraction))
         data = self._features(rows), log.action[rows], self.outcome[rows], predicted[rows]
-        return correction, fit_multiplier(*data, log.n_actions, self.dictionary)
+        return correction, fit_multiplier(
+            *data, log.n_actions, self.dictionary, self.row_weight[rows]
+        )
 
     def _member(self, name: str, without: int | None) -> Scorer:
         def fit() -> Scorer:
             log, kept = self.task.log, self.fold != without
             if name == "linear":
-                pairs = MergedRows.merge(log, self.fraction, np.ones(log.n))
+                pairs = MergedRows.merge(log, self.fraction)
                 features = self.task.inputs.features
                 return Linear(
                     fit_logistic(features, pairs, kept[pairs.context], log.n_actions).weights
@@ -200,8 +207,8 @@ class RewardRegression:
             rows = self.order[kept[log.context_index[self.order]]]
             data = self._features(rows), log.action[rows], self.fraction[rows]
             if name == "additive":
-                return fit_additive(*data, log.n_actions, self.dictionary)
-            return fit_boosted(*data, self.task.space.action_features)
+                return fit_additive(*data, log.n_actions, self.dictionary, self.row_weight[rows])
+            return fit_boosted(*data, self.task.space.action_features, self.row_weight[rows])
 
         return self.task.cached(("reward model", name, without), fit)
 

@@ -60,21 +60,27 @@ class Correction:
 
     @classmethod
     def fit(
-        cls, preference: Preference, logged: np.ndarray, predicted: np.ndarray, fraction: np.ndarray
+        cls,
+        preference: Preference,
+        logged: np.ndarray,
+        predicted: np.ndarray,
+        fraction: np.ndarray,
+        counts: np.ndarray,
     ) -> Correction | None:
         """Fit it to held-out predictions. Return None unless the log shows a rising trend.
 
         Args:
             logged: The preference at each row's own action.
+            counts: How much each row counts.
         """
         x = np.column_stack([np.ones(len(logged)), _log_odds(predicted), logged])
         weights = start = np.array([0.0, 1.0, 0.0])
         for _ in range(NEWTON_STEPS):  # with a standard normal prior around no correction
             mean = expit(x @ weights)
-            covariance = np.linalg.inv((x.T * (mean * (1 - mean))) @ x + np.eye(3))
-            step = covariance @ ((fraction - mean) @ x - (weights - start))
+            covariance = np.linalg.inv((x.T * (counts * mean * (1 - mean))) @ x + np.eye(3))
+            step = covariance @ ((counts * (fraction - mean)) @ x - (weights - start))
             weights = weights + step / max(1, np.abs(step).max())
-        dispersion = np.sum((fraction - mean) ** 2) / np.sum(mean * (1 - mean))
+        dispersion = counts @ (fraction - mean) ** 2 / (counts @ (mean * (1 - mean)))
         if weights[1] <= 0 or weights[2] <= MIN_Z * np.sqrt(dispersion * covariance[2, 2]):
             return None
         return cls(preference, tuple(weights.tolist()))
