@@ -217,3 +217,14 @@ def test_a_different_category_in_each_row_adds_no_features():
 def test_draws_never_take_an_impossible_action(masses, level):
     probs = np.tile(masses / np.sum(masses), (3, 1))
     assert (probs[0, quantile_actions(probs, np.arange(3), np.full(3, level))] > 0).all()
+
+
+def test_neighbours_serve_a_log_whose_models_have_further_terms():
+    rng = np.random.default_rng(0)
+    context = rng.normal(size=(2000, 2))
+    action = rng.random(2000) < np.where(context[:, 0] > 0.5, 0.9, 0.2)
+    log = ob.Log(action=action, reward=action, context=context)
+    flexible, linear = FittedModels.for_own_log(log, "estimated", 0), FittedModels(log)
+    assert np.array_equal(
+        flexible.logging("neighbours").logged, linear.logging("neighbours").logged
+    )

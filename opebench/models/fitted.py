@@ -26,6 +26,11 @@ from opebench.models.variables import Variable, variables_of
 
 LoggingFit = Literal["separate", "cross", "same"]
 SMALL_LOG = 50_000
+ROWS_A_WEIGHT = 300
+"""With this many rows for each weight, a row raises its own fitted propensity by only 0.3%. The
+logging model of all the rows then stands in for the held-out ones."""
+ROUGH = 1e-2
+"""The tolerance of the held-out logging models, which seldom end up in a denominator."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,8 +128,13 @@ class FittedModels:
         return self._basis if self.confounded else replace(self._basis, confounded=True)
 
     @cached_property
+    def _other(self) -> Log | None:
+        """The log that the logging model is fitted on, unless it is this one."""
+        return self.separate() if self.separate and self.logging_fit == "separate" else None
+
+    @cached_property
     def _policy(self) -> LoggingModel:
-        other = self.separate() if self.separate and self.logging_fit == "separate" else None
+        other = self._other
         features = self._logging_basis.features if self._logging_basis else self.features
         return LoggingModel(
             self.log,
@@ -172,7 +182,16 @@ class FittedModels:
         if self.logging_fit == "cross":
             return self._policy
         log, features = self.log, self._basis.features if self.flexible else self.features
-        return LoggingModel(log, features, log, features, self.fold, self.logging_model, self.seed)
+        is_long = log.n_contexts >= ROWS_A_WEIGHT * log.n_actions * features.shape[1]
+        if is_long and log.group is None and log.weight is None and self.logging_model is None:
+            is_fitted = self.logging_fit == "same" and (self.confounded or not self.flexible)
+            return self._policy if is_fitted else self._fit_logging(None)
+        return self._fit_logging(self.fold)
+
+    def _fit_logging(self, fold: np.ndarray | None) -> LoggingModel:
+        log, features = self.log, self._basis.features if self.flexible else self.features
+        model = self.logging_model
+        return LoggingModel(log, features, log, features, fold, model, self.seed, tolerance=ROUGH)
 
     def _flexible_reward(self, weight: np.ndarray | None = None) -> Prediction:
         basis = self._basis
@@ -218,14 +237,9 @@ class FittedModels:
     def _estimated_table(self, source: Source) -> Table:
         if source == "held-out":
             return self._held_out.table
-        policy = self._policy
         if source == "neighbours":
-            counts = action_counts(policy.training)
-            table = neighbour_table(policy.training_features, counts, self.features, self.seed)
-            if self.log.candidates is None:
-                return table
-            rates = offer_rates(self.log.candidates, self.log.n_actions)
-            return self.log.space.restrict(lambda contexts: table(contexts) / rates)
+            return self._neighbours()
+        policy = self._policy
         # Out of its own folds a flexible classifier is overconfident, which inflates the weights.
         if source == "calibrated" or (self.flexible and self.logging_model is not None):
             held_out = self._held_out if self.logging_fit == "same" else policy
@@ -233,6 +247,15 @@ class FittedModels:
         if (basis := self._logging_basis) is not None:
             return self.log.space.restrict(basis.corrected_logging(policy.table, self.fold))
         return policy.table
+
+    def _neighbours(self) -> Table:
+        log, other = self.log, self._other
+        references = self.features if other is None else self._encoder.transform(_context(other))
+        table = neighbour_table(references, action_counts(other or log), self.features, self.seed)
+        if log.candidates is None:
+            return table
+        rates = offer_rates(log.candidates, log.n_actions)
+        return log.space.restrict(lambda contexts: table(contexts) / rates)
 
 
 def _context(log: Log) -> np.ndarray | pd.DataFrame:

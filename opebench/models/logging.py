@@ -14,8 +14,10 @@ from opebench.core.blocks import Table, softmax
 from opebench.core.errors import FitWarning
 from opebench.core.log import Log
 from opebench.models import uncertainty
+from opebench.models.design import Design
 from opebench.models.external import logging_predictor, require_weights
 from opebench.models.folds import Predictor, by_fold
+from opebench.models.ridge import Fit, fit_folds
 from opebench.models.softmax import action_counts, fit_softmax
 
 MIN_PROPENSITY = 1e-12
@@ -40,7 +42,8 @@ class LoggingModel:
 
     seed: int
     loose: bool = False
-    """See `fit_softmax`."""
+    tolerance: float | None = None
+    """For these two, see `fit_softmax`."""
 
     @cached_property
     def table(self) -> Table:
@@ -94,15 +97,13 @@ class LoggingModel:
 
     @cached_property
     def _weights(self) -> list[np.ndarray]:
-        fits = [
-            fit_softmax(
-                self.training_features,
-                counts,
-                loose=self.loose,
-                candidates=self.training.candidates,
-            )
-            for counts in self._counts
-        ]
+        design, counts = Design.of(self.training_features), self._counts
+        offers = self.training.candidates
+
+        def fit(part: int) -> Fit:
+            return fit_softmax(design, counts[part], None, self.loose, offers, self.tolerance)
+
+        fits = fit_folds(fit, len(counts), self.log.n_actions * design.width)
         if not all(fit.converged for fit in fits):
             message = "The logging model did not converge, so estimated propensities may be off."
             warnings.warn(message, FitWarning, stacklevel=2)

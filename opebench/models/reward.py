@@ -13,9 +13,11 @@ from opebench.core.blocks import Index, blocks, sigmoid
 from opebench.core.errors import FitWarning
 from opebench.core.log import Log
 from opebench.core.sample import Prediction
+from opebench.models.design import Design
 from opebench.models.external import RewardRegression, require_weights
 from opebench.models.folds import at_pairs, by_fold
 from opebench.models.logistic import MergedRows, fit_logistic, pair_scores
+from opebench.models.ridge import Fit, fit_folds
 
 
 @dataclass(frozen=True)
@@ -60,16 +62,20 @@ def builtin_reward(
     """Cross-fit the built-in model, which is the flexible one if it has a ``correction``."""
     scale = Scale.of(log.reward, centred=correction is not None)
     merged = MergedRows.merge(log, scale.fraction(log.reward), weight)
-    logged, weights = np.empty(len(merged.context), np.float32), []
-    for part in range(fold.max() + 1):
-        held_out = fold[merged.context] == part
-        fit = fit_logistic(features, merged, ~held_out, log.n_actions)
-        if not fit.converged:
-            warnings.warn("The reward model did not converge.", FitWarning, stacklevel=2)
+    design, fold_of_pair = Design.of(features), fold[merged.context]
+    logged = np.empty(len(merged.context), np.float32)
+
+    def fit_without(part: int) -> Fit:
+        held_out = fold_of_pair == part
+        fit = fit_logistic(design, merged, ~held_out, log.n_actions)
         pairs = merged.context[held_out], merged.action[held_out]
         logged[held_out] = pair_scores(features, fit.weights, *pairs)
-        weights.append(fit.weights)
+        return fit
 
+    fits = fit_folds(fit_without, fold.max() + 1, log.n_actions * design.width)
+    if not all(fit.converged for fit in fits):
+        warnings.warn("The reward model did not converge.", FitWarning, stacklevel=2)
+    weights = [fit.weights for fit in fits]
     log_odds = by_fold(features, fold, [partial(_log_odds, each) for each in weights])
     if (added := correction(weights, fold) if correction else None) is not None:
         added = np.broadcast_to(added, (log.n_contexts, log.n_actions))

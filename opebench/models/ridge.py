@@ -13,9 +13,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from opebench.core.blocks import blocks
+from opebench.models.design import Design
+from opebench.models.threads import in_threads
 
 MAX_PASSES = 1000
+WIDE = 2**16, 2**20
+"""The numbers of weights from which threads pay, and up to which several searches fit in memory."""
 
 
 class Pass(NamedTuple):
@@ -46,20 +49,13 @@ class Geometry:
     covariance's own axes that is diagonal plus rank one, which inverts in linear time.
     """
 
-    def __init__(
-        self, features: np.ndarray, counts: sparse.csr_array, shared: bool = False
-    ) -> None:
-        """``counts`` is (contexts, actions), and the first feature is the constant. With
-        ``shared``, a last weight vector serves all actions."""
-        width = features.shape[1]
-        totals = counts.sum(axis=1).astype(np.float32)
-        self.sums = np.zeros((counts.shape[1], width))
-        second = np.zeros((width, width))
-        for block in blocks(len(features), width // 8):
-            x = features[block]
-            self.sums += (counts if len(x) == len(features) else counts[block]).T @ x
-            second += x.T @ (x * totals[block, None])
-        self.rows = max(float(totals.sum()), 1)
+    def __init__(self, design: Design, counts: sparse.csr_array, shared: bool = False) -> None:
+        """``counts`` is (contexts, actions). With ``shared``, a last weight vector serves all."""
+        width, totals = design.width, counts @ np.ones(counts.shape[1], np.float32)
+        self.totals = totals
+        """The rows of each context."""
+        self.sums, second = design.sums(counts), design.gram(totals)
+        self.rows = max(float(totals.sum(dtype=float)), 1)
         second /= self.rows
         # One imaginary row at the origin keeps a rare action's mean from explaining everything.
         means = self.sums / (self.sums[:, :1] + 1)
@@ -76,6 +72,9 @@ class Geometry:
         if shared:
             self.means = np.vstack([self.means, second[0] @ self.axes])
             self.parts += [(each, slice(0, 1)), (slice(len(means), None), slice(None))]
+        self.axes, self.spread, self.means = (
+            each.astype(np.float32) for each in (self.axes, self.spread, self.means)
+        )
 
 
 def fit_ridge(
@@ -93,8 +92,8 @@ def fit_ridge(
     """
 
     def measure(weights: np.ndarray) -> Pass:
-        found = one_pass((weights @ geometry.axes.T).astype(np.float32))
-        return found._replace(gradient=found.gradient @ geometry.axes)
+        found = one_pass(weights @ geometry.axes.T)
+        return found._replace(gradient=found.gradient.astype(np.float32) @ geometry.axes)
 
     search = _Search(geometry, measure, 1.0 if penalty is None else penalty)
     revisions = 40 if penalty is None else 0  # bounded, so that the objective settles
@@ -109,6 +108,12 @@ def fit_ridge(
     return Fit(search.result(0), converged=False)
 
 
+def fit_folds(fit: Callable[[int], Fit], folds: int, n_weights: int) -> list[Fit]:
+    """Fit each fold. With many weights the search itself is slow, so the folds run side by side."""
+    is_wide = WIDE[0] <= n_weights <= WIDE[1]
+    return list(in_threads(fit, range(folds), least=2) if is_wide else map(fit, range(folds)))
+
+
 class _Search:
     """The state of L-BFGS. Its history leaves the penalty out, so the penalty is free to change."""
 
@@ -117,26 +122,16 @@ class _Search:
     ) -> None:
         self.geometry, self.measure = geometry, measure
         self.weights = np.zeros_like(geometry.means)
-        self.penalty = np.full(self.weights.shape, penalty)
+        self.penalty = np.full(self.weights.shape, penalty, np.float32)
         self.here, self.passes = measure(self.weights), 1
         self.history: deque[tuple[np.ndarray, np.ndarray]] = deque(maxlen=8)
 
     def result(self, step: np.ndarray | float) -> np.ndarray:
-        weights: np.ndarray = (self.weights + step) @ self.geometry.axes.T
-        return weights.astype(np.float32)
+        return np.asarray((self.weights + step) @ self.geometry.axes.T)
 
     def propose(self) -> tuple[np.ndarray, float, np.ndarray]:
         """Return the next step, its expected gain, and each weight's degree of freedom."""
-        curvature, means = self.here.curvature[:, None], self.geometry.means
-        inverse = 1 / (curvature * self.geometry.spread + self.penalty)
-        lean = means * inverse
-        share = curvature / (1 + curvature * _row_dots(means, lean))
-        freedom = 1 - self.penalty * (inverse - share * lean**2)
-
-        def solve(vector: np.ndarray) -> np.ndarray:
-            solution: np.ndarray = inverse * vector - lean * (share * _row_dots(lean, vector))
-            return solution
-
+        solve, freedom = self._guess()
         gradient = self.here.gradient + self.penalty * self.weights
         pairs = [(s, y + self.penalty * s) for s, y in self.history]
         curved = [(s, y, along) for s, y in pairs if (along := np.vdot(s, y)) > 0]
@@ -152,6 +147,32 @@ class _Search:
             step += (amount - np.vdot(y, step) / along) * s
         return step, -float(np.vdot(gradient, step)) / 2, freedom
 
+    def _guess(self) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray]:
+        """Return a solver for the geometry's Hessian, and the degrees of freedom that it implies.
+
+        The intercepts are eliminated first, since their curvature would swamp the rest in float32.
+        """
+        curvature, means = self.here.curvature[:, None].astype(np.float32), self.geometry.means
+        pivot = curvature + self.penalty[:, :1]
+        reach = curvature / pivot
+        left = reach * self.penalty[:, :1]
+        inverse = 1 / (curvature * self.geometry.spread + self.penalty)
+        inverse[:, 0] = 0
+        lean = means * inverse
+        length = _row_dots(means, lean)
+        share = left / (1 + left * length)
+        freedom = 1 - self.penalty * (inverse - share * lean**2)
+        freedom[:, :1] = reach / (1 + left * length)
+
+        def solve(vector: np.ndarray) -> np.ndarray:
+            first = reach * vector[:, :1]
+            along = _row_dots(lean, vector) - first * length
+            solution: np.ndarray = inverse * vector - lean * (first + share * along)
+            solution[:, :1] = vector[:, :1] / pivot - reach * along / (1 + left * length)
+            return solution
+
+        return solve, freedom
+
     def noise(self, freedom: np.ndarray) -> float:
         """The dispersion, corrected for the part of the noise that the fit has absorbed."""
         if self.here.dispersion is None:
@@ -161,17 +182,12 @@ class _Search:
 
     def revise_penalty(self, step: np.ndarray, freedom: np.ndarray, share: float) -> bool:
         """Take MacKay's update, degrees of freedom over squared length, if it changes much."""
-        lengths = (self.weights + step) ** 2
+        lengths, noise = (self.weights + step) ** 2, self.noise(freedom)
         revised = False
         for part in self.geometry.parts:
-            if freedom[part].sum() > 0.05:
-                wanted = (
-                    share
-                    * self.noise(freedom)
-                    * freedom[part].sum()
-                    / (lengths[part].sum() + 1e-12)
-                )
-                change = np.clip(max(wanted, 1e-3) / self.penalty[part][0, 0], 0.1, 10)
+            if (fitted := float(freedom[part].sum())) > 0.05:
+                wanted = share * noise * fitted / (float(lengths[part].sum()) + 1e-12)
+                change = min(max(max(wanted, 1e-3) / float(self.penalty[part][0, 0]), 0.1), 10)
                 if not 1 / 1.3 < change < 1.3:
                     self.penalty[part] *= change
                     revised = True
@@ -179,18 +195,21 @@ class _Search:
 
     def move(self, step: np.ndarray, gain: float) -> bool:
         """Go along ``step``, backing off until the objective falls."""
-        before = self.here.loss + (self.penalty * self.weights**2).sum() / 2
+        before = self.here.loss + self._cost(self.weights)
         rounding = 3e-7 * abs(before)  # passes run in float32
-        for length in 0.3 ** np.arange(12):
+        for length in (0.3**k for k in range(12)):
             weights = self.weights + length * step
             there = self.measure(weights)
             self.passes += 1
-            after = there.loss + (self.penalty * weights**2).sum() / 2
+            after = there.loss + self._cost(weights)
             if after <= before - 1e-3 * length * gain + rounding:
                 self.history.append((length * step, there.gradient - self.here.gradient))
                 self.weights, self.here = weights, there
                 return True
         return False
+
+    def _cost(self, weights: np.ndarray) -> float:
+        return float(_row_dots(self.penalty * weights, weights).sum(dtype=float)) / 2
 
 
 def _row_dots(left: np.ndarray, right: np.ndarray) -> np.ndarray:

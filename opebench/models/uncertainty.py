@@ -5,10 +5,15 @@ function takes the fitted rows as features and (contexts, actions) counts, and r
 pairs (``features[context]``, ``action``).
 """
 
+from functools import partial
+
 import numpy as np
 from scipy import sparse
 
 from opebench.core.blocks import blocks
+from opebench.models.threads import for_each
+
+MIN_THREADED_CELLS = 2**15
 
 
 def per_action(
@@ -20,17 +25,28 @@ def per_action(
 ) -> np.ndarray:
     """ĝ is the context, and each action has its own M."""
     by_action = fitted.tocsc()
-    order = np.argsort(action, kind="stable")
+    order = np.argsort(action.astype(np.min_scalar_type(fitted.shape[1])), kind="stable")
     values = np.empty(len(action))
-    for rows in np.split(order, np.flatnonzero(np.diff(action[order])) + 1):
+
+    def of_action(rows: np.ndarray) -> None:
         own = slice(*by_action.indptr[action[rows[0]] :][:2])
         seen, times = by_action.indices[own], by_action.data[own]
-        matrix = np.eye(features.shape[1])
-        for block in blocks(len(seen), len(matrix)):
-            matrix += _gram(fitted_features[seen[block]], times[block])
-        inverse = np.linalg.inv(matrix)
-        for block in blocks(len(rows), len(matrix)):
-            values[rows[block]] = _width(features[context[rows[block]]], inverse)
+        if len(seen) < features.shape[1] / 2:
+            width = partial(_width_by_rows, _scaled(fitted_features[seen], times))
+        else:
+            matrix = np.eye(features.shape[1])
+            for block in blocks(len(seen), 4 * len(matrix)):
+                matrix += _gram(fitted_features.take(seen[block], axis=0), times[block])
+            width = partial(_width, inverse=np.linalg.inv(matrix))
+        for block in blocks(len(rows), 4 * features.shape[1]):
+            values[rows[block]] = width(features.take(context[rows[block]], axis=0))
+
+    parts = np.split(order, np.flatnonzero(np.diff(action[order])) + 1)
+    if len(action) * features.shape[1] < MIN_THREADED_CELLS * len(parts):
+        for rows in parts:
+            of_action(rows)
+    else:
+        for_each(of_action, parts)
     return values
 
 
@@ -55,14 +71,18 @@ def shared(
     return values
 
 
-def _unit(vectors: np.ndarray) -> np.ndarray:
+def _unit(vectors: np.ndarray, length: np.ndarray | float = 1.0) -> np.ndarray:
     wide = vectors.astype(np.float64)
-    wide /= np.sqrt(np.einsum("rf,rf->r", wide, wide))[:, None] + 1e-30
+    wide *= (length / (np.sqrt(np.einsum("rf,rf->r", wide, wide)) + 1e-30))[:, None]
     return wide
 
 
+def _scaled(gradients: np.ndarray, times: np.ndarray) -> np.ndarray:
+    return _unit(gradients, np.sqrt(times))
+
+
 def _gram(gradients: np.ndarray, times: np.ndarray) -> np.ndarray:
-    scaled = _unit(gradients) * np.sqrt(times)[:, None]
+    scaled = _scaled(gradients, times)
     gram: np.ndarray = scaled.T @ scaled
     return gram
 
@@ -71,3 +91,11 @@ def _width(gradients: np.ndarray, inverse: np.ndarray) -> np.ndarray:
     unit = _unit(gradients)
     widths: np.ndarray = np.sqrt(np.einsum("rf,rf->r", unit @ inverse, unit))
     return widths
+
+
+def _width_by_rows(seen: np.ndarray, gradients: np.ndarray) -> np.ndarray:
+    """Solve among an action's few rows, and not among the many features (Woodbury's identity)."""
+    unit = _unit(gradients)
+    overlap = seen @ unit.T
+    explained = overlap * np.linalg.solve(np.eye(len(seen)) + seen @ seen.T, overlap)
+    return np.asarray(np.sqrt(np.einsum("rf,rf->r", unit, unit) - explained.sum(axis=0)))
