@@ -1,12 +1,13 @@
 """Gradient-boosted trees, by LightGBM, that correct another model's scores."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cache, cached_property
+from importlib import import_module
 from typing import Any, Literal
 
 import numpy as np
-lazy import lightgbm
 
 type Objective = Literal["regression", "cross_entropy", "multiclass"]
 
@@ -24,6 +25,22 @@ _SETTINGS = {
 }
 
 
+@cache
+def lightgbm() -> Any:
+    """Import LightGBM without its wrappers for scikit-learn, whose import takes over a second.
+
+    That copy stays private, so that a user's own ``import lightgbm`` gets the whole library.
+    """
+    if "lightgbm" in sys.modules or "sklearn" in sys.modules:
+        return import_module("lightgbm")
+    sys.modules["sklearn"] = None  # type: ignore[assignment]
+    try:
+        return import_module("lightgbm")
+    finally:
+        for name in [x for x in sys.modules if x.partition(".")[0] in ("lightgbm", "sklearn")]:
+            del sys.modules[name]
+
+
 @dataclass(frozen=True, eq=False)
 class Trees:
     """A fitted sum of trees."""
@@ -34,12 +51,15 @@ class Trees:
     """The share by which they lowered the loss on the held-out rows."""
 
     @cached_property
-    def _booster(self) -> Any:
-        return lightgbm.Booster(model_str=self.text)
+    def booster(self) -> Any:
+        return lightgbm().Booster(model_str=self.text)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Trees, (self.text, self.gain)
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """Return what to add to the scores: one number a row, or one for each row and class."""
-        scores: np.ndarray = self._booster.predict(features, raw_score=True, num_threads=1)
+        scores: np.ndarray = self.booster.predict(features, raw_score=True, num_threads=1)
         return scores
 
 
@@ -73,10 +93,10 @@ def fit_trees(
             "categorical_feature": list(categorical),
         }
         given["weight"] = None if weight is None else weight[kept]
-        return lightgbm.Dataset(features[kept], outcome[kept], params=params, **given, **options)
+        return lightgbm().Dataset(features[kept], outcome[kept], params=params, **given, **options)
 
     training = rows(~held_out)
-    booster = lightgbm.Booster(params, training).add_valid(rows(held_out, reference=training), "")
+    booster = lightgbm().Booster(params, training).add_valid(rows(held_out, reference=training), "")
     losses = [booster.eval_valid()[0][2]]
     while len(losses) <= min(MAX_ROUNDS, int(np.argmin(losses)) + PATIENCE):
         booster.update()

@@ -1,12 +1,13 @@
 """Features in the form in which a fit multiplies them, with the indicators of categories sparse."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from opebench.core.blocks import BLOCK_CELLS, Index, blocks
+from opebench.core.blocks import Index, blocks
 from opebench.models.threads import in_threads
 
 MAX_DENSITY = 1 / 16
@@ -66,18 +67,12 @@ class Design:
         return len(self.dense)
 
     def __getitem__(self, rows: Index) -> Design:
-        dense = self.dense[rows] if isinstance(rows, slice) else self.dense.take(rows, axis=0)
         added = None if self.sparse is None else self.sparse[rows]
-        return Design(dense, added, self.is_sparse, self.usual)
+        return Design(take_rows(self.dense, rows), added, self.is_sparse, self.usual)
 
     @property
     def width(self) -> int:
         return len(self.is_sparse)
-
-    def blocks(self, rows: int, n_actions: int) -> list[slice]:
-        """Cut some rows into blocks, each of which outweighs the sparse weights that it reads."""
-        width = max(n_actions, self.dense.shape[1])
-        return list(blocks(rows, min(width, BLOCK_CELLS // (2 * len(self.usual) + 1))))
 
     def split(self, weights: np.ndarray) -> Split:
         """Return the weights of `dense` and `sparse` that give the same scores."""
@@ -85,7 +80,26 @@ class Design:
             return Split(weights, weights[:, :0])
         dense, own = (weights.compress(x, axis=1) for x in (~self.is_sparse, self.is_sparse))
         dense[:, 0] += own @ self.usual
-        return Split(dense, own)
+        return Split(dense, np.asfortranarray(own))  # so that each column's weights lie together
+
+    def scores(self, weights: Split) -> np.ndarray:
+        """Return the (contexts, actions) scores."""
+        if self.sparse is None:  # with the actions down the rows, sums over a few of them vectorise
+            return np.asarray((weights.dense @ self.dense.T).T)
+        scores: np.ndarray = self.sparse @ weights.sparse.T
+        scores += self.dense @ weights.dense.T
+        return scores
+
+    def highest_score(self, weights: Split) -> float:
+        """Return a bound on the size of any score."""
+        (dense, added), (longest, heaviest) = weights, self._sizes
+        highest = np.abs(dense[:, 0]) + np.linalg.norm(dense[:, 1:], axis=1) * longest
+        return float(highest.max() + np.abs(added).max(initial=0) * heaviest)
+
+    @cached_property
+    def _sizes(self) -> tuple[float, float]:
+        heaviest = 0 if self.sparse is None else abs(self.sparse).sum(axis=1).max()
+        return np.sqrt(np.einsum("cf,cf->c", self.dense, self.dense).max()), heaviest
 
     def joined(self, sums: Split) -> np.ndarray:
         """Turn weighted sums of `dense` and `sparse` into those of the features."""
@@ -120,3 +134,9 @@ class Design:
         across, within = weighted @ self.dense, (weighted @ self.sparse).toarray()
         rows = self.joined(Split(dense, across.T)), self.joined(Split(across.astype(float), within))
         return self.joined(Split(rows[0].T, rows[1].T))
+
+
+def take_rows(array: np.ndarray, rows: Index) -> np.ndarray:
+    """Return ``array[rows]``. For rows of a few numbers, ``take`` is several times faster."""
+    is_list = isinstance(rows, np.ndarray) and rows.dtype.kind != "b"
+    return array.take(rows, axis=0) if is_list else array[rows]

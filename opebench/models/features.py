@@ -61,26 +61,30 @@ class Encoder:
     def transform(self, context: np.ndarray | pd.DataFrame) -> np.ndarray:
         """Return (contexts, width) features."""
         frame = _frame(context)
-        features = np.empty((len(frame), self.width), np.float32)
-        features[:, 0] = 1
         numeric = {k: column for k, column in enumerate(self.columns) if column.shares is None}
         moments = np.array([(c.mean, c.scale, c.gaps) for c in numeric.values()]).reshape(-1, 3)
         mean, scale, gaps = moments.T[:, :, None]
         gappy, end = np.flatnonzero(gaps), 1 + len(numeric)
+        baseline, indicators = [1.0, *[0.0] * (len(numeric) + len(gappy))], []
+        for k, column in enumerate(self.columns):
+            if column.shares:
+                codes, categories = _categories(frame.iloc[:, k])
+                place = pd.Index(list(column.shares)).get_indexer(categories)
+                indicators.append(np.where(place < 0, -1, len(baseline) + place)[codes])
+                baseline += [-share for share in column.shares.values()]
+
+        features = np.empty((len(frame), self.width), np.float32)
         for rows, values in _numbers(frame, list(numeric)):
             missing = np.isnan(values)
             values = (values - mean) / scale
             values[missing] = 0
-            features[rows, 1:end] = values.T
-            features[rows, end : end + len(gappy)] = (missing[gappy] - gaps[gappy]).T
-        end += len(gappy)
-        for k, column in enumerate(self.columns):
-            if column.shares:
-                codes, categories = _categories(frame.iloc[:, k])
-                place = pd.Index(list(column.shares)).get_indexer(categories)[codes]
-                features[:, end : end + len(column.shares)] = [-s for s in column.shares.values()]
-                features[place >= 0, end + place[place >= 0]] += 1
-                end += len(column.shares)
+            block = features[rows]
+            block[:] = np.float32(baseline)
+            block[:, 1:end] = values.T
+            block[:, end : end + len(gappy)] = (missing[gappy] - gaps[gappy]).T
+            for place in indicators:
+                present = np.flatnonzero(place[rows] >= 0)
+                block.ravel()[present * len(baseline) + place[rows][present]] += 1
         return features
 
 

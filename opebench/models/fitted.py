@@ -166,7 +166,7 @@ class FittedModels:
             models = {"linear": self._reward if reusable else builtin_reward(log, features, fold)}
             if basis.terms:
                 models["flexible"] = self._flexible_reward()
-        if features.shape[1] > 1:
+        if features.shape[1] > 1 and not (self.flexible and basis.is_surely_linear):
             smooth = kernel_features(features, log.n_actions, self.seed)
             models["kernel"] = builtin_reward(log, smooth, fold)
         return models | ({"yours": self._reward} if own else {})

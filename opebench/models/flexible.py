@@ -27,6 +27,7 @@ from opebench.models.variables import Variable
 
 MAX_ROWS = 50_000
 """Terms are searched for, and trees are grown, on a sample of at most this many rows."""
+CONCLUSIVE_ROWS = 20_000
 MAX_SEARCH_CELLS = 2**21
 MAX_OUTPUTS = 6
 """The search reads the residuals of this many of the commonest actions."""
@@ -68,6 +69,11 @@ class Basis:
         for block in blocks(len(features), width // 8):
             features[block] = self._features(terms, block)
         return read_only(_centred(features))
+
+    @property
+    def is_surely_linear(self) -> bool:
+        """Whether so many rows called for no term that a smooth model would gain nothing either."""
+        return self._sample.n >= CONCLUSIVE_ROWS and not self.terms
 
     def corrected_logging(self, probs: Table, fold: np.ndarray) -> Table:
         """Return the logging model's probabilities, with cross-fitted trees if they help."""

@@ -1,16 +1,18 @@
 """Cross-fitting: each context is scored by a model that was fitted without it."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 
 from opebench.core.actions import ActionFn, Actions
 from opebench.core.blocks import Index
 from opebench.core.log import Log
+from opebench.models.design import Design, take_rows
 
 FOLDS = 3
 
-type Predictor = Callable[[np.ndarray, Actions | None], np.ndarray]
+type Predictor = Callable[[Any, Actions | None], np.ndarray]
 """A function from a block of features to its predictions, at given actions or at all of them."""
 
 
@@ -22,19 +24,19 @@ def assign_folds(log: Log, seed: int, folds: int = FOLDS) -> np.ndarray:
     return np.random.default_rng(seed).permutation(np.arange(unit.max() + 1) % folds).take(unit)
 
 
-def by_fold(features: np.ndarray, fold: np.ndarray, predictors: Sequence[Predictor]) -> ActionFn:
+def by_fold(
+    features: np.ndarray | Design, fold: np.ndarray, predictors: Sequence[Predictor]
+) -> ActionFn:
     """Return the function in which context ``i`` is scored by ``predictors[fold[i]]``."""
 
     def table(contexts: Index, actions: Actions | None = None, /) -> np.ndarray:
-        x, folds = features[contexts], fold[contexts]
+        x, folds = _rows(features, contexts), fold[contexts]
         if len(predictors) == 1:
             return predictors[0](x, actions)
         values = None
         for k, predict in enumerate(predictors):
             if len(members := np.flatnonzero(folds == k)):
-                part = predict(
-                    x.take(members, axis=0), None if actions is None else actions[members]
-                )
+                part = predict(_rows(x, members), None if actions is None else actions[members])
                 if values is None:
                     values = np.empty((len(x), part.shape[1]), part.dtype)
                 values[members] = part
@@ -42,6 +44,10 @@ def by_fold(features: np.ndarray, fold: np.ndarray, predictors: Sequence[Predict
         return values
 
     return table
+
+
+def _rows(features: np.ndarray | Design, rows: Index) -> np.ndarray | Design:
+    return features[rows] if isinstance(features, Design) else take_rows(features, rows)
 
 
 def at_pairs(

@@ -14,7 +14,7 @@ from opebench.core.blocks import Table, softmax
 from opebench.core.errors import FitWarning
 from opebench.core.log import Log
 from opebench.models import uncertainty
-from opebench.models.design import Design
+from opebench.models.design import Design, Split
 from opebench.models.external import logging_predictor, require_weights
 from opebench.models.folds import Predictor, by_fold
 from opebench.models.ridge import Fit, fit_folds
@@ -47,8 +47,13 @@ class LoggingModel:
 
     @cached_property
     def table(self) -> Table:
-        predictors = [self._predictor(part) for part in range(len(self._counts))]
-        return self.log.space.restrict(by_fold(self.features, self._part, predictors))
+        features: np.ndarray | Design = self.features
+        if self.model is None:
+            design = self._design if features is self.training_features else Design.of(features)
+            features, predictors = design, [_softmax(design.split(x)) for x in self._weights]
+        else:
+            predictors = [self._fit_classifier(part) for part in range(len(self._counts))]
+        return self.log.space.restrict(by_fold(features, self._part, predictors))
 
     def uncertainty(self, form: UncertaintyForm) -> np.ndarray:
         """U for each row of the log."""
@@ -96,8 +101,12 @@ class LoggingModel:
         return [sparse.diags_array(mask.astype(np.float32)).tocsr() @ counts for mask in masks]
 
     @cached_property
+    def _design(self) -> Design:
+        return Design.of(self.training_features)
+
+    @cached_property
     def _weights(self) -> list[np.ndarray]:
-        design, counts = Design.of(self.training_features), self._counts
+        design, counts = self._design, self._counts
         offers = self.training.candidates
 
         def fit(part: int) -> Fit:
@@ -109,10 +118,7 @@ class LoggingModel:
             warnings.warn(message, FitWarning, stacklevel=2)
         return [fit.weights for fit in fits]
 
-    def _predictor(self, part: int) -> Predictor:
-        if self.model is None:
-            weights = self._weights[part]
-            return lambda x, actions: pick(softmax((weights @ x.T).T), actions)
+    def _fit_classifier(self, part: int) -> Predictor:
         log = self.training
         rows = np.lexsort((log.action, log.context_index))
         if self.fold is not None:
@@ -123,6 +129,10 @@ class LoggingModel:
         features, action = self.training_features[log.context_index[rows]], log.action[rows]
         predict = logging_predictor(self.model, features, action, log.n_actions, self.seed, weight)
         return lambda x, actions: pick(predict(x), actions)
+
+
+def _softmax(weights: Split) -> Predictor:
+    return lambda x, actions: pick(softmax(x.scores(weights)), actions)
 
 
 def _scores(probs: np.ndarray) -> np.ndarray:

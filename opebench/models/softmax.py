@@ -1,14 +1,14 @@
 """The built-in logging model: a linear softmax over all actions."""
 
-from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
 
 from opebench.core.actions import Actions, offer_mask, offer_rates
-from opebench.core.blocks import Index
+from opebench.core.blocks import Index, blocks
 from opebench.core.log import Log
-from opebench.models.design import Design, Split
+from opebench.models.design import Design, Split, take_rows
 from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
 from opebench.models.row_weights import row_weights
 from opebench.models.threads import in_threads
@@ -46,42 +46,34 @@ def fit_softmax(
     if candidates is not None:  # an action's frequency is then among the rows that offered it
         centre[:, 0] -= np.log(offer_rates(candidates, len(sizes)))
     parts = _parts(design, geometry.totals, len(sizes))
-    longest = np.sqrt(np.einsum("cf,cf->c", design.dense, design.dense).max())
     ones = np.ones(len(sizes), np.float32)
 
     def one_pass(offsets: np.ndarray) -> Pass:
-        weights = centre + offsets
-        dense, added = design.split(weights)
-        by_column = np.ascontiguousarray(added.T)
-        highest = np.abs(dense[:, 0]) + np.linalg.norm(dense[:, 1:], axis=1) * longest
-        may_overflow = design.sparse is not None or highest.max() > MAX_SCORE
+        weights = design.split(whole := centre + offsets)
+        may_overflow = design.highest_score(weights) > MAX_SCORE
 
-        def expect(rows: Index) -> tuple[float, np.ndarray, np.ndarray]:
-            x, totals = design[rows], geometry.totals[rows]
-            if x.sparse is None:  # actions down the rows: sums over a few of them then vectorise
-                scores = dense @ x.dense.T
-            else:
-                scores = (x.sparse @ by_column).T
-                scores += (x.dense @ dense.T).T
+        def expect(part: _Part) -> tuple[float, np.ndarray, np.ndarray | None]:
+            x, totals = part.rows_of(design), geometry.totals[part.rows]
+            scores = x.scores(weights).T
             if candidates is not None:
-                scores[~offer_mask(candidates[rows], len(weights)).T] = -np.inf
+                scores[~offer_mask(candidates[part.rows], len(ones)).T] = -np.inf
             top: np.ndarray | float = 0.0
             if may_overflow:
                 scores -= (top := scores.max(axis=0))
             partition = ones @ np.exp(scores, out=scores)
             loss = float(totals @ (top + np.log(partition, dtype=np.float64)))
             scale = totals / partition
-            own = by_column if x.sparse is None else _scaled(x.sparse, scale).T @ scores.T
-            return loss, scores @ (x.dense * scale[:, None]), own
+            return loss, scores @ (x.dense * scale[:, None]), part.sparse_sums(scores.T, scale)
 
         # The logged actions' scores are linear in the weights, so they need no pass.
-        loss = -float(np.vdot(weights, geometry.sums))
-        sums = np.zeros(dense.shape), np.zeros_like(by_column)
-        for own, *found in in_threads(expect, parts):
+        loss = -float(np.vdot(whole, geometry.sums))
+        sums = Split(np.zeros(weights.dense.shape), np.zeros_like(weights.sparse))
+        for part, (own, dense, added) in zip(parts, in_threads(expect, parts), strict=True):
             loss += own
-            for total, part in zip(sums, found, strict=True):
-                total += part
-        expected = design.joined(Split(sums[0], sums[1].T))
+            sums.dense[:] += dense
+            if added is not None:
+                sums.sparse.T[part.columns] += added
+        expected = design.joined(sums)
         return Pass(loss, expected - geometry.sums, (expected[:, 0] + sizes) / 2)
 
     share = float(np.clip(centre.size / geometry.rows, 0.1, 1)) if loose else 1.0
@@ -89,14 +81,34 @@ def fit_softmax(
     return Fit(centre + fit.weights, fit.converged)
 
 
-def _parts(design: Design, totals: np.ndarray, n_actions: int) -> Sequence[Index]:
+class _Part:
+    """A block of contexts, with the sparse columns in which it has entries."""
+
+    def __init__(self, design: Design, rows: Index) -> None:
+        self.rows = rows
+        self.sparse = None if design.sparse is None else design.sparse[rows]
+        if self.sparse is not None:
+            self.columns = np.unique(self.sparse.indices)
+            self.by_column = self.sparse[:, self.columns].T.tocsr()
+            self.values = self.by_column.data
+
+    def rows_of(self, design: Design) -> Design:
+        return replace(design, dense=take_rows(design.dense, self.rows), sparse=self.sparse)
+
+    def sparse_sums(self, block: np.ndarray, scale: np.ndarray) -> np.ndarray | None:
+        """Return each of `columns`' sums over a (contexts, actions) block with scaled rows."""
+        if self.sparse is None:
+            return None
+        self.by_column.data = self.values * scale[self.by_column.indices]
+        return np.asarray(self.by_column @ block)
+
+
+def _parts(design: Design, totals: np.ndarray, n_actions: int) -> list[_Part]:
     """Cut the contexts into blocks. Those without rows are left out, where that saves time."""
-    used = np.flatnonzero(totals)
-    if len(used) > 0.9 * len(totals) or n_actions < 8:
-        return design.blocks(len(totals), n_actions)
-    return [used[block] for block in design.blocks(len(used), n_actions)]
-
-
-def _scaled(matrix: sparse.csr_array, by_row: np.ndarray) -> sparse.csr_array:
-    values = matrix.data * np.repeat(by_row, np.diff(matrix.indptr))
-    return sparse.csr_array((values, matrix.indices, matrix.indptr), matrix.shape)
+    used, width = np.flatnonzero(totals), max(n_actions, design.dense.shape[1])
+    if design.sparse is not None:  # a block of like contexts has entries in few columns
+        first = np.append(design.sparse.indices, 0)[design.sparse.indptr[used]]
+        used = used[np.argsort(first, kind="stable")]
+    elif len(used) > 0.9 * len(totals) or n_actions < 8:
+        return [_Part(design, block) for block in blocks(len(totals), width)]
+    return [_Part(design, used[block]) for block in blocks(len(used), width)]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
-lazy import lightgbm
 
 from opebench.core.blocks import blocks
 from opebench.models.boosting import fit_trees
@@ -101,7 +100,7 @@ def fit_boosted(
     )
     every = np.ones(len(of_action), bool)
     rules: dict[tuple[Condition, ...], Any] = {(): base * every}
-    for tree in lightgbm.Booster(model_str=trees.text).dump_model()["tree_info"]:
+    for tree in trees.booster.dump_model()["tree_info"]:
         for conditions, values in _leaves(tree["tree_structure"], of_action, (), every):
             rules[conditions] = rules.get(conditions, 0) + values
     return Rules.of(list(rules.items()))
