@@ -88,7 +88,7 @@ class Holdout:
         """Estimate a policy's value on the validation rows by `guarded_snips`."""
         log, inputs, rows = self._held_out
         chosen = log.at_logged(from_table(lambda some: policy.probs(inputs[some])))
-        return guarded_snips(chosen / propensities(self.whole)[rows], log.reward)
+        return guarded_snips(chosen / propensities(self.whole)[rows], log.reward, log.weight)
 
     def doubly_robust(self, policy: Policy) -> float:
         """Estimate it by `doubly_robust_terms`, which is far less noisy with many actions."""
@@ -96,7 +96,7 @@ class Holdout:
         terms = doubly_robust_terms(
             self.whole, self.validation, lambda some: policy.probs(inputs[some]), self.prediction
         )
-        return float(terms.mean())
+        return self._held_out[0].mean(terms)
 
     @cached_property
     def scorer(self) -> Scorer:
@@ -148,8 +148,7 @@ def logged_task(
         user_column: The context column that holds a user's id.
         refit: Whether each policy is finally trained on all the rows.
     """
-    scale = RewardScale.of(log.reward)
-    log = log.with_reward(scale.apply(log.reward))
+    log, scale = rescaled(log)
     training, validation = split(log, [1 - VALIDATION, VALIDATION], rng)
     train, _ = log.select(training)
     models = fit(train, seed=int(rng.integers(2**31)))
@@ -161,6 +160,14 @@ def logged_task(
     whole = Task(log, inputs, space, all_models, source, _no_rows_left)
     holdout = Holdout(whole, training, validation, scale, refit)
     return holdout.task(models), schema
+
+
+def rescaled(log: Log) -> tuple[Log, RewardScale]:
+    """Return a log as learners see it: a bad reward is 0 and a good one 1, whichever is higher."""
+    scale = RewardScale.of(log.gain)
+    if log.minimize:
+        scale = RewardScale(-scale.origin, -scale.unit)
+    return log.with_reward(scale.apply(log.reward) + 0.0), scale
 
 
 def own_log_task(
@@ -228,14 +235,17 @@ def doubly_robust_terms(
     return np.asarray(direct + weight * (log.reward - reward.logged[rows]))
 
 
-def guarded_snips(weight: np.ndarray, reward: np.ndarray) -> float:
+def guarded_snips(ratio: np.ndarray, reward: np.ndarray, counts: np.ndarray | None = None) -> float:
     """Return SNIPS, guarded against the two kinds of policy that would fool a search.
 
     A policy may match a few lucky rows, so one imaginary row is added, with the greatest weight and
     the lowest reward. A policy may stray from what was logged, which gives it a mean weight below
     1, so any shortfall beyond two standard errors earns the lowest reward too.
+
+    Args:
+        counts: How much each row counts, with a mean of 1.
     """
-    lowest = reward.min()
+    lowest, weight = reward.min(), ratio if counts is None else ratio * counts
     above = weight @ (reward - lowest) / (weight.sum() + (weight.max() or 1))
     covered = min(1, weight.mean() + 2 * weight.std() / np.sqrt(len(weight)))
     return float(lowest + covered * above)

@@ -94,7 +94,7 @@ def learner[F: Callable[..., Any]](
 def weighted(rule: Method, batch: Batch, **params: Any) -> Tensor:
     """−mean[sg(ω) r log π]: weigh the rows under the policy as it stands, then improve it."""
     weight = batch_weights(rule, batch, batch.log_prob, lambda: batch.sample, params)
-    return -(weight * batch.reward * batch.log_prob).mean()
+    return -batch.mean(weight * batch.reward * batch.log_prob)
 
 
 def from_rule(rule: Method, grid: Grid | None = None) -> Method:

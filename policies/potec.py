@@ -78,7 +78,7 @@ def potec(batch: Batch, clusters: Clusters = None) -> Tensor:
     direct = (probs * value.masked_fill(absent, 0)).sum(dim=1).index_select(0, batch.context)
     taken = probs[batch.context, batch.constant(("cluster", clusters), lambda: own)]
     correction = taken * batch.constant(("residual", clusters, source), weighted_residual)
-    return -(direct + correction).mean()
+    return -batch.mean(direct + correction)
 
 
 def clusters_of(task: Task, count: int | None) -> np.ndarray:

@@ -64,6 +64,10 @@ class Inputs(Shared):
         offered = None if self.candidates is None else self.candidates[index]
         return Inputs(self.features[index], self.user[index], offered)
 
+    def arrays(self) -> tuple[np.ndarray, ...]:
+        """Return the arguments of a network's ``forward``."""
+        return self.features, self.user
+
 
 @dataclass(frozen=True, eq=False)
 class Space(Shared):
@@ -92,6 +96,10 @@ class Space(Shared):
     def n_users(self) -> int:
         """The number of known users, which is 0 if the contexts have no user ids."""
         return len(self.history)
+
+    def build(self, network: Callable[[Space], Any]) -> Any:
+        """Make the torch module that scores this space's `Inputs`, given what a policy registers."""
+        return network(self)
 
     def require_graph(self) -> Graph:
         """Return the graph, or raise an `InputError` if there is none."""
@@ -125,6 +133,7 @@ class Task:
         source: Where propensities come from, unless a learner asks for another source.
         validate: Scores a policy on data that is neither trained nor tested on. Higher is better.
         holdout: How the validation rows were taken from the same log, if they were.
+        split_log: Makes the minibatches, where they are not those of `split_by_context`.
     """
 
     log: Log
@@ -134,6 +143,7 @@ class Task:
     source: Source
     validate: Callable[[Policy], float]
     holdout: Holdout | None = None
+    split_log: Callable[..., list[Any]] | None = None
     _cache: dict[Hashable, Any] = field(default_factory=dict, init=False, repr=False)
 
     @property

@@ -75,6 +75,8 @@ class TreeSearch:
         scores[np.arange(len(rows)), log.action[rows]] += weight * (log.reward - model.logged)[rows]
         self.actions = _shortlist(self.predicted)
         self.scores = scores[:, self.actions] - scores[:, self.actions].mean(axis=1, keepdims=True)
+        if log.weight is not None:
+            self.scores *= log.weight[rows, None]
         self.splits, self.above = self._splits(task.inputs.features[contexts])
         self.min_rows = max(MIN_LEAF_ROWS, MIN_LEAF_SHARE * len(rows))
         self.cost = SPLIT_COST * float(self.scores.std()) + 1e-6
