@@ -107,7 +107,7 @@ def assess(
         {
             label: _part(evidence.take(rows), baseline and baseline.take(rows), of_parts)
             for label, rows in parts.items()
-            if evidence.weight[rows].any()
+            if evidence.weight[rows].any() and sample is not other
         }
         for parts in (comparison.segments, comparison.periods)
     )

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opebench.core.amounts import amount
 from opebench.core.errors import InputError
 from opebench.estimators.limits import Bounds
 from opebench.experiments.assessment import ASSESSMENT, Assessment
@@ -89,12 +90,22 @@ class Evaluation(Displayed):
 
         With ``by``, the rows of the segments follow, and ``segment`` is None for the whole log.
         """
-        whole = [self._summary(name) for name in self.plan["estimators"]]
-        if not (parts := list(self._parts("segment"))):
-            return pd.DataFrame(whole)
-        table = pd.DataFrame([*whole, *parts], columns=list(parts[0] | whole[0]))
-        labels = [None] * len(whole) + [each["segment"] for each in parts]
-        return table.assign(segment=pd.Series(labels, dtype=object))
+        if self.segments.empty:
+            return self.overall
+        table = pd.concat([self.overall, self.segments], ignore_index=True)
+        labels = [None] * len(self.overall) + self.segments["segment"].tolist()
+        table = table.assign(segment=pd.Series(labels, dtype=object))
+        return table[[*self.segments.columns, "disagreement"]]
+
+    @cached_property
+    def overall(self) -> pd.DataFrame:
+        """The rows of `targets` that are about the whole log."""
+        return pd.DataFrame([self._summary(name) for name in self.plan["estimators"]])
+
+    @cached_property
+    def segments(self) -> pd.DataFrame:
+        """With ``by``, the rows of `targets` that are about one ``segment`` each."""
+        return pd.DataFrame(list(self._parts("segment")))
 
     @cached_property
     def periods(self) -> pd.DataFrame:
@@ -136,8 +147,7 @@ class Evaluation(Displayed):
     @property
     def warnings(self) -> list[str]:
         """Every target's warnings, once each."""
-        whole = self.targets["warnings"].head(len(self.plan["estimators"]))
-        return list(dict.fromkeys(text for each in whole for text in each))
+        return list(dict.fromkeys(text for each in self.overall["warnings"] for text in each))
 
     @property
     def failures(self) -> dict[str, str]:
@@ -183,7 +193,9 @@ class Evaluation(Displayed):
             assessment = self._assessment(name)
             parts = assessment.segments if kind == "segment" else assessment.periods
             for label, part in parts.items():
-                figures = _record(part.judgement, part.value, part.lift, part.baseline_value)
+                figures = _record(
+                    assessment, part.judgement, part.value, part.lift, part.baseline_value
+                )
                 yield {
                     **self._names(name),
                     kind: label,
@@ -224,7 +236,8 @@ class Evaluation(Displayed):
         if (values - 2 * errors).max() - (values + 2 * errors).min() > upper - lower:
             warnings.append(
                 "The estimators disagree by more than the interval's width, from "
-                f"{values.min():.4g} ({values.idxmin()}) to {values.max():.4g} ({values.idxmax()})."
+                f"{amount(values.min())} ({values.idxmin()}) to {amount(values.max())} "
+                f"({values.idxmax()})."
             )
         reference = assessment.baseline[0] if assessment.baseline else assessment.logging_value
         lift = values.iloc[0] - reference
@@ -233,15 +246,19 @@ class Evaluation(Displayed):
         return {
             **self._names(name),
             "estimator": labels[0],
-            **_record(found, values.iloc[0], lift, reference),
+            **_record(assessment, found, values.iloc[0], lift, reference),
             "rows": self.stored.meta["cells"][name]["rows"],
             "disagreement": disagreement,
             "warnings": list(dict.fromkeys(warnings)),
         }
 
 
-def _record(found: Judgement, value: float, lift: float, reference: float) -> dict[str, Any]:
+def _record(
+    whole: Assessment, found: Judgement, value: float, lift: float, reference: float
+) -> dict[str, Any]:
     """Lay out what is known of a target on some rows, where the baseline is worth ``reference``."""
+    lower, upper = whole.baseline[1:] if whole.baseline else whole.logging_interval
+    has_percent = reference and not lower < 0 < upper  # a share of what may be 0 says nothing
     joint = found.joint_interval or found.lift_interval
     diagnostics = ("ess", "mean_weight", "max_weight", "pareto_k", "unsupported")
     return {
@@ -251,7 +268,7 @@ def _record(found: Judgement, value: float, lift: float, reference: float) -> di
         "lift": lift,
         "lift_lower": found.lift_interval[0],
         "lift_upper": found.lift_interval[1],
-        "lift_percent": 100 * lift / abs(reference) if reference else np.nan,
+        "lift_percent": 100 * lift / abs(reference) if has_percent else np.nan,
         "baseline_value": reference,
         "joint_lower": joint[0],
         "joint_upper": joint[1],

@@ -191,6 +191,8 @@ def _evaluate(meta: Old, rows: Rows) -> tuple[Old, dict[Key, Outcome]]:
             if not label.startswith(":"):
                 outcome = EstimatorOutcome(**old, propensities=old["source"])
                 outcomes[Key(target, 0, _method("evaluate", label))] = outcome
+    groups = f" in {plan['groups']:,} groups" if plan["groups"] else ""
+    plan = plan | {"size": f"{plan['rows']:,} rows{groups} and {plan['actions']:,} actions"}
     cells = {name: plan | {"estimators": each} for name, each in plan["estimators"].items()}
     return cells, outcomes
 

@@ -32,7 +32,7 @@ def report(folder: str | Path, versus: str | None = None) -> list[Path]:
         figures[f"{plot.name}.pdf"] = figure.render("pdf")
         width, height = (round(PIXELS_PER_INCH * side) for side in figure.get_size_inches())
         image = {"base64": b64encode(png).decode(), "width": width, "height": height}
-        pictures.append({"caption": plot.caption, **image})
+        pictures.append({"caption": plot.caption, "leads": plot.leads or not pictures, **image})
     run = {"name": name, "meta": result.stored.meta, "recipe": recipe(result.stored, name, versus)}
     texts = {
         "report.html": render("page.html", document=document, pictures=pictures, **run),

@@ -13,7 +13,7 @@ from opebench.core import checks
 from opebench.core.blocks import blocks
 from opebench.core.errors import InputError
 from opebench.core.log import Log
-from opebench.core.policy import Stochastic, Target
+from opebench.core.policy import Deterministic, Stochastic, Target
 from opebench.io.builder import LoggedData
 from opebench.io.columns import Columns
 from opebench.io.frames import is_frame
@@ -83,6 +83,12 @@ def read_with_targets(
         names["baseline"] = baseline
     data = read_source(source, {**columns, **names})
     name = name_baseline(baseline, data, given)
+    policy = data.targets[name].policy if name in data.targets else None
+    if isinstance(policy, Deterministic) and not np.isin(policy.choice, data.log.action).any():
+        raise InputError(
+            f"the baseline {name} never takes a logged action. If that column holds "
+            "probabilities, give it as --target-prob too"
+        )
     rows = source if isinstance(source, pd.DataFrame) else data.log.context
     _check_order(rows, {**given, **by_row})
     if twice := set(given) & set(data.targets):

@@ -45,6 +45,8 @@ def dots(
     log: bool = False,
     absent: str | None = None,
     references: Mapping[str, Reference] | None = None,
+    outer: tuple[str, str] | None = None,
+    hue: str | None = None,
     looks: Looks | None = None,
 ) -> Chart:
     """Draw a dot with an error bar for each method, and return the matplotlib figure.
@@ -58,18 +60,24 @@ def dots(
         log: Whether the value axis is logarithmic.
         absent: The column of words, such as "failed", that stand in for missing values.
         references: A reference line for each panel's title, or under "" if ``panel`` is None.
+        outer: The two columns of the ends of a second, thinner bar.
+        hue: The column that decides each dot's look, with a legend. By default, the name does.
         looks: Each method's colour and marker, from `looks_of`.
     """
-    panels, looks = Panels(data, panel), looks_for(data[name], looks)
-    labels = [wrap(method) for method in looks]
+    panels, looks = Panels(data, panel), looks_for(data[hue or name], looks)
+    labels = [wrap(method) for method in data[name].unique()]
     heights = np.array([height_of(each) + 0.05 for each in labels])
-    places = dict(zip(looks, heights.cumsum() - heights / 2, strict=True))
+    places = dict(zip(data[name].unique(), heights.cumsum() - heights / 2, strict=True))
     for k, (ax, rows) in enumerate(panels):
         x, lower, upper, in_view = _error_bars(rows, value, error, log)
         y = np.array([places[method] for method in rows[name]])
         ax.hlines(y, 0, 1, "#f0f0f0", transform=ax.get_yaxis_transform(), lw=0.8, zorder=0)
-        ax.hlines(y, lower, upper, [looks[method].color for method in rows[name]], lw=1.6)
-        _markers(ax, x, y, rows[name], looks, s=25)
+        colours = [looks[each].color for each in rows[hue or name]]
+        ax.hlines(y, lower, upper, colours, lw=2.4 if outer else 1.6)
+        if outer:
+            _, lower, upper, in_view = _error_bars(rows, value, outer, log)
+            ax.hlines(y, lower, upper, colours, lw=0.8)
+        _markers(ax, x, y, rows[hue or name], looks, s=25)
         if absent:
             for place, word in zip(y[np.isnan(x)], rows[absent][np.isnan(x)], strict=True):
                 where = ax.get_yaxis_transform()
@@ -84,6 +92,8 @@ def dots(
         if k % panels.columns == 0:
             ax.set_yticks(list(places.values()), labels)
         ax.grid(False, axis="y")
+    if hue:
+        panels.add_legend(looks, linestyle="")
     return panels.finish((3.8 if len(panels.axes) == 1 else 2.4, max(heights.sum(), 0.8)), label)
 
 
@@ -100,6 +110,7 @@ def lines(
     ylabel: str = "",
     logx: bool = False,
     logy: bool = False,
+    level: float | None = None,
     looks: Looks | None = None,
 ) -> Chart:
     """Draw a line in an error band for each method, and return the matplotlib figure.
@@ -111,6 +122,7 @@ def lines(
         panel: The column that divides the rows into panels and gives their titles.
         xlabel, ylabel: The labels of the axes.
         logx, logy: Whether each axis is logarithmic.
+        level: The height of a dashed line across each panel.
         looks: Each method's colour, marker and dashes, from `looks_of`.
     """
     data = data.dropna(subset=y)
@@ -133,7 +145,9 @@ def lines(
                 colours.append(look.color)
         alpha = 0.18 if len(looks) < 10 else 0.08
         ax.add_collection(PolyCollection(bands, facecolors=colours, alpha=alpha, linewidths=0))
-        fit_axis(ax.yaxis, in_view, logy)
+        if level is not None:
+            ax.axhline(level, color=GREY, linestyle="--", linewidth=1)
+        fit_axis(ax.yaxis, in_view if level is None else [*in_view, level], logy)
         if numeric:
             fit_axis(ax.xaxis, across, logx)
             if len(levels) <= MARKED_POINTS:

@@ -8,9 +8,11 @@ import pandas as pd
 
 from opebench.experiments.evaluation import Evaluation
 from opebench.report.figures import Reference, dots, scatter
+from opebench.report.figures.lifts import lift_plots, with_reward
 from opebench.report.figures.plot import Options, Plot, first_panels, omission_note, with_absences
 from opebench.report.shaded import histograms
 from opebench.report.style import GREY, Look, Looks, looks_of
+from opebench.report.tables.findings import title_of
 
 _VALUE: Options = {"value": "value", "label": "value (mean reward)"}
 
@@ -24,6 +26,7 @@ def evaluate_plots(result: Evaluation) -> Iterator[Plot]:
     looks = looks_of([*targets, *estimators.values()])
     target_looks = {name: looks[name] for name in targets}
     interval = f"{100 * result.plan['level']:g}% interval"
+    yield from lift_plots(result, interval)
     yield _values(result, target_looks, interval)
     yield _estimates(result, {name: looks[key] for name, key in estimators.items()}, interval)
     yield from _weights(result, target_looks)
@@ -32,30 +35,40 @@ def evaluate_plots(result: Evaluation) -> Iterator[Plot]:
 
 
 def _values(result: Evaluation, looks: Looks, interval: str) -> Plot:
-    logging, name = result.logging, "logging policy"
-    while name in looks:
-        name += " "
-    data = pd.DataFrame([{"target": name, **logging}, *result.targets.to_dict("records")])
+    references = result.references.replace({"target": {"logging": "logging policy"}})
+    targets = result.overall[result.overall["target"] != result.plan.get("baseline")]
+    while references["target"][0] in targets["target"].tolist():
+        references["target"] += " "
+    data, note = first_panels(with_reward(pd.concat([references, targets])), "reward")
     caption = (
-        f"Each target's value by {data['estimator'].iloc[-1]}, with its {interval}. The dashed "
-        "line and the band are the logging policy's. The verdict rests on the interval of the "
-        "lift, so two policies can differ even if their intervals here overlap."
+        f"Each target's value by {result.overall['estimator'][0]}, with its {interval}. The dashed "
+        f"line and the band are {_whose(result)}. The verdict rests on the interval of the "
+        f"lift, so two policies can differ even if their intervals here overlap.{note}"
     )
-    band = {"": Reference(logging["value"], logging["lower"], logging["upper"])}
-    columns: Options = {**_VALUE, "name": "target", "error": ("lower", "upper")}
-    chart = partial(dots, data, **columns, references=band, looks={name: Look(GREY), **looks})
-    return Plot("values", caption, chart)
+    bands = {
+        row["reward"]: Reference(row["value"], row["lower"], row["upper"])
+        for row in with_reward(references[references["is_baseline"]]).to_dict("records")
+    }
+    own = {x["target"]: looks[title_of(x)] for x in reversed(targets.to_dict("records"))}
+    looks = dict.fromkeys(references["target"], Look(GREY)) | own
+    columns: Options = {**_VALUE, "name": "target", "error": ("lower", "upper"), "panel": "reward"}
+    return Plot("values", caption, partial(dots, data, **columns, references=bands, looks=looks))
+
+
+def _whose(result: Evaluation) -> str:
+    return "the baseline's" if result.plan.get("baseline") else "the logging policy's"
 
 
 def _estimates(result: Evaluation, looks: Looks, interval: str) -> Plot:
-    data, note = first_panels(with_absences(result.table), "target", 9)
+    table = result.table.assign(target=list(map(title_of, result.table.to_dict("records"))))
+    data, note = first_panels(with_absences(table), "target", 9)
     bands = {
-        row["target"]: Reference(result.logging["value"], row["lower"], row["upper"])
-        for row in result.targets.to_dict("records")
+        title_of(row): Reference(row["baseline_value"], row["lower"], row["upper"])
+        for row in result.overall.to_dict("records")
     }
     caption = (
         f"Each estimator's value, ± one standard error. The band is the target's {interval}, and "
-        f"the dashed line is the logging policy's value.{note}"
+        f"the dashed line is {_whose(result)} value.{note}"
     )
     columns: Options = {
         **_VALUE,

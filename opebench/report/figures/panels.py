@@ -17,6 +17,7 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, MaxNLocator
 
+from opebench.core.amounts import amount
 from opebench.core.errors import InputError
 from opebench.report.document import one_line
 from opebench.report.style import DPI, FONT_SIZE, PALETTE, Chart, Looks, looks_of
@@ -142,9 +143,13 @@ def fit_axis(axis: Axis, values: Iterable[Any], log: bool) -> None:
     else:
         axis.axes.set(**{f"{name}lim": (low, high)})
         decimals = max(0, 1 - math.floor(math.log10(high - low)))
-        digits = max(len(f"{end:.{decimals}f}") for end in (low, high))
+        digits = max(len(f"{end:,.{decimals}f}") for end in (low, high))
         bins = min(7, max(2, 36 // (digits + 1))) if name == "x" else 7
         axis.set_major_locator(MaxNLocator(bins, steps=[1, 2, 5, 10]))
+        if digits < 14:  # matplotlib would write large and small amounts with an exponent
+            axis.set_major_formatter(
+                lambda x, _: amount(round(x, decimals + 1), 12).replace("-", "−")
+            )
 
 
 def set_log_ticks(axis: Axis, most: int) -> None:

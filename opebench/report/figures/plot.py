@@ -26,6 +26,8 @@ class Plot(NamedTuple):
     name: str
     caption: str
     draw: Callable[[], Chart]
+    leads: bool = False
+    """Whether it opens the page too, after the main figure."""
 
 
 def panel_titles(settings: Mapping[Any, Mapping[str, Any]]) -> dict[Any, str]:

@@ -1,12 +1,23 @@
 """The layout of an ``evaluate``."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import pandas as pd
 
+from opebench.core.amounts import amount
 from opebench.experiments.evaluation import Evaluation
-from opebench.report.document import UNFINISHED, Document, Table, number, plus_minus
+from opebench.report.document import UNFINISHED, Document, Table, number
+from opebench.report.tables.findings import (
+    Record,
+    between,
+    findings,
+    many_verdicts,
+    percent,
+    title_of,
+)
 from opebench.verdicts.verdict import UNCLEAR
 
 WORST_CASE = (
@@ -19,18 +30,21 @@ def evaluate_document(result: Evaluation) -> Document:
     result = result.so_far()
     if not result.plan["estimators"]:
         return Document(alerts, [], alerts=alerts)
-    targets, plan = result.targets.to_dict("records"), result.plan
+    targets, plan = result.overall.to_dict("records"), result.plan
     alerts += [f"{label} failed: {error}" for label, error in result.failures.items()]
     alerts += [
-        f"Warning, {each['target']}: {text}"
+        f"Warning, {title_of(each)}: {text}"
         for each in targets
         for text in each["warnings"]
         if text not in str(each["reason"])
     ]
-    verdicts = list(map(_verdict, targets))
+    verdicts = list(findings(result))
     parts: list[Table | str] = [
         *verdicts,
-        _values(targets, result.logging, plan["level"]),
+        *_values(result),
+        *_breakdown(result.segments, "segment", plan["level"]),
+        *_breakdown(result.periods, "period", plan["level"]),
+        *filter(None, [many_verdicts(result)]),
         *alerts,
         _estimates(result.table),
         _diagnostics(targets),
@@ -38,14 +52,27 @@ def evaluate_document(result: Evaluation) -> Document:
         *_notes(result),
     ]
     extras = {
-        "targets": targets,
+        "targets": result.targets.to_dict("records"),
+        **({} if result.periods.empty else {"periods": result.periods.to_dict("records")}),
         "logging": result.logging,
+        "baseline": plan.get("baseline"),
+        "minimize": plan.get("minimize", False),
         **{key: plan[key] for key in ("propensities", "reward_range", "level", "notes")},
     }
-    # A target's own figures stand in each of its rows too, or CSV would lack them.
-    own = result.targets[["target", "lower", "upper", "lift_lower", "lift_upper", "verdict"]]
-    rows = result.table.merge(own, on="target").to_dict("records")
-    return Document(parts, rows, extras, verdicts, alerts)
+    return Document(parts, _flat_rows(result), extras, verdicts, alerts)
+
+
+def _flat_rows(result: Evaluation) -> list[dict[Any, Any]]:
+    """A target's own figures stand in each of its rows too, or CSV would lack them.
+
+    For the same reason, each segment and period follows as a row.
+    """
+    names = list(result.overall.filter(["target", "reward"]))
+    figures = ["lower", "upper", "lift_lower", "lift_upper", "verdict"]
+    rows = result.table.merge(result.overall[names + figures], on=names)
+    kinds = {"segment": result.segments, "period": result.periods}
+    parts = [x[[*names, k, "estimator", "value", *figures]] for k, x in kinds.items() if len(x)]
+    return pd.concat([rows, *parts]).to_dict("records")
 
 
 def _estimates(table: pd.DataFrame) -> Table:
@@ -54,9 +81,9 @@ def _estimates(table: pd.DataFrame) -> Table:
         ["target", "estimator", "value ± s.e.", "propensities", "chosen"],
         [
             [
-                row["target"],
+                title_of(row),
                 row["estimator"],
-                plus_minus(row["value"], row["se"]) if pd.isna(row["error"]) else "failed",
+                _plus_minus(row["value"], row["se"]) if pd.isna(row["error"]) else "failed",
                 row["propensity_source"],
                 "" if pd.isna(row["chosen"]) else row["chosen"],
             ]
@@ -66,28 +93,33 @@ def _estimates(table: pd.DataFrame) -> Table:
     )
 
 
+def _plus_minus(value: float, error: float) -> str:
+    return amount(value) if pd.isna(error) else f"{amount(value)} ± {amount(error, 2)}"
+
+
 def _diagnostics(targets: list[dict[Any, Any]]) -> Table:
-    columns = {
-        "effective sample size": ("ess", ",.0f"),
-        "mean weight (1 is right)": ("mean_weight", ".3g"),
-        "largest weight": ("max_weight", ".4g"),
-        "Pareto k (below 0.7 is fine)": ("pareto_k", ".2f"),
-        "mass on actions never logged": ("unsupported", ".1%"),
-        "spread of the estimators": ("disagreement", ".2g"),
-        "lowest value in the worst case": ("worst_lower", ".4g"),
-        "highest value in the worst case": ("worst_upper", ".4g"),
+    columns: dict[str, tuple[str, Callable[[float], str]]] = {
+        "effective sample size": ("ess", partial(number, spec=",.0f")),
+        "mean weight (1 is right)": ("mean_weight", partial(amount, digits=3)),
+        "largest weight": ("max_weight", amount),
+        "Pareto k (below 0.7 is fine)": ("pareto_k", partial(number, spec=".2f")),
+        "mass on actions never logged": ("unsupported", partial(number, spec=".1%")),
+        "spread of the estimators": ("disagreement", partial(amount, digits=2)),
+        "lowest value in the worst case": ("worst_lower", amount),
+        "highest value in the worst case": ("worst_upper", amount),
     }
     return Table(
         "Diagnostics",
-        ["", *(each["target"] for each in targets)],
-        [[name, *(number(t[key], spec) for t in targets)] for name, (key, spec) in columns.items()],
+        ["", *map(title_of, targets)],
+        [[name, *(write(each[key]) for each in targets)] for name, (key, write) in columns.items()],
     )
 
 
 def _notes(result: Evaluation) -> Iterator[str]:
     plan, calibration = result.plan, result.logging["calibration"]
-    groups = f" in {plan['groups']:,} groups" if plan["groups"] else ""
-    yield f"{plan['rows']:,} rows{groups} and {plan['actions']:,} actions."
+    yield f"{plan['size']}."
+    if plan.get("minimize"):
+        yield "A lower reward is better here, so a better policy has a negative lift."
     if calibration:
         yield (
             "Propensities were estimated, which takes the context to hold all that logging went "
@@ -96,34 +128,64 @@ def _notes(result: Evaluation) -> Iterator[str]:
     yield from plan["notes"]
 
 
-def _values(targets: list[dict[Any, Any]], own: Mapping[str, Any], level: float) -> Table:
-    def between(lower: float, upper: float, spec: str = ".4g") -> str:
-        return f"{number(lower, spec)} to {number(upper, spec)}"
+def _values(result: Evaluation) -> Iterator[Table]:
+    """Yield a table for each reward, which starts with the logging policy and any baseline."""
+    plan, references = result.plan, result.references.to_dict("records")
+    for reward, targets in _by_reward(result.overall):
+        own = [each for each in references if each.get("reward") == reward]
+        rows = [[each["target"], *_value(each), "", "", "", ""] for each in own]
+        if len(own) > 1:
+            rows[1][-1] = "(the baseline)"
+        rows += [
+            [x["target"], *_value(x), *_lift(x)]
+            for x in targets
+            if x["target"] != plan.get("baseline")
+        ]
+        title = "Values" if reward is None else f"Values of {reward}"
+        header = ["policy", "value", _interval(plan["level"]), *_lift_header(plan["level"])]
+        yield Table(f"{title}, by {targets[0]['estimator']}", header, rows, left=(0, 6), main=True)
 
-    interval = f"{100 * level:g}% interval"
-    return Table(
-        f"Values, by {targets[0]['estimator']}",
-        ["policy", "value", interval, "lift", interval],
-        [
-            ["logging", number(own["value"]), between(own["lower"], own["upper"]), "", ""],
-            *(
+
+def _breakdown(parts: pd.DataFrame, kind: str, level: float) -> Iterator[Table]:
+    """Yield a table of the segments or the periods, for each target and reward."""
+    for _, records in _by_reward(parts) if len(parts) else ():
+        for _, group in groupby(records, lambda each: each["target"]):
+            own = list(group)
+            rows = [
                 [
-                    each["target"],
-                    number(each["value"]),
-                    between(each["lower"], each["upper"]),
-                    number(each["lift"], "+.3g"),
-                    between(each["lift_lower"], each["lift_upper"], "+.3g"),
+                    x[kind],
+                    f"{x['rows']:,}",
+                    amount(x["baseline_value"]),
+                    amount(x["value"]),
+                    *_lift(x),
                 ]
-                for each in targets
-            ),
-        ],
-        main=True,
-    )
+                for x in own
+            ]
+            header = [kind, "rows", "baseline", "value", *_lift_header(level)]
+            yield Table(f"{title_of(own[0])}, by {kind}", header, rows, left=(0, 7), main=True)
 
 
-def _verdict(target: Mapping[Any, Any]) -> str:
-    name, verdict = target["target"], target["verdict"]
-    if verdict != UNCLEAR:
-        return f"Verdict: {name} is {verdict} than the logging policy."
-    reason = "" if pd.isna(target["reason"]) else f" {target['reason']}"
-    return f"Verdict: {UNCLEAR} how {name} compares with the logging policy.{reason}"
+def _by_reward(table: pd.DataFrame) -> list[tuple[Any, list[dict[Any, Any]]]]:
+    parts = table.groupby("reward", sort=False) if "reward" in table else [(None, table)]
+    return [(reward, rows.to_dict("records")) for reward, rows in parts]
+
+
+def _interval(level: float) -> str:
+    return f"{100 * level:g}% interval"
+
+
+def _value(record: Record) -> list[str]:
+    return [amount(record["value"]), between(record["lower"], record["upper"])]
+
+
+def _lift_header(level: float) -> list[str]:
+    return ["lift", "in percent", _interval(level), "verdict"]
+
+
+def _lift(record: Record) -> list[str]:
+    return [
+        amount(record["lift"], 3, "+"),
+        percent(record["lift_percent"]),
+        between(record["lift_lower"], record["lift_upper"], 3, "+"),
+        "cannot tell" if record["verdict"] == UNCLEAR else record["verdict"],
+    ]
