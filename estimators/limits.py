@@ -20,6 +20,8 @@ class Limits:
     level: float = 0.95
     min_propensity: float = 0.0
     notes: Sequence[str] = ()
+    widening: float = 1.0
+    """What multiplies the intervals' quantile, where the target was learned from these rows."""
 
     @classmethod
     def of(

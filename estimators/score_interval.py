@@ -151,6 +151,7 @@ class ScoreInterval:
         effect = design_effect(terms, group, least)
         freedom = np.clip(1 / (share @ share) / effect, 2, evidence.units) - 1
         quantile = float(special.stdtrit(freedom, (1 + self.limits.level) / 2))
+        quantile *= self.limits.widening
 
         normal = quantile**2 * effect * float(terms @ terms)
         squares = np.full(2, normal)

@@ -88,12 +88,13 @@ def test_targets_by_row():
 def test_three_verdicts(opebench, log_file):
     targets = ["--target-action", "best", "--target-action", "worst", "--target-prob", "same"]
     done = opebench("evaluate", log_file, *COLUMNS, "--propensity", "p", *targets)
-    assert done.out.splitlines()[:3] == [
-        "Verdict: best is better than the logging policy.",
-        "Verdict: worst is worse than the logging policy.",
+    best, worst, same = done.out.splitlines()[:3]
+    assert best.startswith("Verdict: best is better than the logging policy. Its value is 0.")
+    assert worst.startswith("Verdict: worst is worse than the logging policy.")
+    assert same == (
         "Verdict: this log cannot tell how same compares with the logging policy. "
-        "The target is the logging policy, so its lift is 0.",
-    ]
+        "The target is the logging policy, so its lift is 0."
+    )
 
 
 def test_json_without_propensities(opebench, log_file):

@@ -25,10 +25,10 @@ FLAGS = ["--action", "mail", "--reward", "bought", "--propensity", "1/3"]
 
 
 def mail_test(n=6000, seed=0):
-    """A coupon gains 0.2 in the north and loses 0.1 in the south. News does nothing."""
+    """A coupon gains 0.3 in the north and loses 0.1 in the south. News does nothing."""
     rng = np.random.default_rng(seed)
     mail, region = rng.choice(MAILS, n), rng.choice(["north", "south"], n)
-    bought = rng.random(n) < 0.2 + (mail == "Coupon") * np.where(region == "north", 0.2, -0.1)
+    bought = rng.random(n) < 0.2 + (mail == "Coupon") * np.where(region == "north", 0.3, -0.1)
     return pd.DataFrame(
         {
             "sent": pd.Timestamp("2026-03-02") + pd.to_timedelta(rng.uniform(0, 28, n), "D"),
@@ -116,7 +116,7 @@ def test_segments_and_periods_get_verdicts_of_their_own():
     )
     assert found.targets["segment"].tolist() == [None, "north", "south"]
     assert found.targets["verdict"].tolist() == ["better", "better", "worse"]
-    for row, truth in zip(found.targets.itertuples(), [0.05, 0.2, -0.1], strict=True):
+    for row, truth in zip(found.targets.itertuples(), [0.1, 0.3, -0.1], strict=True):
         assert row.joint_lower < row.lift_lower < row.lift < row.lift_upper < row.joint_upper
         assert row.joint_lower < truth < row.joint_upper
     assert found.periods["period"].tolist() == [f"week of 2026-03-{d:02}" for d in (2, 9, 16, 23)]
@@ -188,8 +188,8 @@ def test_a_log_with_most_failures_dropped_gives_the_whole_logs_answer(propensity
     kept = whole[(whole["bought"] == 1) | (np.random.default_rng(1).random(len(whole)) < 0.1)]
     options = COLUMNS | {"propensity": propensity, "target_action": "smart", "context": "region"}
     found = ob.evaluate(kept.assign(w=10 - 9 * kept["bought"]), weight="w", **options)
-    assert found.interval[0] < 0.3 < found.interval[1] < found.interval[0] + 0.06
-    assert found.table["value"].to_numpy() == pytest.approx(0.3, abs=0.03)
+    assert found.interval[0] < 0.35 < found.interval[1] < found.interval[0] + 0.06
+    assert found.table["value"].to_numpy() == pytest.approx(0.35, abs=0.03)
     assert found.verdict == "better"
 
 
@@ -232,7 +232,7 @@ def test_a_function_cannot_read_the_outcome():
         (["--baseline", "always:Post"], "no action 'Post'"),
         (["--baseline", "smrat"], "baseline 'smrat'"),
         (["--baseline", "age"], "never takes a logged action"),
-        (["--weight", "debt"], "line 4, column 'debt': -1 is a negative weight"),
+        (["--weight", "debt"], "line 4 (data row 3), column 'debt': -1 is a negative weight"),
         (["--time", "region"], "neither a time nor a number"),
         (["--by", "bought"], "'bought' is the reward"),
         (["--chosen", "bought"], "--chosen needs --decision"),

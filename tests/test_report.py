@@ -43,7 +43,7 @@ def no_figures(monkeypatch):
     [
         ("run", {"mse", "mse-target", "bias-variance-target", "bias-variance", "error-cdf"}),
         ("learn", {"scores", "curves"}),
-        ("evaluate", {"values", "estimates", "weights"}),
+        ("evaluate", {"lifts", "values", "estimates", "weights"}),
     ],
 )
 def test_each_kind_of_run_is_reported(command, figures, opebench, tmp_path):

@@ -90,13 +90,13 @@ def assess(
         doubts.append(
             "Most estimated propensities are below the minimum propensity that was given."
         )
-    baseline, baseline_value = None, None
+    baseline, baseline_value, fixed = None, None, replace(limits, widening=1)
     if (other := comparison.baseline) is not None:
         # Noise cancels between two policies only if both use the reward model, or neither does.
         uses_model &= None not in (other.target.policy, sample.target.policy)
         baseline = evidence_of(other, uses_model)
         doubts += audit.doubts(other.target)
-        baseline_value = _baseline_value(other, baseline, estimators[0], limits)
+        baseline_value = _baseline_value(other, baseline, estimators[0], fixed)
     evidence = evidence_of(sample, uses_model)
     level, part_level = comparison.levels(limits.level)
     question = Question(limits, level, sample.log.minimize, list(dict.fromkeys(doubts)))
@@ -116,7 +116,7 @@ def assess(
         judgement = judgement.holding(estimates["auto"].value)
 
     own = evidence.of_logging()
-    lower, upper = own.rows_per_decision * np.array(score_interval(own, limits).value().bounds)
+    lower, upper = own.rows_per_decision * np.array(score_interval(own, fixed).value().bounds)
     return Assessment(
         judgement=judgement,
         logging_value=own.rows_per_decision * own.mean(own.reward),

@@ -152,6 +152,9 @@ class LogOptions(Options):
     time: Annotated[
         Column, Option("Also give the lift in each period of this column.", "COL", column=True)
     ] = None
+    level: Annotated[
+        float, Field(ge=0.5, le=0.9999), Option("The intervals' confidence level.", "P")
+    ] = 0.95
     reward_range: Annotated[
         Range | None, Option("The lowest and the highest possible reward.", "LO,HI")
     ] = None
@@ -194,9 +197,6 @@ class TargetOptions(LogOptions):
     target_policy: Annotated[
         Paths, Option("A policy that `learn --out` saved.", "DIR", "repeated", path=True)
     ] = []
-    level: Annotated[
-        float, Field(ge=0.5, le=0.9999), Option("The intervals' confidence level.", "P")
-    ] = 0.95
     propensities: Annotated[
         Literal["logged", "estimated"] | None,
         any_case,

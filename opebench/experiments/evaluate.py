@@ -21,7 +21,7 @@ from opebench.datasets.downloads import data_folder
 from opebench.estimators.apply import ORACLE, check_methods, parse_estimators, selector_of
 from opebench.estimators.limits import Limits
 from opebench.experiments.assessment import Comparison
-from opebench.experiments.config import EvaluateConfig, RunConfig
+from opebench.experiments.config import EvaluateConfig, LearnConfig, LogOptions, RunConfig
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.isolation import isolated
 from opebench.experiments.options import documents
@@ -116,7 +116,7 @@ def read_own_log(config: EvaluateConfig | RunConfig) -> OwnData:
     named = {*given, *config.target_probs}.union(*map(column_names, by_row.values()), by_row)
     with isolated():
         data, baseline = read_with_targets(
-            _located(config), given, by_row, config.columns, config.seed, config.baseline
+            located(config), given, by_row, config.columns, config.seed, config.baseline
         )
     asked = [name for name in data.targets if name != baseline or name in named]
     source: Source = config.propensities or (
@@ -134,12 +134,12 @@ def _scenarios(
     count: int,
 ) -> Iterator[TargetScenario]:
     """Yield each target's scenario, for a log with one of the rewards."""
-    limits, whole = _limits(config, log, own.source, reward), audit_of(log, own.source, config)
+    limits, whole = limits_of(config, log, own.source, reward), audit_of(log, own.source, config)
     comparisons: dict[Audit, Comparison] = {}
     for name in own.asked:
         audit, notes, doubts = whole, own.data.notes, []
         targets = {x: own.data.targets[x] for x in (name, own.baseline) if x is not None}
-        if (found := _rows_to_score(own, list(targets))) is not None:
+        if (found := rows_to_score(own, list(targets))) is not None:
             trained, unseen = found
             if len(unseen.fresh) < MIN_UNSEEN_ROWS or isinstance(config.reward_model, np.ndarray):
                 doubts.append(
@@ -167,7 +167,8 @@ def _scenarios(
         yield TargetScenario(name, sample, audit, chosen, limits, notes, doubts, comparison, reward)
 
 
-def _limits(config: EvaluateConfig, log: Log, source: Source, reward: str | None) -> Limits:
+def limits_of(config: LogOptions, log: Log, source: Source, reward: str | None) -> Limits:
+    """Check a log against the stated limits. ``reward`` names its reward, if there are several."""
     stated = config.reward_range, config.min_propensity, config.level
     try:
         limits = Limits.of(log, *stated, source == "logged")
@@ -180,7 +181,7 @@ def _limits(config: EvaluateConfig, log: Log, source: Source, reward: str | None
     return replace(limits, notes=[f"{reward}: {x}" for x in limits.notes]) if reward else limits
 
 
-def _rows_to_score(own: OwnData, names: Sequence[str]) -> tuple[str, Overlap] | None:
+def rows_to_score(own: OwnData, names: Sequence[str]) -> tuple[str, Overlap] | None:
     """Name the policies that were trained on this log, and find the rows that trained none."""
     policies = {x: each for x in names if isinstance(each := own.given.get(x), TrainedPolicy)}
     found = {x: rows for x, each in policies.items() if (rows := unseen_rows(each, own.data.log))}
@@ -190,7 +191,7 @@ def _rows_to_score(own: OwnData, names: Sequence[str]) -> tuple[str, Overlap] | 
     return " or ".join(found), Overlap(max(each.count for each in found.values()), fresh)
 
 
-def _located(config: EvaluateConfig | RunConfig) -> Any:
+def located(config: EvaluateConfig | RunConfig | LearnConfig) -> Any:
     """Look in the data folder for a log's file that is not where its path says."""
     log, folder = config.log, data_folder(config.data_dir)
     if folder and isinstance(log, str | Path) and not Path(log).exists():

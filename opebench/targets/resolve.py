@@ -20,7 +20,7 @@ from opebench.io.frames import is_frame
 from opebench.io.logs import read_log
 from opebench.io.obp import from_obp
 from opebench.policies.saved import TrainedPolicy
-from opebench.targets.arrays import Choices, LoggedProbs, align
+from opebench.targets.arrays import Choices, LoggedProbs, align, spelled_like
 from opebench.targets.functions import UserRows, is_model
 from opebench.targets.names import always_label, find_label, label_of, name_baseline
 from opebench.targets.policies import add_policies
@@ -127,6 +127,9 @@ def _by_row(name: str, target: Any, log: Log, rows: UserRows) -> Any:
     if not is_model(target) and (not callable(target) or _reads_blocks(target, log)):
         return target
     result = rows.apply(name, target, log.contexts(log.context_index))
+    if is_model(target) and isinstance(result, pd.DataFrame):  # it never takes any other action
+        others = log.actions.difference(spelled_like(result.columns, log.actions), sort=False)
+        result = result.reindex(columns=[*result.columns, *others], fill_value=0)
     return Choices(result) if np.ndim(result) == 1 else result
 
 

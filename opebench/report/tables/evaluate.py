@@ -41,9 +41,9 @@ def evaluate_document(result: Evaluation) -> Document:
     verdicts = list(findings(result))
     parts: list[Table | str] = [
         *verdicts,
-        *_values(result),
-        *_breakdown(result.segments, "segment", plan["level"]),
-        *_breakdown(result.periods, "period", plan["level"]),
+        *value_tables(result),
+        *breakdown_tables(result.segments, "segment", plan["level"]),
+        *breakdown_tables(result.periods, "period", plan["level"]),
         *filter(None, [many_verdicts(result)]),
         *alerts,
         _estimates(result.table),
@@ -128,7 +128,7 @@ def _notes(result: Evaluation) -> Iterator[str]:
     yield from plan["notes"]
 
 
-def _values(result: Evaluation) -> Iterator[Table]:
+def value_tables(result: Evaluation) -> Iterator[Table]:
     """Yield a table for each reward, which starts with the logging policy and any baseline."""
     plan, references = result.plan, result.references.to_dict("records")
     for reward, targets in _by_reward(result.overall):
@@ -146,7 +146,7 @@ def _values(result: Evaluation) -> Iterator[Table]:
         yield Table(f"{title}, by {targets[0]['estimator']}", header, rows, left=(0, 6), main=True)
 
 
-def _breakdown(parts: pd.DataFrame, kind: str, level: float) -> Iterator[Table]:
+def breakdown_tables(parts: pd.DataFrame, kind: str, level: float) -> Iterator[Table]:
     """Yield a table of the segments or the periods, for each target and reward."""
     for _, records in _by_reward(parts) if len(parts) else ():
         for _, group in groupby(records, lambda each: each["target"]):
