@@ -47,7 +47,7 @@ class Networks:
     ) -> Networks:
         """Build networks on the CPU, and give them the weights of `saved_fields`."""
         with torch.random.fork_rng(devices=[]):
-            modules = nn.ModuleList(spec(space) for spec in specs)
+            modules = nn.ModuleList(map(space.build, specs))
         modules.load_state_dict({name: torch.tensor(each) for name, each in weights.items()})
         return cls(modules.eval(), [spec.spelled_out for spec in specs])
 
@@ -74,8 +74,8 @@ class Networks:
         return scores.div(len(functions)).cpu().numpy()
 
 
-def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, Tensor]:
-    return torch.tensor(inputs.features, device=device), torch.tensor(inputs.user, device=device)
+def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, ...]:
+    return tuple(torch.tensor(each, device=device) for each in inputs.arrays())
 
 
 class Perceptron(nn.Module):

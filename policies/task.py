@@ -98,7 +98,7 @@ class Space(Shared):
         return len(self.history)
 
     def build(self, network: Callable[[Space], Any]) -> Any:
-        """Make the torch module that scores this space's `Inputs`, given what a policy registers."""
+        """Make the torch module that scores this space's `Inputs`, from a registered network."""
         return network(self)
 
     def require_graph(self) -> Graph:

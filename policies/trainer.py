@@ -61,7 +61,7 @@ class Trainer:
             own_network: Whether the loss is written for this network, and so for its minibatches.
         """
         with reproducible(seed, self.device):
-            module = spec(self.task.space).to(self.device)
+            module = self.task.space.build(spec).to(self.device)
             batches = self._batches(getattr(module, "split_log", None) if own_network else None)
             network = Networks(torch.nn.ModuleList([module]), [spec.spelled_out], self.device)
             optimizer = self._optimizer(module, lr, decay / self.task.log.n)
@@ -100,8 +100,9 @@ class Trainer:
     def _batches(self, split_log: Callable[..., list[BatchData]] | None) -> list[BatchData]:
         if split_log not in self._splits:
             size, in_batch = self.training.batch, self.training.softmax == "batch"
+            usual = self.task.split_log or split_by_context
             self._splits[split_log] = (
-                split_by_context(self.task, size, in_batch, np.random.default_rng(self.seed))
+                usual(self.task, size, in_batch, np.random.default_rng(self.seed))
                 if split_log is None
                 else split_log(self.task, size)
             )
