@@ -76,7 +76,8 @@ def uniform(task: Task) -> Ranker:
 def popularity(task: Task, tau: NonNegative = 1) -> Ranker:
     """In proportion to each action's count of positives: rewards above the log's mean."""
     log = task.log
-    counts = np.bincount(log.action[log.reward > log.reward.mean()], minlength=log.n_actions)
+    positives = (log.reward > log.mean(log.reward)) * (1 if log.weight is None else log.weight)
+    counts = np.bincount(log.action, positives, log.n_actions)
     return Ranker(Linear(np.log(counts[:, None] + 1e-6, dtype=np.float32)), tau)
 
 

@@ -1,9 +1,12 @@
 """Reading a log whose logging policy learned as it went."""
 
-from opebench.core.errors import InputError
-from opebench.io.builder import LogBuilder, LoggedData
+from typing import Any
+
+from opebench.core.adaptive import AdaptiveLog
+from opebench.io.builder import LogBuilder
+from opebench.io.values import Values
 
 
 class AdaptiveBuilder(LogBuilder):
-    def build(self) -> LoggedData:
-        raise InputError("a log whose logging policy learned as it went cannot be read yet")
+    def make_log(self, values: Values, **arguments: Any) -> AdaptiveLog:
+        return AdaptiveLog(**arguments)
