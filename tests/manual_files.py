@@ -44,6 +44,10 @@ def flowers(rows=300):
 def write_users_files(folder):
     log(0).to_csv(folder / "log.csv", index=False)
     log(1).to_csv(folder / "later.csv", index=False)
+    arms = ["Mens E-Mail", "Womens E-Mail", "No E-Mail"]
+    mails = log(2).assign(segment=np.resize(arms, 400), channel="Web")
+    outcomes = dict.fromkeys(["visit", "conversion", "spend"], mails["click"])
+    mails.assign(**outcomes).to_csv(folder / "hillstrom.csv.gz", index=False)
     decisions = (
         {"_label_cost": -(k % 3 == 0), "_label_probability": 0.5, "_label_Action": 1 + k % 2}
         | {"a": [1 + k % 2, 2 - k % 2], "p": [0.5, 0.5], "c": {"age": k % 7}}

@@ -90,7 +90,7 @@ def test_rows_on_which_two_policies_agree_cancel():
         log, target_action="nearly", baseline="smart", **COLUMNS
     ).targets.itertuples()
     assert row.lift_upper - row.lift_lower < (row.upper - row.lower) / 2
-    assert row.lift_lower < -0.1 * (LOG["age"] <= 20).mean() < row.lift_upper
+    assert row.lift_lower < -0.15 * (LOG["age"] <= 20).mean() < row.lift_upper
 
 
 @pytest.mark.parametrize(
@@ -191,6 +191,23 @@ def test_a_log_with_most_failures_dropped_gives_the_whole_logs_answer(propensity
     assert found.interval[0] < 0.35 < found.interval[1] < found.interval[0] + 0.06
     assert found.table["value"].to_numpy() == pytest.approx(0.35, abs=0.03)
     assert found.verdict == "better"
+
+
+def test_a_table_of_counts_is_the_log_that_it_stands_for():
+    counts = LOG.value_counts(["region", "mail", "bought"]).reset_index()
+    options = {"estimators": "snips", "baseline": "No Mail", "by": "region", **COLUMNS}
+    merged = ob.evaluate(counts, "always:Coupon", weight="count", **options).targets
+    whole = ob.evaluate(LOG, "always:Coupon", **options).targets
+    figures = ["value", "lift_lower", "lift_upper", "rows"]
+    assert merged[figures].to_numpy() == pytest.approx(whole[figures].to_numpy())
+
+
+def test_sampling_weights_count_by_their_ratios_alone():
+    log = LOG.assign(small=LOG["age"] / 7, large=LOG["age"] * 10)
+    small, large = (
+        ob.evaluate(log, "always:Coupon", "snips", weight=x, **COLUMNS) for x in ("small", "large")
+    )
+    assert small.interval == pytest.approx(large.interval)
 
 
 def test_models_and_functions_of_the_frame_are_targets():

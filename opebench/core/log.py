@@ -235,6 +235,10 @@ class Log:
         """Return the same log, in which a lower reward is better."""
         return self._with(minimize=True)
 
+    def unweighted(self) -> Self:
+        """Return the same log, in which all rows count alike."""
+        return self._with(weight=None)
+
     def per_row(self) -> Self:
         """Return the same log with a context for each row, as a target given by row needs."""
         if np.array_equal(self.context_index, np.arange(self.n)):

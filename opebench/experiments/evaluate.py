@@ -22,6 +22,7 @@ from opebench.estimators.apply import ORACLE, check_methods, parse_estimators, s
 from opebench.estimators.limits import Limits
 from opebench.experiments.assessment import Comparison
 from opebench.experiments.config import EvaluateConfig, LearnConfig, LogOptions, RunConfig
+from opebench.experiments.counts import unmerged
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.isolation import isolated
 from opebench.experiments.options import documents
@@ -122,7 +123,7 @@ def read_own_log(config: EvaluateConfig | RunConfig) -> OwnData:
     source: Source = config.propensities or (
         "estimated" if data.log.propensity is None else "logged"
     )
-    return OwnData(data, given, asked, baseline, source)
+    return OwnData(unmerged(data), given, asked, baseline, source)
 
 
 def _scenarios(

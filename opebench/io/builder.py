@@ -42,6 +42,9 @@ class LoggedData:
     rewards: Mapping[str, np.ndarray] = field(default_factory=dict)
     """Each reward by its name, where several were asked for. The log has the first."""
 
+    whole_weights: np.ndarray | None = None
+    """The rows' weights as they were given, if they are whole numbers and so may be counts."""
+
 
 class LogBuilder:
     """Finds the columns that the options name in a table, and builds the log from them."""
@@ -112,7 +115,9 @@ class LogBuilder:
                 prefix, values.matrix(places), meant[prefix], taken.categories, log.actions
             )
         notes = [*self.notes, *values.notes, *known.notes()]
-        return LoggedData(log, policies, notes, self.several_rewards(values))
+        weights = values.numbers(self.place[columns.weight]) if columns.weight else None
+        whole = None if weights is None or (weights % 1).any() or weights.max() < 2 else weights
+        return LoggedData(log, policies, notes, self.several_rewards(values), whole)
 
     def read(self, labels: Collection[int] = (), numbers: Collection[int] = ()) -> Values:
         """Read every column that the options name, and any further ones.
