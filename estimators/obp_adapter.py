@@ -12,8 +12,11 @@ from weakref import WeakKeyDictionary
 import numpy as np
 lazy from sklearn import ensemble, linear_model
 
+from opebench.core.continuous import ContinuousLog
+from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.method import Method
+from opebench.core.needs import NEEDS, Need
 from opebench.core.sample import Sample
 from opebench.core.settings import settings_of
 from opebench.estimators.registry import ESTIMATORS
@@ -41,12 +44,28 @@ _CLASSES: dict[str, tuple[str, list[float] | None]] = {
     "sg-dr": ("SubGaussianDoublyRobustTuning", MIXTURES),
 }
 
+_WITHOUT_PROPENSITIES = ("DirectMethod", "ReplayMethod")
+
+NEEDS["embedding-probs"] = Need(
+    "the embedding's distribution (p_e_a). Without it, obp's own code fails on a current "
+    "scikit-learn, whose OneHotEncoder has no argument 'sparse'. Our mips does without",
+    lambda sample: sample.log.embedding_probs is not None,
+)
+
 _predictions: WeakKeyDictionary[Log, dict[tuple[str, int], np.ndarray]] = WeakKeyDictionary()
 
 
 def adapt(instance: Any) -> Method:
     """Wrap an estimator object of obp's. It is given our reward model's predictions."""
-    return _declare(instance.estimator_name, partial(_given, instance), type(instance).__name__)
+    kind = type(instance).__name__
+    if kind.startswith(("Slate", "SelfNormalizedSlate", "MultiLoggers", "Balanced")):
+        raise InputError(f"obp's {kind} cannot be a row of our tables. docs/obp.md names our own")
+    method = _declare(instance.estimator_name, partial(_given, instance), kind)
+    if hasattr(instance, "bandwidth"):
+        return replace(method, needs=("obp", "target-number"))
+    if hasattr(instance, "pi_a_x_e_estimator"):
+        return replace(method, needs=(*method.needs, "all-propensities", "embedding-probs"))
+    return method
 
 
 def _given(instance: Any, sample: Sample) -> float:
@@ -64,20 +83,33 @@ def _built_in(
 
 def _estimate(instance: Any, sample: Sample, model: Model) -> float:
     log, kind = sample.log, type(instance).__name__
-    inputs = {
-        "reward": log.reward.copy(),
-        "action": log.action.copy(),
-        "action_dist": sample.cached("obp's action_dist", lambda: dense(log, sample.policy.prob)),
-    }
-    if kind != "DirectMethod":
+    inputs = {"reward": log.reward.copy()}
+    if sample.target.policy is not None and isinstance(log, ContinuousLog):
+        chosen = sample.target.policy.support(log.context_index)[0]
+        inputs["action_by_behavior_policy"] = log.action.copy()
+        inputs["action_by_evaluation_policy"] = np.array(chosen).ravel()
+    else:
+        inputs["action"] = log.action.copy()
+        inputs["action_dist"] = sample.cached(
+            "obp's action_dist", lambda: dense(log, sample.policy.prob)
+        )
+    if hasattr(instance, "pi_a_x_e_estimator"):
+        assert log.embedding is not None
+        assert log.embedding_probs is not None
+        inputs["action_embed"] = log.embedding.copy()
+        inputs["p_e_a"] = log.embedding_probs.swapaxes(1, 2).copy()
+        inputs["pi_b"] = dense(log, sample.models.logging(sample.source).table)
+    elif kind not in _WITHOUT_PROPENSITIES:
         inputs["pscore"] = inputs["estimated_pscore"] = sample.propensity.copy()
-    if "InverseProbability" not in kind:
+    if "InverseProbability" not in kind and kind != "ReplayMethod":
         inputs["estimated_rewards_by_reg_model"] = _predict(sample, model)
     return float(instance.estimate_policy_value(**inputs))
 
 
 def _predict(sample: Sample, model: Model) -> np.ndarray:
     log, seed = sample.log, sample.models.seed
+    if isinstance(log, ContinuousLog):
+        return sample.q_target.copy()
     if model == "ours":
         return sample.cached("obp's rewards", lambda: dense(log, sample.models.reward().table))
     known = _predictions.setdefault(log, {})
@@ -119,7 +151,7 @@ def _declare(name: str, function: Callable[..., float], kind: str) -> Method:
         name=f"obp-{name}".lower(),
         function=function,
         params=settings_of(function, skip=1),
-        propensities="none" if kind == "DirectMethod" else None,
+        propensities="none" if kind in _WITHOUT_PROPENSITIES else None,
         needs=("obp", "catalogue", "all-target-probs"),
         max_cells=MAX_DENSE_CELLS,
         source="Saito et al. 2021",

@@ -79,3 +79,44 @@ def test_two_estimators_with_one_name_are_refused():
 def test_a_dense_array_past_the_limit_is_refused():
     with pytest.raises(ob.InputError, match=f"obp-dr .* limit of {MAX_DENSE_CELLS:,}"):
         ob.run("obp-dr", "synthetic", n=1_000_000, actions=1000, contexts=100)
+
+
+def test_the_dict_keeps_positions_and_action_features(inputs):
+    features = np.random.default_rng(0).normal(size=(8, 2))
+    feedback = inputs[0] | {"action_context": features}
+    log = ob.from_obp(feedback)
+    assert np.array_equal(log.action_features, features)
+    back = ob.to_obp(log)
+    for key in ("position", "action_context", "action", "pscore"):
+        assert np.array_equal(back[key], feedback[key])
+    assert np.array_equal(ob.to_obp(ob.from_obp(inputs[0]))["action_context"], np.eye(8))
+
+
+@pytest.fixture(scope="module")
+def embedded():
+    from obp.dataset import SyntheticBanditDatasetWithActionEmbeds
+
+    data = SyntheticBanditDatasetWithActionEmbeds(20, 3, beta=1.0, n_cat_per_dim=3, n_cat_dim=2)
+    action_dist = np.random.default_rng(0).dirichlet(np.ones(20), 400)[:, :, None]
+    return data.obtain_batch_bandit_feedback(400), action_dist
+
+
+def test_obps_mips_runs_when_the_embeddings_distribution_is_known(embedded):
+    feedback, action_dist = embedded
+    plain = ope.MarginalizedInverseProbabilityWeighting(20)
+    normalised = ope.SelfNormalizedMarginalizedInverseProbabilityWeighting(20)
+    given = ob.to_obp(ob.from_obp(feedback))
+    expected = [
+        x.estimate_policy_value(**given, action_dist=action_dist) for x in (plain, normalised)
+    ]
+    table = ob.evaluate(feedback, action_dist, [plain, normalised, "mips"]).table
+    assert table["value"].tolist() == pytest.approx([*expected, expected[0]], abs=1e-9)
+
+
+def test_obps_mips_is_refused_without_that_distribution(embedded):
+    feedback, action_dist = embedded
+    feedback, theirs = feedback | {"p_e_a": None}, ope.MarginalizedInverseProbabilityWeighting(20)
+    with pytest.raises(TypeError, match="sparse"):
+        theirs.estimate_policy_value(**feedback, action_dist=action_dist)
+    with pytest.raises(ob.InputError, match="obp's own code fails on a current scikit-learn"):
+        ob.evaluate(feedback, action_dist, [theirs])

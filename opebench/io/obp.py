@@ -7,37 +7,58 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.blocks import Table, blocks
+from opebench.core.continuous import ContinuousLog
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 
 MAX_DENSE_CELLS = 2**26
 """The largest rows × actions array that is built for obp: half a gigabyte."""
+MAX_INDICATORS = 2000
 
 
-def from_obp(feedback: Mapping[str, Any]) -> Log:
+def from_obp(feedback: Mapping[str, Any], continuous: bool = False) -> Log:
     """Make a `Log` from the logged feedback of Open Bandit Pipeline.
 
     Args:
         feedback: obp's ``bandit_feedback`` dict. It needs ``action`` and ``reward``, each (rows,).
+        continuous: Whether the actions are numbers, and ``pscore`` is a density. They are anyway
+            if the dict has no ``n_actions`` and some actions have fractions.
 
     Returns:
         The log, without true values such as ``expected_reward``.
     """
     if missing := [key for key in ("action", "reward") if key not in feedback]:
         raise InputError(f"the bandit_feedback dict has no {missing[0]!r}")
+    action, keys = np.asarray(feedback["action"]), ("action", "reward", "context")
+    rows: dict[str, Any] = {key: feedback.get(key) for key in keys}
+    rows["propensity"] = feedback.get("pscore")
+    has_fractions = action.dtype.kind == "f" and (action % 1 > 0).any()
+    if continuous or (has_fractions and "n_actions" not in feedback):
+        return ContinuousLog(**rows)
     position, logging = feedback.get("position"), feedback.get("pi_b")
     by_dimension = feedback.get("p_e_a")
     return Log(
-        action=feedback["action"],
-        reward=feedback["reward"],
-        context=feedback.get("context"),
-        propensity=feedback.get("pscore"),
+        **rows,
         actions=range(feedback["n_actions"]) if "n_actions" in feedback else None,
         position=position,
+        action_features=_action_features(feedback),
         logging_probs=None if logging is None else at_positions("pi_b", logging, position),
         embedding=feedback.get("action_embed"),
         embedding_probs=None if by_dimension is None else np.swapaxes(by_dimension, 1, 2),
     )
+
+
+def _action_features(feedback: Mapping[str, Any]) -> np.ndarray | None:
+    """Return ``action_context``, unless it is obp's default of one indicator for each action."""
+    if feedback.get("action_context") is None:
+        return None
+    features = np.asarray(feedback["action_context"])
+    is_square = features.shape == (len(features), len(features))
+    if is_square and np.count_nonzero(features) == (features.diagonal() == 1).sum() == len(
+        features
+    ):
+        return None
+    return features
 
 
 def to_obp(log: Log) -> dict[str, Any]:
@@ -48,20 +69,37 @@ def to_obp(log: Log) -> dict[str, Any]:
 
     Returns:
         A ``bandit_feedback`` dict. Its (rows, features) context has an indicator for each category,
-        and a column's mean in place of each gap.
+        and a column's mean in place of each gap. It has the log's positions, action features and
+        embeddings, and ``pi_b`` if the log has every action's propensity and they fit in memory.
     """
     context = log.contexts(log.context_index) if log.context.shape[1] else np.ones(log.n)
     numbers = pd.get_dummies(pd.DataFrame(context).infer_objects()).astype(float)
-    return {
+    feedback = {
         "n_rounds": log.n,
-        "n_actions": log.n_actions,
         "context": numbers.fillna(numbers.mean()).fillna(0).to_numpy(),
-        "action_context": None,
         "action": log.action.copy(),
-        "position": None if log.position is None else log.position.copy(),
+        "position": _copy(log.position),
         "reward": log.reward.copy(),
-        "pscore": None if log.propensity is None else log.propensity.copy(),
+        "pscore": _copy(log.propensity),
     }
+    if isinstance(log, ContinuousLog):
+        return feedback
+    feedback |= {"n_actions": log.n_actions, "action_context": _copy(log.action_features)}
+    if log.action_features is None and log.n_actions <= MAX_INDICATORS:
+        feedback["action_context"] = np.eye(log.n_actions, dtype=int)
+    if log.embedding is not None:
+        feedback["action_embed"] = log.embedding.copy()
+    if log.embedding_probs is not None:
+        feedback["p_e_a"] = log.embedding_probs.swapaxes(1, 2).copy()
+    if log.logging_probs is not None:
+        slots = 1 if log.position is None else int(log.position.max()) + 1
+        if log.n * log.n_actions * slots <= MAX_DENSE_CELLS:
+            feedback["pi_b"] = dense(log, log.logging_probs).repeat(slots, axis=2)
+    return feedback
+
+
+def _copy(array: np.ndarray | None) -> np.ndarray | None:
+    return None if array is None else array.copy()
 
 
 def at_positions(field: str, array: Any, position: Any) -> Any:
