@@ -54,13 +54,15 @@ def check_methods(
         except InputError as error:
             if type(sample.log) is Log or method.method.kind != "estimator":
                 raise
-            every = (Request(name, ESTIMATORS[name]) for name in ESTIMATORS)
-            able = [
-                each.label
-                for each in every
-                if each.method.form in (None, weighted) and each.obstacle(sample, rows) is None
-            ]
+            able = (
+                x for x in able_estimators(sample, rows) if ESTIMATORS[x].form in (None, weighted)
+            )
             raise InputError(f"{error}. These can: {', '.join(able)}") from None
+
+
+def able_estimators(sample: Sample, rows: int | None = None) -> list[str]:
+    """Name the estimators that can run on a sample. ``rows`` is as in `Request.check`."""
+    return [x for x in ESTIMATORS if Request(x, ESTIMATORS[x]).obstacle(sample, rows) is None]
 
 
 def selector_of(request: Request) -> str | None:

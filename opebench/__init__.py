@@ -4,8 +4,10 @@ Names load on first use, so that ``opebench --help`` does not wait for NumPy.
 """
 
 lazy from opebench import estimators, policies, report, synthetic
+lazy from opebench.core.adaptive import AdaptiveLog
 lazy from opebench.core.errors import InputError
 lazy from opebench.core.log import Log
+lazy from opebench.core.loggers import PooledLog
 lazy from opebench.core.sample import Sample
 lazy from opebench.estimators import estimator, weight_rule
 lazy from opebench.estimators.interval_registry import interval
@@ -22,9 +24,11 @@ lazy from opebench.targets.simulated import target
 __version__ = "0.1.0"
 
 __all__ = [
+    "AdaptiveLog",
     "Batch",
     "InputError",
     "Log",
+    "PooledLog",
     "Ranker",
     "Sample",
     "check",

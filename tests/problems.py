@@ -13,10 +13,12 @@ import opebench as ob
 from opebench.core.blocks import quantile_actions, sigmoid, softmax
 from opebench.core.policy import Target
 from opebench.estimators.apply import (
+    able_estimators,
     estimate,
     parse_estimator,
 )
 from opebench.models.fitted import FittedModels
+from opebench.synthetic import SCENARIOS
 
 needs_data = pytest.mark.skipif(
     not os.environ.get("OPEBENCH_DATA"), reason="OPEBENCH_DATA is not set"
@@ -54,6 +56,13 @@ class Problem:
         return ob.Sample(
             log, Target.of(self.target.__getitem__, log.space), FittedModels(log), source
         )
+
+
+def for_single_actions():
+    """The names of our own estimators that a log of single actions can have all the needs of."""
+    settings = SCENARIOS["synthetic"](n=10, contexts=10)
+    sample = settings.sample(settings.world(None))
+    return [name for name in able_estimators(sample) if not name.startswith("obp-")]
 
 
 def problem(seed=0, n=600, actions=4, sharpness=1.0, features=3):

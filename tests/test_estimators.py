@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from problems import problem, value, weighted_sample
+from problems import for_single_actions, problem, value, weighted_sample
 
 import opebench as ob
 from opebench.core.blocks import quantile_actions, softmax
@@ -21,7 +21,7 @@ from opebench.estimators.estimate import Estimate
 from opebench.estimators.tuning import SELECTORS, ocv, slope
 from opebench.models.fitted import FittedModels
 
-OURS = [name for name in ESTIMATORS if not name.startswith("obp-")]
+OURS = for_single_actions()
 TUNABLE = [name for name in OURS if ESTIMATORS[name].grid]
 
 

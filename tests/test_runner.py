@@ -8,13 +8,13 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import pytest
+from problems import for_single_actions
 from report_cases import user_log
 
 import opebench as ob
 from opebench.cli.arguments import read_arguments
 from opebench.cli.commands import _File
 from opebench.core.errors import FitWarning
-from opebench.estimators import ESTIMATORS
 from opebench.experiments.config import RunConfig
 from opebench.experiments.options import Option, Whole
 from opebench.experiments.parallel import container_memory
@@ -28,7 +28,7 @@ SMALL = {"n": 300, "contexts": 300, "tau": 0.3}
 
 @pytest.mark.parametrize("source", ["logged", "estimated"])
 def test_evaluate_and_run_agree_given_one_log_and_the_same_models(monkeypatch, source):
-    names = [x for x in ESTIMATORS if not x.startswith(("obp-", "sn-", "dr-", "sndr-"))]
+    names = [x for x in for_single_actions() if not x.startswith(("sn-", "dr-", "sndr-"))]
     settings = {**SMALL, "propensities": source}
     benchmark = ob.run(names, "synthetic", 1, jobs=1, **settings)
     simulated = SCENARIOS["synthetic"](**settings)

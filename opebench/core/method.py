@@ -15,7 +15,14 @@ from opebench.core.sample import Sample, Source
 from opebench.core.settings import BETWEEN_REQUESTS, Setting, read_settings, settings_of
 
 type Kind = Literal[
-    "estimator", "interval", "learner", "network", "fixed policy", "target", "assessment"
+    "estimator",
+    "interval",
+    "learner",
+    "network",
+    "fixed policy",
+    "online policy",
+    "target",
+    "assessment",
 ]
 type Grid = Mapping[str, Iterable[Any] | Callable[[Sample], Iterable[Any]]]
 """The values to try for each parameter, or a function of the sample that gives them."""

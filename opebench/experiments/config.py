@@ -133,6 +133,14 @@ class LogOptions(Options):
     logger: Annotated[Column, Option("Which logging policy made each row.", "COL", column=True)] = (
         None
     )
+    logger_probs: Annotated[
+        Column,
+        Option(
+            "Each logger's probability of the logged action, in the columns PREFIX + logger.",
+            "PREFIX",
+            column=True,
+        ),
+    ] = None
     adaptive: Annotated[
         bool, Option("The logging policy learned from earlier rows.", form="switch", column=True)
     ] = False

@@ -47,6 +47,9 @@ class Columns:
     click_model: str | None = None
     continuous: bool = False
     logger: str | None = None
+    logger_probs: str | None = None
+    """The prefix of the columns with each logger's probability of the logged action."""
+
     adaptive: bool = False
     weight: str | None = None
     by: str | None = None

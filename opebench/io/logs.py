@@ -53,6 +53,13 @@ def _builder_of(columns: Columns) -> type[LogBuilder]:
     }
     if len(asked := [flag for flag, given in kinds.items() if given]) > 1:
         raise InputError(f"{asked[0]} and {asked[1]} describe different kinds of log. Give one")
+    if columns.logger and asked:
+        raise InputError(
+            f"--logger does not go with {asked[0]}. Leave it out: with each row's own propensity, "
+            "the answer is right if every logger covers the target"
+        )
+    if columns.logger_probs and not columns.logger:
+        raise InputError("--logger-probs needs --logger, the column of each row's logger")
     if columns.action_features and not columns.decision:
         raise InputError(
             "--action-features needs a row for each candidate (--decision and --chosen), since a "

@@ -17,6 +17,7 @@ from opebench.core.policy import Deterministic, Stochastic, Target
 from opebench.io.builder import LoggedData
 from opebench.io.columns import Columns
 from opebench.io.frames import is_frame
+from opebench.io.kinds import as_kind
 from opebench.io.logs import read_log
 from opebench.io.obp import from_obp
 from opebench.policies.saved import TrainedPolicy
@@ -30,12 +31,13 @@ def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
     """Read a log in any of the forms that `evaluate` takes."""
     if isinstance(source, str | Path) or is_frame(source):
         return read_log(source, Columns(**columns))
-    if named := [name for name in columns if name != "minimize"]:
+    if named := [name for name in columns if name not in ("minimize", "adaptive")]:
         raise InputError(f"{named[0]} names a column, so the log must be a file or DataFrame")
     if not isinstance(source, Log | Mapping):
         raise InputError("the log must be a Log, a bandit_feedback dict, a DataFrame or a file")
     log = source if isinstance(source, Log) else from_obp(source)
-    return LoggedData(log.minimized() if columns else log, {}, [])
+    log = as_kind(log, columns.get("adaptive", False))
+    return LoggedData(log.minimized() if columns.get("minimize") else log, {}, [])
 
 
 @dataclass(frozen=True, eq=False)
