@@ -121,7 +121,7 @@ class ScoreInterval:
         # The model's differences between actions have a mean of 0 under true weights. Near the
         # logging policy they only add noise, so they count as far as they lower the variance.
         slope = 1.0
-        if evidence.is_logged:
+        if evidence.is_logged and evidence.bias is None:  # under a kernel their mean is not 0
             slope = float(np.clip(terms @ control / (control @ control + 1e-300), 0, 1))
         return _Linear(own - logged - slope * gap, terms - slope * control, share - self._even)
 

@@ -126,6 +126,14 @@ class LogOptions(Options):
             column=True,
         ),
     ] = None
+    logging_scores: Annotated[
+        Column,
+        Option(
+            "For lists, a Plackett-Luce logging policy's scores, in the columns PREFIX + item.",
+            "PREFIX",
+            column=True,
+        ),
+    ] = None
     continuous: Annotated[
         bool,
         Option("Actions are numbers, and propensities are densities.", form="switch", column=True),
@@ -197,6 +205,15 @@ class TargetOptions(LogOptions):
         Repeated,
         Option(
             "A target's probabilities, in the columns PREFIX + action.",
+            "PREFIX",
+            "repeated",
+            column=True,
+        ),
+    ] = []
+    target_scores: Annotated[
+        Repeated,
+        Option(
+            "For lists, a Plackett-Luce target's scores, in the columns PREFIX + item.",
             "PREFIX",
             "repeated",
             column=True,

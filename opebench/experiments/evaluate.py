@@ -114,7 +114,9 @@ def read_own_log(config: EvaluateConfig | RunConfig) -> OwnData:
     """Read the log, and make its targets and its baseline."""
     given = by_name(config.target) | load_policies(config.target_policy)
     by_row = {"target_action": config.target_action, "target_prob": config.target_prob}
-    named = {*given, *config.target_probs}.union(*map(column_names, by_row.values()), by_row)
+    named = {*given, *config.target_probs, *config.target_scores}.union(
+        *map(column_names, by_row.values()), by_row
+    )
     with isolated():
         data, baseline = read_with_targets(
             located(config), given, by_row, config.columns, config.seed, config.baseline
@@ -205,6 +207,8 @@ def audit_of(log: Log, source: Source, config: EvaluateConfig | RunConfig) -> Au
     reward_model = config.reward_model
     if isinstance(reward_model, np.ndarray):
         reward_model = np.asarray(at_positions("reward_model", reward_model, log.position), float)
+        if log.n_actions == 1:  # as with continuous actions, whose target has one prediction a row
+            reward_model = reward_model.reshape(-1, 1)
         if reward_model.shape != (shape := (log.n_contexts, log.n_actions)):
             raise InputError(f"reward_model has shape {reward_model.shape}, but needs {shape}")
         finite = np.isfinite(reward_model).all(axis=1)

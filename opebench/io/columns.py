@@ -45,6 +45,10 @@ class Columns:
     chosen: str | None = None
     action_features: Sequence[str] = ()
     click_model: str | None = None
+    target_scores: Sequence[str] = ()
+    logging_scores: str | None = None
+    """These two are prefixes of Plackett-Luce policies' scores, in the columns PREFIX + item."""
+
     continuous: bool = False
     logger: str | None = None
     logger_probs: str | None = None
@@ -90,7 +94,7 @@ class Columns:
             with suppress(ValueError, ZeroDivisionError):
                 number = float(Fraction(self.propensity))
                 found = replace(found, propensity=None, fixed_propensity=number)
-        targets = (*self.target_action, *self.target_prob, *self.target_probs)
+        targets = (*self.target_action, *self.target_prob, *self.target_probs, *self.target_scores)
         if self.baseline and fold(self.baseline) in known - set(map(fold, targets)):
             found = replace(found, target_action=[*self.target_action, self.baseline])
         return found

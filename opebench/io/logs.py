@@ -65,8 +65,10 @@ def _builder_of(columns: Columns) -> type[LogBuilder]:
             "--action-features needs a row for each candidate (--decision and --chosen), since a "
             "target may take an action other than the logged one"
         )
-    if columns.click_model and not is_ranking:
-        raise InputError("--click-model needs a row for each slot (--decision and --position)")
+    for name in ("click_model", "target_scores", "logging_scores"):
+        if getattr(columns, name) and not is_ranking:
+            flag = "--" + name.replace("_", "-")
+            raise InputError(f"{flag} needs a row for each slot (--decision and --position)")
     if columns.chosen:
         return CandidateBuilder
     if is_ranking:

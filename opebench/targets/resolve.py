@@ -11,6 +11,7 @@ import pandas as pd
 
 from opebench.core import checks
 from opebench.core.blocks import blocks
+from opebench.core.continuous import ContinuousLog
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.policy import Deterministic, Stochastic, Target
@@ -31,11 +32,15 @@ def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
     """Read a log in any of the forms that `evaluate` takes."""
     if isinstance(source, str | Path) or is_frame(source):
         return read_log(source, Columns(**columns))
-    if named := [name for name in columns if name not in ("minimize", "adaptive")]:
+    if named := [name for name in columns if name not in ("minimize", "adaptive", "continuous")]:
         raise InputError(f"{named[0]} names a column, so the log must be a file or DataFrame")
     if not isinstance(source, Log | Mapping):
         raise InputError("the log must be a Log, a bandit_feedback dict, a DataFrame or a file")
-    log = source if isinstance(source, Log) else from_obp(source)
+    log = (
+        source if isinstance(source, Log) else from_obp(source, continuous="continuous" in columns)
+    )
+    if columns.get("continuous") and not isinstance(log, ContinuousLog):
+        raise InputError("for continuous actions, make the log with ContinuousLog in place of Log")
     log = as_kind(log, columns.get("adaptive", False))
     return LoggedData(log.minimized() if columns.get("minimize") else log, {}, [])
 
@@ -76,7 +81,7 @@ def read_with_targets(
             names[key] = column_names(value)
         elif value is not None:
             given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
-    if not (given or names or columns.get("target_probs")):
+    if not (given or names or columns.keys() & {"target_probs", "target_scores"}):
         raise InputError(
             "name a target policy: --target uniform, --target always:LABEL, --target-action COL, "
             "--target-prob COL, --target-probs PREFIX or --target-policy DIR"

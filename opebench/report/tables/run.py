@@ -44,9 +44,10 @@ def run_document(result: RunResult) -> Document:
 def _cell_table(result: RunResult, cell: str) -> Table:
     rows, about = result.rows(cell), result.cells[cell]
     truth = next((row["truth"] for row in rows if not pd.isna(row["truth"])), None)
+    actions = f"{about['actions']:,}" if about["actions"] else "continuous"
     target = "" if "target" in about["shown"] else f" of {about['target']}"
     return Table(
-        f"{cell_name(about['shown'])}: {about['rows']:,} rows, {about['actions']:,} actions, "
+        f"{cell_name(about['shown'])}: {about['rows']:,} rows, {actions} actions, "
         f"true value{target} {number(truth)}",
         ["estimator", "MSE ± s.e.", "rel. MSE", "bias ± s.e.", "variance", "behind best", "chosen"],
         [
