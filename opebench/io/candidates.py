@@ -1,9 +1,90 @@
 """Reading a log with a row for each candidate."""
 
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from opebench.core.candidates import CandidateLog, flags
 from opebench.core.errors import InputError
 from opebench.io.builder import LogBuilder, LoggedData
+from opebench.io.candidate_targets import from_choices, from_probabilities
+from opebench.io.columns import Columns, Layout
+from opebench.io.labels import untyped
+from opebench.io.tables import RawTable
+from opebench.io.values import Values
 
 
 class CandidateBuilder(LogBuilder):
+    """Builds a `CandidateLog`. The items need no labels if they have features."""
+
+    def __init__(self, table: RawTable, columns: Columns, layout: Layout) -> None:
+        self.has_items = bool(columns.action)
+        if columns.action_features and not self.has_items:
+            columns = replace(columns, action=columns.chosen)
+        super().__init__(table, columns, layout)
+        unserved = {
+            "--target-probs": (columns.target_probs, "Give the one column as --target-prob"),
+            "--position": (columns.position, "Give the slot as --context"),
+            "--logger": (columns.logger, "Give the column as --context"),
+        }
+        for flag, (given, advice) in unserved.items():
+            if given:
+                raise InputError(f"{flag} does not go with a row for each candidate. {advice}")
+        [self.chosen], self.features = (
+            self.places(columns.chosen),
+            self.places(*columns.action_features),
+        )
+        outcomes = {self.chosen: "choice"} | dict.fromkeys(self.places(*columns.rewards), "reward")
+        for place in outcomes.keys() & {*self.features, *self.context}:
+            raise InputError(
+                f"{table.describe(place)} is the {outcomes[place]}, so it cannot be context or an "
+                "action feature, which are what was known before the choice was made"
+            )
+
     def build(self) -> LoggedData:
-        raise InputError("a log with a row for each candidate cannot be read yet")
+        columns, names = self.columns, self.table.names
+        values = self.read()
+        [decision] = self.places(columns.decision)
+        features = {names[place]: self.feature(values, place) for place in self.features}
+        log = CandidateLog(
+            decision=values.labels(decision),
+            chosen=values.columns[self.chosen],
+            reward=self.reward_of(values, self.reward),
+            action=untyped(values.labels(self.action)) if self.has_items else None,
+            context=self.context_of(values),
+            action_features=pd.DataFrame(features, copy=False) if features else None,
+            propensity=self.propensity_of(values),
+            **self.row_arguments(values),
+        )
+        targets = {
+            name: from_choices(log, self.column_title(name), values.labels(self.place[name]))
+            for name in columns.target_action
+        }
+        for name in columns.target_prob:
+            probs = values.probabilities(self.place[name], gaps=True)
+            targets[name] = from_probabilities(log, self.column_title(name), probs)
+        rewards = {
+            name: self._of_chosen(log, name, each)
+            for name, each in self.several_rewards(values).items()
+        }
+        return LoggedData(log, targets, [*self.notes, *values.notes], rewards)
+
+    def reward_of(self, values: Values, place: int) -> np.ndarray:
+        """Return one reward for each row of the table, with NaN where it is empty."""
+        return self.signed(values.numbers(place, gaps=True), place)
+
+    def propensity_of(self, values: Values) -> np.ndarray | None:
+        if name := self.columns.propensity:
+            return values.probabilities(self.place[name], gaps=True)
+        if (fixed := super().propensity_of(values)) is None:
+            return None
+        chosen = flags("chosen", values.columns[self.chosen], len(fixed))
+        return np.where(chosen, fixed, np.nan)
+
+    def _of_chosen(self, log: CandidateLog, name: str, by_row: np.ndarray) -> np.ndarray:
+        reward = by_row[log.sets.source_row]
+        log.refuse(
+            self.column_title(name), np.isnan(reward) & log.was_chosen, "the value is missing"
+        )
+        return np.asarray(reward[log.chosen])

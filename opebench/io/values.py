@@ -68,22 +68,22 @@ class Values:
             self._labels[place] = relabel(codes, texts)
         return self._labels[place]
 
-    def numbers(self, place: int) -> np.ndarray:
-        """Return a column that must have a finite number in every row."""
+    def numbers(self, place: int, gaps: bool = False) -> np.ndarray:
+        """Return a column that must have a finite number in every row, or with ``gaps`` NaN."""
         if not self.is_numeric(place):
-            self._refuse_absent(place, self._parse(place).values)
+            self._refuse_absent(place, self._parse(place).values, gaps)
         numbers = self._numbers(place)
-        self._refuse_absent(place, numbers)
+        self._refuse_absent(place, numbers, gaps)
         return numbers
 
-    def probabilities(self, place: int) -> np.ndarray:
-        """Return a column that must have a plain number in every row."""
+    def probabilities(self, place: int, gaps: bool = False) -> np.ndarray:
+        """Return a column that must have a plain number in every row, or with ``gaps`` NaN."""
         if self.is_numeric(place):
-            return self.numbers(place)
+            return self.numbers(place, gaps)
         labels = self.labels(place)
         distinct = [parse_probability(text) for text in labels.categories.tolist()]
         numbers: np.ndarray = np.array([*distinct, np.nan])[labels.codes]
-        self._refuse_absent(place, numbers)
+        self._refuse_absent(place, numbers, gaps)
         return numbers
 
     def matrix(self, places: Collection[int]) -> np.ndarray:
@@ -201,7 +201,7 @@ class Values:
         field = self.table.describe(place)
         refuse(field, bad, lambda row: f"{_quoted(self._text(place, row))} {problem}")
 
-    def _refuse_absent(self, place: int, numbers: np.ndarray) -> None:
+    def _refuse_absent(self, place: int, numbers: np.ndarray, gaps: bool) -> None:
         def problem(row: int) -> str:
             text = self._text(place, row)
             if text.lower() in MISSING:
@@ -209,7 +209,10 @@ class Values:
             advice = ". Give probabilities, not percentages" if text.endswith("%") else ""
             return f"{_quoted(text)} is not a number{advice}"
 
-        refuse(self.table.describe(place), np.isnan(numbers), problem)
+        absent = np.isnan(numbers)
+        if gaps:
+            absent &= not self.is_numeric(place) and self._parse(place).forms != Form.MISSING
+        refuse(self.table.describe(place), absent, problem)
 
 
 def _as_float64(column: pd.Series[Any]) -> np.ndarray:

@@ -1,0 +1,225 @@
+"""All the models of a candidate log. Each gives one number for every candidate."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+
+import numpy as np
+from scipy import sparse
+
+from opebench.core.blocks import blocks, read_only
+from opebench.core.candidates import CandidateLog
+from opebench.core.errors import FitWarning, InputError
+from opebench.core.sample import Prediction, Source
+from opebench.models import uncertainty
+from opebench.models.external import RewardRegression, logging_predictor
+from opebench.models.fitted import FittedModels
+from opebench.models.logging import MIN_PROPENSITY
+from opebench.models.pair_fits import Scorer, fit_choice, fit_reward
+from opebench.models.pair_terms import PairBasis
+from opebench.models.pairs import Design
+from opebench.models.reward import Scale
+from opebench.models.variables import Variable, variables_of
+
+MAX_CHOICE_CELLS = 2**25
+"""The logging model is fitted to a sample of whole decisions with at most this many features."""
+MAX_INDICATED_ITEMS = 64
+"""A user's logging model gets an indicator for each of this many of the commonest items."""
+
+type Predictor = Callable[[Design], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class CandidateModels(FittedModels):
+    """The models of a `CandidateLog`, which work from the features of each pair."""
+
+    log: CandidateLog
+
+    def logging(self, source: Source) -> Prediction:
+        if source not in self._logging:
+            self._logging[source] = self._logged() if source == "logged" else self._estimate(source)
+        return self._logging[source]
+
+    def candidate_probs(self, source: Source) -> np.ndarray:
+        """Return the logging policy's probability of every row of the log's sets."""
+        every = np.arange(self.log.sets.n_rows)[:, None]
+        return self.logging(source).table(self.log.sets.owner, every)[:, 0]
+
+    @cached_property
+    def variables(self) -> list[Variable]:
+        """The columns of the context, and those of each decision's chosen candidate."""
+        log = self.log
+        return [*variables_of(log.context), *variables_of(log.sets.features.take(log.chosen))]
+
+    @cached_property
+    def _linear(self) -> PairBasis:
+        return PairBasis.linear(self.log, self.seed)
+
+    @cached_property
+    def _reward_basis(self) -> PairBasis:
+        return self._choice_basis if self.confounded else self._linear.for_rewards()
+
+    @cached_property
+    def _choice_basis(self) -> PairBasis:
+        """Both models get the terms of either, so that a confounder is adjusted for twice."""
+        basis = self._linear.for_choices()
+        return basis.for_rewards() if self.confounded else basis
+
+    @cached_property
+    def _reward_models(self) -> dict[str, Prediction]:
+        if self.reward_model is None:
+            return {"flexible": self._reward}
+        return {"flexible": self._flexible_reward(), "yours": self._reward}
+
+    def _fit_reward(self, weight: np.ndarray | None) -> Prediction:
+        if self.reward_model is None:
+            return self._flexible_reward(weight)
+        if not isinstance(self.reward_model, np.ndarray):
+            return self._external_reward(weight)
+        if weight is not None:
+            raise ValueError("it refits the reward model, but was given finished predictions")
+        return self._prediction(self.reward_model)
+
+    def _flexible_reward(self, weight: np.ndarray | None = None) -> Prediction:
+        log, basis, fold = self.log, self._reward_basis, self._more_folds
+        scale, design = Scale.of(log.reward, centred=True), basis.design(log.chosen)
+        fraction, weight = scale.fraction(log.reward), self._weight(weight)
+        scorers = [
+            fit_reward(design.take(rows), fraction[rows], weight[rows]) for rows in _training(fold)
+        ]
+        if not all(each.converged for each in scorers):
+            warnings.warn("The reward model did not converge.", FitWarning, stacklevel=2)
+        return self._prediction(scale.reward(self._scores(basis, scorers, fold)))
+
+    def _external_reward(self, weight: np.ndarray | None) -> Prediction:
+        log, design = self.log, self._linear.design(self.log.chosen)
+        is_weighted = weight is not None or log.weight is not None
+
+        def inputs(pairs: Design) -> tuple[np.ndarray, np.ndarray]:
+            return pairs.shared, np.zeros(
+                len(pairs.shared), int
+            ) if pairs.item is None else pairs.item
+
+        def fit(rows: np.ndarray) -> Predictor:
+            own = self._weight(weight)[rows] if is_weighted else None
+            data = *inputs(design.take(rows)), log.reward[rows], own, max(design.n_items, 1)
+            regression = RewardRegression(self.reward_model, *data, self.seed)
+            return lambda pairs: regression.at(*inputs(pairs))
+
+        predictors = [fit(rows) for rows in _training(self.fold)]
+        return self._prediction(self._scores(self._linear, predictors, self.fold))
+
+    def _logged(self) -> Prediction:
+        if self.log.candidate_probs is None:
+            return super()._logged()
+        return self._prediction(self.log.candidate_probs)
+
+    def _estimate(self, source: Source) -> Prediction:
+        if source == "neighbours":
+            raise InputError("a log with a row for each candidate has no neighbours' propensities")
+        if self.logging_model is not None:
+            probs = self._external_probs
+        elif source == "estimated":
+            scorer = self._fit_choice(self._choice_basis, None, MAX_CHOICE_CELLS)
+            probs = scorer.probabilities(self._scores(self._choice_basis, [scorer]), self.log.sets)
+        else:
+            probs = self._held_out_probs
+        if probs[self.log.chosen].min() < MIN_PROPENSITY:
+            warnings.warn(
+                "The logging model gives some chosen candidates no probability. "
+                f"Those propensities were raised to {MIN_PROPENSITY:g}.",
+                FitWarning,
+                stacklevel=2,
+            )
+        return self._prediction(np.maximum(probs, MIN_PROPENSITY))
+
+    @cached_property
+    def _held_out_probs(self) -> np.ndarray:
+        basis = self._choice_basis
+        scorers = [
+            self._fit_choice(basis, self.fold != part, MAX_CHOICE_CELLS // 8)
+            for part in range(self.fold.max() + 1)
+        ]
+        return self._calibrated(self._scores(basis, scorers, self.fold))
+
+    @cached_property
+    def _external_probs(self) -> np.ndarray:
+        """A classifier of whether a candidate was chosen gives log-odds, which serve as scores."""
+        basis = self._linear
+
+        def inputs(pairs: Design) -> np.ndarray:
+            if pairs.item is None:
+                return pairs.shared
+            common = np.arange(min(pairs.n_items, MAX_INDICATED_ITEMS))
+            return np.hstack([pairs.shared, pairs.item[:, None] == common], dtype=np.float32)
+
+        def fit(allowed: np.ndarray) -> Predictor:
+            rows = basis.choices(MAX_CHOICE_CELLS // basis.width, allowed)[0]
+            taken = self.log.was_chosen[rows].astype(int)
+            features = inputs(basis.design(rows))
+            predict = logging_predictor(self.logging_model, features, taken, 2, self.seed)
+            return lambda pairs: np.log(predict(inputs(pairs)) + 1e-6) @ np.array([-1, 1])
+
+        predictors = [fit(self.fold != part) for part in range(self.fold.max() + 1)]
+        return self._calibrated(self._scores(basis, predictors, self.fold))
+
+    def _calibrated(self, scores: np.ndarray) -> np.ndarray:
+        """Fit a temperature and a share of uniform choices to held-out scores."""
+        rows, *choices = self._linear.choices(MAX_CHOICE_CELLS // 64)
+        fit = partial(fit_choice, explores=True)
+        scorer = fit(Design(scores[rows, None].astype(np.float32)), *choices)
+        return scorer.probabilities(scores * scorer.shared[0], self.log.sets)
+
+    def _fit_choice(self, basis: PairBasis, allowed: np.ndarray | None, cells: int) -> Scorer:
+        if allowed is not None and not allowed.any():
+            allowed = None
+        rows, sets, chosen, weight = basis.choices(cells // max(basis.width, 16), allowed)
+        scorer = fit_choice(basis.design(rows), sets, chosen, weight, explores=True, tolerance=1e-3)
+        if not scorer.converged:
+            message = "The logging model did not converge, so estimated propensities may be off."
+            warnings.warn(message, FitWarning, stacklevel=2)
+        return scorer
+
+    @cached_property
+    def _uncertainty(self) -> np.ndarray:
+        """The score's gradient has a shared part and the item's own, which count alike."""
+        design, rows = self._linear.design(self.log.chosen), np.arange(self.log.n)
+
+        def width(features: np.ndarray, item: np.ndarray) -> np.ndarray:
+            counts = sparse.csr_array((np.ones(len(rows)), (rows, item)))
+            return uncertainty.per_action(features, counts, features, rows, item)
+
+        widths = [width(design.shared, 0 * rows)]
+        if design.item is not None and design.context is not None:
+            widths.append(width(design.context, design.item))
+        return read_only(np.sqrt(np.mean(np.square(widths), axis=0)))
+
+    def _scores(
+        self, basis: PairBasis, predictors: Sequence[Predictor], fold: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Score every candidate, by the predictor of its decision's fold if there are folds."""
+        sets = self.log.sets
+        scores = np.empty(sets.n_rows)
+        for block in blocks(sets.n_rows, basis.width // 8 + 4):
+            design = basis.design(block)
+            if fold is None:
+                scores[block] = predictors[0](design)
+                continue
+            parts = fold[sets.owner[block]]
+            for part, predict in enumerate(predictors):
+                if len(rows := np.flatnonzero(parts == part)):
+                    scores[block.start + rows] = predict(design.take(rows))
+        return scores
+
+    def _prediction(self, by_candidate: np.ndarray) -> Prediction:
+        return Prediction(by_candidate[self.log.chosen], self.log.sets.table(by_candidate))
+
+    def _weight(self, weight: np.ndarray | None) -> np.ndarray:
+        own = np.ones(self.log.n) if self.log.weight is None else self.log.weight
+        return own if weight is None else own * weight
+
+
+def _training(fold: np.ndarray) -> list[np.ndarray]:
+    """Return the decisions that each fold's model is fitted on."""
+    return [np.flatnonzero(fold != part) for part in range(fold.max() + 1)]
