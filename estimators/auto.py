@@ -145,7 +145,7 @@ class _Stack:
 
 
 def _features(sample: Sample, low: float, span: float) -> Iterator[tuple[str, StackFeature]]:
-    n_actions = sample.log.n_actions
+    n_offered = sample.log.n_offered
 
     def log_odds(reward: np.ndarray) -> np.ndarray:
         fraction = np.clip((reward - low) / span, 1e-6, 1 - 1e-6)
@@ -154,7 +154,7 @@ def _features(sample: Sample, low: float, span: float) -> Iterator[tuple[str, St
 
     def log_preference(probs: np.ndarray) -> np.ndarray:
         """The log of a probability over the uniform one, with a floor for those near 0."""
-        preference: np.ndarray = np.log(np.maximum(probs * n_actions, 0.007))
+        preference: np.ndarray = np.log(np.maximum(probs * n_offered, 0.007))
         return preference
 
     models = sample.models.reward_models()
@@ -162,10 +162,11 @@ def _features(sample: Sample, low: float, span: float) -> Iterator[tuple[str, St
         yield name, StackFeature(model, log_odds, prior=1 / len(models))
     target = Prediction(sample.target_prob, sample.policy.prob)
     yield "target", StackFeature(target, log_preference, prior=0)
-    yield "logging", StackFeature(_where_informative(sample), log_preference, prior=0)
+    yield "logging", StackFeature(logging_feature(sample), log_preference, prior=0)
 
 
-def _where_informative(sample: Sample) -> Prediction:
+@singledispatch
+def logging_feature(sample: Sample) -> Prediction:
     """β̂, but uniform for actions that were not on offer, since that says nothing of their reward.
 
     An unlogged action was not on offer, and not merely unlikely, if no other action is rare.

@@ -13,7 +13,6 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.actions import from_table
-from opebench.core.blocks import blocks
 from opebench.core.log_fields import rows_per_decision
 from opebench.core.sample import Sample
 from opebench.estimators.diagnostics import ROUNDING, design_effect, excess_tilt, is_on_policy
@@ -203,5 +202,5 @@ def _unsupported(sample: Sample) -> Unsupported:
 
 
 def _top_prob(sample: Sample) -> float:
-    parts = blocks(sample.log.n_contexts, sample.log.n_actions)
+    parts = sample.log.context_blocks()
     return max(float(sample.policy.support(each)[1].max()) for each in parts)

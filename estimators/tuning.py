@@ -96,7 +96,7 @@ SELECTORS: dict[str, Callable[[Sample, Iterable[Estimate]], int]] = {
 
 def _centred_log_probs(sample: Sample) -> np.ndarray:
     """Return a constant, log π and log β̂, so that a regression's intercept is the target's mean."""
-    lowest = 1e-3 / sample.log.n_actions
+    lowest = 1e-3 / sample.log.n_offered
 
     def centred(probs: Prediction) -> np.ndarray:
         mean = sample.mean(sample.under_target(lambda *at: np.log(probs.table(*at) + lowest)))

@@ -5,6 +5,7 @@ Names load on first use, so that ``opebench --help`` does not wait for NumPy.
 
 lazy from opebench import estimators, policies, report, synthetic
 lazy from opebench.core.adaptive import AdaptiveLog
+lazy from opebench.core.candidates import CandidateLog
 lazy from opebench.core.continuous import ContinuousLog
 lazy from opebench.core.errors import InputError
 lazy from opebench.core.log import Log
@@ -27,6 +28,7 @@ __version__ = "0.1.0"
 __all__ = [
     "AdaptiveLog",
     "Batch",
+    "CandidateLog",
     "ContinuousLog",
     "InputError",
     "Log",

@@ -195,6 +195,11 @@ class Log:
         return len(self.actions)
 
     @property
+    def n_offered(self) -> float:
+        """The number of actions among which a policy spreads its probability."""
+        return self.n_actions
+
+    @property
     def n_contexts(self) -> int:
         return len(self._context)
 
@@ -271,6 +276,10 @@ class Log:
     def table(self, field: str, probs: Any) -> Table:
         """Check a whole (contexts, actions) array of probabilities and serve it by block."""
         return checks.distribution_table(field, probs, (self.n_contexts, self.n_actions))
+
+    def context_blocks(self) -> Iterator[Index]:
+        """Yield the contexts in blocks whose tables are small."""
+        return blocks(self.n_contexts, self.n_actions)
 
     def blocks(self) -> Iterator[tuple[slice, np.ndarray, np.ndarray]]:
         """Yield a block of contexts, the rows that have them, and each row's place in the block."""

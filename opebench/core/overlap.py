@@ -38,7 +38,8 @@ def row_fingerprints(log: Log, columns: Collection[str] | None = None) -> np.nda
     for name, values in pd.DataFrame(log.context).items():
         if columns is None or str(name) in columns:
             context += _hashes(values)
-    action = _hashes(log.actions.to_series())[log.action]
+    taken, place = np.unique(log.action, return_inverse=True)  # a catalogue may be far larger
+    action = _hashes(log.actions[taken].to_series())[place]
     parts = context[log.context_index] + 3 * action + 5 * _hashes(pd.Series(log.reward))
     return pd.util.hash_array(parts)
 

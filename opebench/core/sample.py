@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.actions import ActionFn, Actions
-from opebench.core.blocks import Floats, Index, blocks, read_only, row_sums
+from opebench.core.blocks import Floats, Index, read_only, row_sums
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.policy import Policy, Target
@@ -219,7 +219,7 @@ class Sample:
 
     def _by_context(self, compute: Callable[[Index], np.ndarray]) -> np.ndarray:
         values = np.empty(self.log.n_contexts)
-        for block in blocks(self.log.n_contexts, self.log.n_actions):
+        for block in self.log.context_blocks():
             values[block] = compute(block)
         return values.take(self.log.context_index)
 

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from opebench.core import checks
+from opebench.core.candidates import CandidateLog
 from opebench.core.errors import FitWarning, InputError, RowError
 from opebench.core.log import Log
 from opebench.core.method import Request
@@ -205,7 +206,9 @@ def located(config: EvaluateConfig | RunConfig | LearnConfig) -> Any:
 def audit_of(log: Log, source: Source, config: EvaluateConfig | RunConfig) -> Audit:
     """Prepare a user's log, with any models of their own."""
     reward_model = config.reward_model
-    if isinstance(reward_model, np.ndarray):
+    if isinstance(reward_model, np.ndarray) and isinstance(log, CandidateLog):
+        reward_model = log.numbers_by_candidate("reward_model", reward_model)
+    elif isinstance(reward_model, np.ndarray):
         reward_model = np.asarray(at_positions("reward_model", reward_model, log.position), float)
         if log.n_actions == 1:  # as with continuous actions, whose target has one prediction a row
             reward_model = reward_model.reshape(-1, 1)

@@ -47,7 +47,8 @@ def log_digest(log: Log) -> str:
     rows = [log.action, log.reward, log.propensity, log.group, log.position, log.context_index]
     rows += log.contents()
     logging = log.logging_probs and table_digest(log, log.logging_probs)
-    actions = [list(log.actions), log.clusters, log.embedding, log.embedding_probs, logging]
+    labels = None if "catalogue" in log.lacks else list(log.actions)  # or they are in its contents
+    actions = [labels, log.clusters, log.embedding, log.embedding_probs, logging]
     return str(joblib.hash([*rows, pd.DataFrame(log.context), *actions]))
 
 

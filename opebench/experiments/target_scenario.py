@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from opebench.core.blocks import blocks
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.method import Method, Request
@@ -119,6 +118,4 @@ def _target_digest(sample: Sample) -> str:
         return value_digest(sample.target_prob)
     if type(log) is Log:
         return table_digest(log, policy.prob)
-    return value_digest(
-        [value_digest(policy.support(x)) for x in blocks(log.n_contexts, log.n_actions)]
-    )
+    return value_digest([value_digest(policy.support(x)) for x in log.context_blocks()])

@@ -6,6 +6,7 @@ from functools import singledispatch
 import numpy as np
 import pandas as pd
 
+from opebench.core.candidates import CandidateLog
 from opebench.core.log import Log
 from opebench.core.overlap import Overlap, find_overlap, row_fingerprints
 from opebench.core.policy import Target
@@ -38,3 +39,10 @@ def on_rows(
         return Target.of(lambda some: policy.prob(contexts[some]), part.space, prob)
 
     return part, {name: on_part(each) for name, each in targets.items()}
+
+
+@on_rows.register
+def _on_decisions(
+    log: CandidateLog, targets: Mapping[str, Target], rows: np.ndarray
+) -> tuple[Log, dict[str, Target]]:
+    return log.with_targets_on(rows, targets)
