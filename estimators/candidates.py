@@ -4,7 +4,15 @@ import numpy as np
 
 from opebench.core.candidate_sets import CandidatePolicy
 from opebench.core.candidates import CandidateSample
+from opebench.core.sample import Prediction
+from opebench.estimators.auto import logging_feature
 from opebench.estimators.evidence import Evidence, Unsupported, evidence_of
+
+
+@logging_feature.register
+def _logging_feature(sample: CandidateSample) -> Prediction:
+    is_known = sample.source == "logged" and sample.log.candidate_probs is not None
+    return sample.models.logging("logged" if is_known else "held-out")
 
 
 @evidence_of.register

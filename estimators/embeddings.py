@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.blocks import blocks
+from opebench.core.candidates import CandidateSample
 from opebench.core.log import Log
 from opebench.core.sample import Prediction, Sample
 from opebench.core.settings import Positive
@@ -32,7 +33,8 @@ def mips(sample: Sample, estimated: bool = False, bandwidth: Positive | None = N
 
     It is unbiased if the action affects the reward only through z. Categories use the log's
     embedding_probs, or with estimated=true or without them, smoothed frequencies. For real vectors,
-    p is a Gaussian around the action's mean, widened by a bandwidth that SLOPE chooses.
+    p is a Gaussian around the action's mean, widened by a bandwidth that SLOPE chooses. With
+    a row for each candidate, z is the candidate's features.
     """
     embedding = _embedding(sample.log)
     if embedding.dtype.kind == "f":
@@ -154,6 +156,8 @@ def _frequencies(category: np.ndarray, log: Log) -> np.ndarray:
 
 def _with_kernel(sample: Sample, bandwidths: Sequence[float]) -> Estimate:
     """Return MIPS for real vectors, at the bandwidth that SLOPE chooses."""
+    if isinstance(sample, CandidateSample):
+        return _by_slope(sample, _ratios_within_sets(sample, bandwidths), "bandwidth", bandwidths)
     log, z = sample.log, _embedding(sample.log)
     centres = pd.DataFrame(z).groupby(log.action).mean().reindex(range(log.n_actions)).to_numpy()
     logged = np.count_nonzero(~np.isnan(centres[:, 0]))
@@ -174,6 +178,27 @@ def _with_kernel(sample: Sample, bandwidths: Sequence[float]) -> Estimate:
             yield likelihood
 
     return _by_slope(sample, _marginal_ratios(sample, likelihoods), "bandwidth", bandwidths)
+
+
+def _ratios_within_sets(sample: CandidateSample, bandwidths: Sequence[float]) -> np.ndarray:
+    """Return Σ π k / Σ β k over each decision's candidates, for a kernel k around the chosen one.
+
+    Two categories, or a gap and a number, are as far apart as two numbers drawn at random.
+    """
+    sets, chosen = sample.log.sets, sample.log.chosen
+    distance = np.zeros(sets.n_rows)
+    for _, column in sets.features.items():
+        if pd.api.types.is_numeric_dtype(column) or column.dtype.kind in "Mm":
+            z = ((column - column.min()) / (column.std() or 1)).to_numpy(float, na_value=np.nan)
+            own = sets.spread(z[chosen])
+            distance += np.nan_to_num((z - own) ** 2) + 2 * (np.isnan(z) != np.isnan(own))
+        else:
+            codes = pd.factorize(column)[0]
+            distance += 2 * (codes != sets.spread(codes[chosen]))
+    target = sets.flat(sample.policy.prob)
+    logging = sets.flat(sample.models.logging(sample.source).table)
+    kernels = (np.exp(distance / (-2 * bandwidth**2)) for bandwidth in bandwidths)
+    return np.array([sets.sum(target * k) / sets.sum(logging * k) for k in kernels])
 
 
 def _embedding(log: Log) -> np.ndarray:

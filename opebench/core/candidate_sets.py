@@ -91,6 +91,10 @@ class Runs:
 
         return values
 
+    def flat(self, table: ActionFn) -> np.ndarray:
+        """Read such a function at every row."""
+        return table(self.owner, np.arange(self.n_rows)[:, None])[:, 0]
+
 
 @dataclass(frozen=True, eq=False)
 class CandidateSets(Runs):

@@ -25,7 +25,7 @@ class CandidateLog(Log):
     """A candidate log has a row for each candidate of each decision, of which one was chosen.
 
     Every argument has one entry a candidate, in any order. As a `Log`, it then has one row a
-    decision, in the order in which they first appear: the context, the chosen item and its reward.
+    decision, in the order of their labels: the context, the chosen item and its reward.
 
     Args:
         decision: A label that the candidates of one decision share, such as a request's id.
@@ -72,7 +72,7 @@ class CandidateLog(Log):
         time: Any = None,
         minimize: bool = False,
     ) -> None:
-        owner, self.names = coded("decision", decision)
+        owner, self.names = _in_order(*coded("decision", decision))
         if (count := len(owner)) == 0:
             raise InputError("the log has no rows")
         if action is None:
@@ -303,6 +303,14 @@ def flags(field: str, values: Any, rows: int) -> np.ndarray:
         lambda row: f"{str(distinct[codes[row]])!r} is neither true (1) nor false (0 or empty)",
     )
     return np.asarray(np.array([text in TRUE for text in texts] + [False])[codes])
+
+
+def _in_order(codes: np.ndarray, labels: pd.Index) -> tuple[np.ndarray, pd.Index]:
+    """Sort labels by length and then as text, which orders ids alike as numbers and as text."""
+    texts = np.array(labels.astype(str), dtype=np.dtypes.StringDType())
+    order = np.argsort(texts, kind="stable")
+    order = order[np.argsort(np.strings.str_len(texts)[order], kind="stable")]
+    return np.argsort(order).astype(np.int32)[codes], labels.take(order)
 
 
 def _series(field: str, values: Any, rows: int | None) -> pd.Series[Any]:

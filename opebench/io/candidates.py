@@ -10,7 +10,6 @@ from opebench.core.errors import InputError
 from opebench.io.builder import LogBuilder, LoggedData
 from opebench.io.candidate_targets import from_choices, from_probabilities
 from opebench.io.columns import Columns, Layout
-from opebench.io.labels import untyped
 from opebench.io.tables import RawTable
 from opebench.io.values import Values
 
@@ -48,17 +47,17 @@ class CandidateBuilder(LogBuilder):
         [decision] = self.places(columns.decision)
         features = {names[place]: self.feature(values, place) for place in self.features}
         log = CandidateLog(
-            decision=values.labels(decision),
+            decision=values.identifiers(decision),
             chosen=values.columns[self.chosen],
             reward=self.reward_of(values, self.reward),
-            action=untyped(values.labels(self.action)) if self.has_items else None,
+            action=values.identifiers(self.action) if self.has_items else None,
             context=self.context_of(values),
             action_features=pd.DataFrame(features, copy=False) if features else None,
             propensity=self.propensity_of(values),
             **self.row_arguments(values),
         )
         targets = {
-            name: from_choices(log, self.column_title(name), values.labels(self.place[name]))
+            name: from_choices(log, self.column_title(name), values.identifiers(self.place[name]))
             for name in columns.target_action
         }
         for name in columns.target_prob:

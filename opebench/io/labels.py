@@ -22,7 +22,7 @@ def plain(label: str) -> str:
 
 def untyped(labels: pd.Categorical) -> pd.Categorical:
     """Give a column of whole floats, or of truth values, the labels that any format would."""
-    written = labels.categories.tolist()
+    written = labels.categories
     if not all(plain(label) != label or label in ("true", "false") for label in written):
         return labels
     merged = merge_spellings(labels)

@@ -2,7 +2,7 @@
 
 import re
 from abc import abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping, Set
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Set
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -62,26 +62,29 @@ class SqlTable(RawTable):
 
     def fetch(self, labels: Mapping[int, str], typed: Mapping[int, str]) -> TypedColumns:
         """Evaluate an expression for each column. Each distinct label is in memory only once."""
-        known: dict[int, dict[Any, int]] = {place: {} for place in labels}
+        known = {place: _Labels(self.max_rows) for place in labels}
         arrays: dict[int, np.ndarray] = {}
         select, rows = {**labels, **typed}, 0
         for chunk in self.chunks(select):
-            for place in select:
-                column = chunk[str(place)]
-                values = _encode(column, known[place]) if place in known else column.to_numpy()
+            for place, each in known.items():
+                each.add(chunk[str(place)])
+            for place in typed:
+                values = chunk[str(place)].to_numpy()
                 if place not in arrays:
                     arrays[place] = np.empty(self.max_rows, values.dtype)
                 arrays[place][rows : rows + len(chunk)] = values
             rows += len(chunk)
-            distinct = sum(map(len, known.values()))
-            check_limit(self.title, "distinct labels", distinct, tables.MAX_LABELS)
+            self._check_labels(known.values())
         if rows == 0:
             raise NoRowsError(self.title, self.names)
         columns: TypedColumns = {p: pd.Series(arrays[p][:rows], copy=False) for p in typed}
-        for place, codes in known.items():
-            categories = pd.Index(list(codes), dtype=object)
-            columns[place] = pd.Series(pd.Categorical.from_codes(arrays[place][:rows], categories))
+        columns |= {place: each.finished() for place, each in known.items()}
+        self._check_labels(known.values())
         return columns
+
+    def _check_labels(self, known: Iterable[_Labels]) -> None:
+        distinct = sum(each.distinct for each in known)
+        check_limit(self.title, "distinct labels", distinct, tables.MAX_LABELS)
 
 
 class TextTable(SqlTable):
@@ -181,8 +184,30 @@ def _cast(column: str, form: Form) -> str:
     return f"coalesce({CASTS[form].format(column)}, if({missing}, 'nan', 'inf')::DOUBLE)"
 
 
-def _encode(column: pd.Series[Any], known: dict[Any, int]) -> np.ndarray:
-    """Number a chunk's labels, and add the new ones to ``known``. A missing label is -1."""
-    codes, distinct = pd.factorize(column)
-    numbers = [known.setdefault(label, len(known)) for label in distinct.tolist()]
-    return np.array([*numbers, -1], np.int32)[codes]
+class _Labels:
+    """A column of labels that arrives in chunks. Each chunk numbers its own, until they merge."""
+
+    def __init__(self, max_rows: int) -> None:
+        self.codes, self.rows = np.empty(max_rows, np.int32), 0
+        self.parts: list[np.ndarray] = []
+        self.count = self.distinct = 0
+        """The labels in the parts, and those that were distinct at the last merge."""
+
+    def add(self, column: pd.Series[Any]) -> None:
+        codes, labels = pd.factorize(column)
+        self.codes[self.rows : self.rows + len(codes)] = np.where(codes < 0, -1, codes + self.count)
+        is_whole = labels.dtype.kind in "iu" and not str(labels.dtype).lower().endswith("uint64")
+        self.parts.append(labels.to_numpy(np.int64 if is_whole else object))
+        self.rows, self.count = self.rows + len(codes), self.count + len(labels)
+        if self.count > 4 * self.distinct + CHUNK_CELLS // 2:
+            self._merge()
+
+    def finished(self) -> pd.Series[Any]:
+        self._merge()
+        labels = pd.Index(self.parts[0], dtype=self.parts[0].dtype)
+        return pd.Series(pd.Categorical.from_codes(self.codes[: self.rows], labels, validate=False))
+
+    def _merge(self) -> None:
+        places, labels = pd.factorize(np.concatenate(self.parts))
+        self.codes[: self.rows] = np.append(places, -1).astype(np.int32)[self.codes[: self.rows]]
+        self.parts, self.count, self.distinct = [labels], len(labels), len(labels)

@@ -13,7 +13,7 @@ from opebench.io.numbers import Form
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 10_000
 MAX_CELLS = 500_000_000
-MAX_LABELS = 10_000_000
+MAX_LABELS = 20_000_000
 
 type TypedColumns = dict[int, pd.Series[Any]]
 """Columns by their place in the header. Each holds numbers, times or text."""

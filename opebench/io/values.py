@@ -68,6 +68,14 @@ class Values:
             self._labels[place] = relabel(codes, texts)
         return self._labels[place]
 
+    def identifiers(self, place: int) -> pd.Series[Any] | pd.Categorical:
+        """Return labels of which there may be millions. Whole numbers are not made into text."""
+        column = self.columns[place]
+        is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+        if (column.cat.categories if is_coded else column).dtype.kind in "iu":
+            return column
+        return untyped(self.labels(place))
+
     def numbers(self, place: int, gaps: bool = False) -> np.ndarray:
         """Return a column that must have a finite number in every row, or with ``gaps`` NaN."""
         if not self.is_numeric(place):

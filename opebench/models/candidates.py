@@ -43,8 +43,7 @@ class CandidateModels(FittedModels):
 
     def candidate_probs(self, source: Source) -> np.ndarray:
         """Return the logging policy's probability of every row of the log's sets."""
-        every = np.arange(self.log.sets.n_rows)[:, None]
-        return self.logging(source).table(self.log.sets.owner, every)[:, 0]
+        return self.log.sets.flat(self.logging(source).table)
 
     @cached_property
     def variables(self) -> list[Variable]:

@@ -17,24 +17,36 @@ from opebench.policies.saved import TrainedPolicy
 from opebench.targets.arrays import Choices, LoggedProbs
 from opebench.targets.functions import UserRows, is_model
 from opebench.targets.names import always_label, find_label
+from opebench.targets.policies import add_policies
 from opebench.targets.resolve import Given, with_targets
 
 
 @with_targets.register
 def _with_targets(log: CandidateLog, data: LoggedData, given: Given) -> LoggedData:
     notes = list(data.notes)
-    made = {name: _target(log, name, each, given, notes) for name, each in given.targets.items()}
-    return replace(data, targets=made | data.targets, notes=notes)
+    policies = {name: each for name, each in given.targets.items() if _is_policy(each)}
+    made = {
+        name: _target(log, name, each, given.rows, notes)
+        for name, each in given.targets.items()
+        if name not in policies
+    }
+    data = replace(data, targets=made | data.targets, notes=notes)
+    return add_policies(data, policies, given.seed) if policies else data
 
 
-def _target(log: CandidateLog, name: str, target: Any, given: Given, notes: list[str]) -> Target:
+def _is_policy(target: Any) -> bool:
+    """Say whether a target is a trained policy, or the name of one that is to be trained."""
+    if isinstance(target, str):
+        return always_label(target) is None and target.strip().lower() != "uniform"
+    return isinstance(target, TrainedPolicy)
+
+
+def _target(log: CandidateLog, name: str, target: Any, rows: UserRows, notes: list[str]) -> Target:
     field = f"the target {name}"
     if (label := always_label(target)) is not None:
         return _always(log, label)
-    if isinstance(target, str) and target.strip().lower() == "uniform":
+    if isinstance(target, str):
         return log.target(log.sets.uniform())
-    if isinstance(target, str | TrainedPolicy):
-        raise InputError(f"{field} cannot rank candidates")
     if isinstance(target, Choices):
         return from_choices(log, field, _by_candidate(log, target.actions))
     if isinstance(target, LoggedProbs) and len(target.probs) == log.n < log.sets.n_rows:
@@ -42,7 +54,7 @@ def _target(log: CandidateLog, name: str, target: Any, given: Given, notes: list
     if not is_model(target) and not callable(target):
         return from_probabilities(log, field, getattr(target, "probs", target))
 
-    result = _apply(log, name, target, given.rows)
+    result = _apply(log, name, target, rows)
     if not pd.api.types.is_numeric_dtype(result) or _names_items(log, result):
         return from_choices(log, field, result)
     scores = log.numbers_by_candidate(field, result)
