@@ -156,6 +156,10 @@ class Audit:
             ]
         return [*self._share_doubts(self._tested_variables()), *self._order_doubts()]
 
+    def checked_propensity(self) -> np.ndarray:
+        """Return the propensities that the actions' shares are tested against."""
+        return self.models.logging(self.source).logged
+
     def _tested_variables(self) -> list[Variable]:
         variables = self.models.variables
         if (
@@ -169,7 +173,7 @@ class Audit:
     def _share_doubts(self, variables: Sequence[Variable]) -> Iterator[str]:
         is_logged = self.source == "logged"
         tolerance = LOGGED_TOLERANCE if is_logged else MODEL_TOLERANCE
-        propensity = self.models.logging(self.source).logged
+        propensity = self.checked_propensity()
         if (excess := find_excess(self.log, propensity, variables, tolerance)) is None:
             return
         if not is_logged:
