@@ -1,1 +1,11 @@
-"""Estimators for ranked lists."""
+"""Estimators for ranked lists. Importing this registers them."""
+
+from opebench.estimators import (
+    cascade_dr,
+    list_auto,
+    list_weights,
+    position_based,
+    pseudo_inverse,
+)
+
+__all__ = ["cascade_dr", "list_auto", "list_weights", "position_based", "pseudo_inverse"]

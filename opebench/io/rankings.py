@@ -1,9 +1,118 @@
 """Reading a log with a row for each slot of a list."""
 
-from opebench.core.errors import InputError
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from opebench.core import checks
+from opebench.core.errors import InputError, RowError
+from opebench.core.list_checks import check_lists
+from opebench.core.rankers import PlackettLuce
+from opebench.core.rankings import RankingLog
+from opebench.io import target_columns
 from opebench.io.builder import LogBuilder, LoggedData
+from opebench.io.columns import Columns, Layout
+from opebench.io.labels import listed, untyped
+from opebench.io.tables import RawTable
+from opebench.io.values import Values
 
 
 class RankingBuilder(LogBuilder):
+    """Builds a `RankingLog` from the columns that --decision and --position name."""
+
+    def __init__(self, table: RawTable, columns: Columns, layout: Layout) -> None:
+        super().__init__(table, columns, layout)
+        self.decision, self.position = (self.places(x)[0] for x in (columns.decision, columns.position))
+        if self.decision in (self.position, self.action):
+            raise InputError(
+                f"{table.describe(self.decision)} cannot also be the decision, which is the column "
+                "that the slots of one list share"
+            )
+        prefixes = [*columns.target_scores, *filter(None, [columns.logging_scores])]
+        self.scored = {prefix: self._prefixed(prefix) for prefix in prefixes}
+
     def build(self) -> LoggedData:
-        raise InputError("a log with a row for each slot of a list cannot be read yet")
+        data = super().build()
+        log, targets = data.log, dict(data.targets)
+        assert isinstance(log, RankingLog)
+        for name, target in targets.items():
+            is_column = name in self.place
+            check_lists(self.column_title(name) if is_column else f"columns {name + '*'!r}", target, log)
+        for prefix in self.columns.target_scores:
+            targets[prefix] = self._rankers[prefix].on(log)
+        return replace(data, targets=targets)
+
+    def read(self, labels: Any = (), numbers: Any = ()) -> Values:
+        scores = [place for places in self.scored.values() for place in places]
+        features = [x for x in self.places(*self.columns.action_features) if x not in self.categories]
+        self._values = super().read(labels, [*numbers, *scores, *features])
+        return self._values
+
+    def locate(self, error: RowError) -> str:
+        label = self._values.labels(self.decision)[error.row] if hasattr(self, "_values") else None
+        return super().locate(error) + ("" if pd.isna(label) else f", in the list {label!r}")
+
+    def make_log(self, values: Values, **arguments: Any) -> RankingLog:
+        columns = self.columns
+        decision = untyped(values.labels(self.decision))
+        self._note_lookalikes(values, self.decision, decision)
+        checks.refuse("decision", decision.codes < 0, lambda _: "the value is missing")
+        arguments["position"] = self._in_order(values, arguments["position"], decision.codes)
+        scores = {x: self._scores(values, x, arguments["actions"]) for x in self.scored}
+        for each in scores.values():  # an item with a score is on offer, logged or not
+            arguments["actions"] = arguments["actions"].union(each.columns, sort=False)
+        self._rankers = {prefix: PlackettLuce(each) for prefix, each in scores.items()}
+        if columns.action_features:
+            arguments["action_features"] = self._features(values, arguments)
+        return RankingLog(
+            decision=decision.codes,
+            click_model=columns.click_model,  # type: ignore[arg-type]
+            logging=self._rankers[columns.logging_scores] if columns.logging_scores else None,
+            **arguments,
+        )
+
+    def _in_order(self, values: Values, position: np.ndarray, decision: np.ndarray) -> np.ndarray:
+        """Order positions that are words, such as "top" and "bottom", as the lists' rows are."""
+        labels = untyped(values.labels(self.position))
+        checks.refuse("position", labels.codes < 0, lambda _: "the value is missing")
+        if any(each.isdecimal() for name in labels.categories for each in name):
+            return position
+        place = pd.Series(decision).groupby(decision).cumcount().groupby(labels.codes).mean()
+        order = np.argsort(place.to_numpy(), kind="stable")
+        self.notes.append(f"From the top, the slots are {listed(labels.categories[order].tolist())}.")
+        return np.asarray(np.argsort(order)[labels.codes])
+
+    def _scores(self, values: Values, prefix: str, logged: pd.Index) -> pd.DataFrame:
+        """Read a column of scores for each item. An empty cell means that it is not on offer."""
+        places = self.scored[prefix]
+        items = target_columns.Actions(self.table.title, logged).in_header(places.values())
+        if absent := [prefix + label for label in logged.difference(pd.Index(items), sort=False)]:
+            raise InputError(f"each logged item needs a column of scores. Missing: {listed(absent)}")
+        return pd.DataFrame(np.column_stack([self._numbers(values, x) for x in places]), columns=items)
+
+    def _numbers(self, values: Values, place: int) -> np.ndarray:
+        column = values.feature(place)
+        is_numeric = isinstance(column, np.ndarray) and column.dtype.kind == "f"
+        return np.asarray(column) if is_numeric else values.numbers(place)
+
+    def _features(self, values: Values, arguments: dict[str, Any]) -> np.ndarray:
+        """Describe each item by its rows. One that was never logged gets the mean."""
+        action, frame = pd.Categorical(arguments["action"], arguments["actions"]).codes, {}
+        checks.refuse("action", action < 0, lambda _: "the value is missing")
+        _, first, of_row = np.unique(action, return_index=True, return_inverse=True)
+        for place in self.places(*self.columns.action_features):
+            frame[place] = column = self.feature(values, place)
+            codes = pd.factorize(column)[0]
+            checks.refuse(
+                self.table.describe(place),
+                codes != codes[first][of_row],
+                lambda _: (
+                    "it differs from this item's earlier rows. A target may show the item in other "
+                    "lists, so an item's features must be the same in all of them"
+                ),
+            )
+        by_item = pd.get_dummies(pd.DataFrame(frame).iloc[first].set_axis(action[first])).astype(float)
+        by_item = by_item.reindex(range(len(arguments["actions"])))
+        return by_item.fillna(by_item.mean()).fillna(0).to_numpy()
