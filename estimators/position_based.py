@@ -44,11 +44,14 @@ LOGGING = list_need(
 def position_based(sample: RankingSample, examination: str | None = None) -> Estimate:
     """mean[ω r], with ω = Σ_j π_j(a) θ_j / θ_k. Logging must show all of the target's items.
 
+    Those that it does not show earn nothing, and their share is reported as ``unshown``.
     ``examination`` gives θ, as in 1/0.6/0.4. By default it is estimated from the items that
     logging shows in several slots, which takes a random logging policy.
     """
     theta = _examination(sample, examination)
-    return _estimate(sample, _target(sample) @ theta / theta[sample.log.slot], theta)
+    found = _estimate(sample, _target(sample) @ theta / theta[sample.log.slot], theta)
+    unshown = round(1 - sample.mean(_target(sample).sum(axis=1)), 3)
+    return replace(found, chosen={**found.chosen, "unshown": abs(unshown)})
 
 
 @estimator("policy-aware", needs=[TARGET, LOGGING], source="Oosterhuis and de Rijke 2020")

@@ -31,7 +31,9 @@ def _is_small_ranker(sample: RankingSample) -> bool:
     return is_known and is_small and sample.target.policy is not None
 
 
-FACTORED = list_need("factored", "slots that logging draws independently", lambda x: x.log.is_factored)
+FACTORED = list_need(
+    "factored", "slots that logging draws independently", lambda x: x.log.is_factored
+)
 PAIRWISE = list_need(
     "pairwise",
     "slots that logging draws independently, or with the target's marginals and a Plackett-Luce "
@@ -65,7 +67,9 @@ def pi_with_controls(sample: RankingSample) -> np.ndarray:
     controls = _excess(sample) if log.is_factored else weight[:, None] - 1
     own = np.ones(log.n_lists) if log.weight is None else log.weight[log.first_rows]
     totals = weight * np.bincount(log.decision, sample.reward)
-    return _controlled(sample, controls @ ((own * totals) @ controls / (own @ controls**2 + 1e-300)))
+    return _controlled(
+        sample, controls @ ((own * totals) @ controls / (own @ controls**2 + 1e-300))
+    )
 
 
 @estimator("pi-plus", needs=[FACTORED], source=VLASSIS)
@@ -119,7 +123,9 @@ def _general(sample: RankingSample, logging: OnLists) -> np.ndarray:
             offers = None if log.offers is None else log.offers[log.decision[rows]]
             wanted = sample.policy.prob(rows, offers)
             shown = log.columns[own, :slots] + width * np.arange(slots)
-            solved = np.take_along_axis(_inverse(second)[place], shown[:, :, None], axis=1).sum(axis=1)
+            solved = np.take_along_axis(_inverse(second)[place], shown[:, :, None], axis=1).sum(
+                axis=1
+            )
             found[own] = np.einsum("lz,lz->l", solved, wanted.reshape(len(own), size))
     return found
 

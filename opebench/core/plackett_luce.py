@@ -103,7 +103,10 @@ def _integrate(
     # The distribution of the number of arrivals among the items before each item, and after it.
     before, after = np.zeros((2, len(rates), slots, rates.shape[1], len(time)))
     before[0, 0], after[-1, 0] = step * time * (1 + np.exp(-x)), 1
-    for counts, stay, move in ((before, waiting, arrived), (after[::-1], waiting[::-1], arrived[::-1])):
+    for counts, stay, move in (
+        (before, waiting, arrived),
+        (after[::-1], waiting[::-1], arrived[::-1]),
+    ):
         for item in range(len(rates) - 1):
             np.multiply(counts[item], stay[item], out=counts[item + 1])
             counts[item + 1, 1:] += counts[item, :-1] * move[item]

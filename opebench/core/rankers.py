@@ -175,7 +175,9 @@ class OnLists:
         column, order = log.to_rows(log.columns), np.argsort(log.decision, kind="stable")
         for block in blocks(log.n, self.ranker.logits.shape[1]):
             rows = order[block]
-            probs = self.ranker.marginals(self.index[log.decision[rows]], log.slot[rows], log.n_slots)
+            probs = self.ranker.marginals(
+                self.index[log.decision[rows]], log.slot[rows], log.n_slots
+            )
             found[rows] = probs[np.arange(len(rows)), column[rows]]
         return found
 

@@ -51,7 +51,9 @@ class RankingSample(Sample):
     @property
     def target_prob(self) -> Floats:
         own = self.slots(view_of(self.click_model))
-        return self.cached("target_prob", lambda: self.log.product(own.target_prob, self.click_model))
+        return self.cached(
+            "target_prob", lambda: self.log.product(own.target_prob, self.click_model)
+        )
 
     @property
     def propensity(self) -> Floats:

@@ -66,7 +66,9 @@ class RankingLog(Log):
         if decision is None or position is None:
             raise InputError("a log of lists needs each row's decision and position")
         lists = pd.factorize(checks.column("decision", decision))[0]
-        super().__init__(decision=np.where(lists < 0, np.nan, lists), position=position, **arguments)
+        super().__init__(
+            decision=np.where(lists < 0, np.nan, lists), position=position, **arguments
+        )
         del self._frozen
         self.click_model: ClickModel = click_model or "independent"
         if self.click_model != "independent":  # such methods read one slot's probabilities alone
@@ -74,6 +76,8 @@ class RankingLog(Log):
         self._check_slots()
         self.is_factored = self._find_factored()
         """Whether each slot was drawn by itself, so that the two views of a propensity agree."""
+        self.varying_context = self._find_varying()
+        """The context columns whose values differ within a list, besides the position."""
         self.other_propensity: np.ndarray | None = None
         if other_propensity is not None:
             self.other_propensity = log_fields.propensities(other_propensity, self.n)
@@ -166,14 +170,6 @@ class RankingLog(Log):
         return bool((self.to_rows(is_offered) & ((fewer == 0) | (fewer == self.slot))).all())
 
     @cached_property
-    def varying_context(self) -> list[Any]:
-        """The context columns whose values differ within a list, besides the position."""
-        frame, top = pd.DataFrame(self.context), self.first_rows[self.decision]
-        codes = {name: pd.factorize(values)[0] for name, values in frame.items()}
-        varying = [name for name, each in codes.items() if (each != each[top]).any()]
-        return [name for name in varying if name != frame.attrs.get("position")]
-
-    @cached_property
     def list_context(self) -> pd.DataFrame:
         """The (lists, features) context, without the position or other columns that vary."""
         frame = pd.DataFrame(self.context)
@@ -250,7 +246,9 @@ class RankingLog(Log):
 
     def _check_slots(self) -> None:
         if (count := self.slot.max() + 1) > MAX_SLOTS:
-            raise InputError(f"the lists have {count:,} distinct positions; the limit is {MAX_SLOTS}")
+            raise InputError(
+                f"the lists have {count:,} distinct positions; the limit is {MAX_SLOTS}"
+            )
         checks.refuse(
             "position",
             self.to_rows(self.rows) != np.arange(self.n),
@@ -268,6 +266,14 @@ class RankingLog(Log):
                     f"{self.click_model} needs. Log every slot, clicked or not"
                 ),
             )
+
+    def _find_varying(self) -> list[Any]:
+        frame, top = pd.DataFrame(self.context, copy=False), self.first_rows[self.decision]
+        return [
+            name
+            for name, values in frame.items()
+            if name != frame.attrs.get("position") and not values.array.equals(values.array[top])
+        ]
 
     def _find_factored(self) -> bool:
         """Slots that are drawn apart repeat items about as often as chance has it. Others never."""

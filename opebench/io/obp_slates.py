@@ -33,7 +33,9 @@ def from_obp_slates(feedback: Mapping[str, Any]) -> RankingLog:
     if conditional is not None:  # obp has the probability of the whole prefix
         prefix = pd.Series(checks.probabilities("pscore_cascade", conditional, count))
         ordered = prefix.iloc[np.argsort(checks.numbers("position", feedback["position"], count))]
-        conditional = prefix / ordered.groupby(lists[ordered.index]).shift(fill_value=1).sort_index()
+        conditional = (
+            prefix / ordered.groupby(lists[ordered.index]).shift(fill_value=1).sort_index()
+        )
     elif marginal is None and feedback.get("pscore") is not None:
         raise InputError(
             "the slate dict has only the whole list's pscore. Give pscore_cascade or "

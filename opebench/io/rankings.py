@@ -24,7 +24,9 @@ class RankingBuilder(LogBuilder):
 
     def __init__(self, table: RawTable, columns: Columns, layout: Layout) -> None:
         super().__init__(table, columns, layout)
-        self.decision, self.position = (self.places(x)[0] for x in (columns.decision, columns.position))
+        self.decision, self.position = (
+            self.places(x)[0] for x in (columns.decision, columns.position)
+        )
         if self.decision in (self.position, self.action):
             raise InputError(
                 f"{table.describe(self.decision)} cannot also be the decision, which is the column "
@@ -39,14 +41,18 @@ class RankingBuilder(LogBuilder):
         assert isinstance(log, RankingLog)
         for name, target in targets.items():
             is_column = name in self.place
-            check_lists(self.column_title(name) if is_column else f"columns {name + '*'!r}", target, log)
+            check_lists(
+                self.column_title(name) if is_column else f"columns {name + '*'!r}", target, log
+            )
         for prefix in self.columns.target_scores:
             targets[prefix] = self._rankers[prefix].on(log)
         return replace(data, targets=targets)
 
     def read(self, labels: Any = (), numbers: Any = ()) -> Values:
         scores = [place for places in self.scored.values() for place in places]
-        features = [x for x in self.places(*self.columns.action_features) if x not in self.categories]
+        features = [
+            x for x in self.places(*self.columns.action_features) if x not in self.categories
+        ]
         self._values = super().read(labels, [*numbers, *scores, *features])
         return self._values
 
@@ -81,7 +87,9 @@ class RankingBuilder(LogBuilder):
             return position
         place = pd.Series(decision).groupby(decision).cumcount().groupby(labels.codes).mean()
         order = np.argsort(place.to_numpy(), kind="stable")
-        self.notes.append(f"From the top, the slots are {listed(labels.categories[order].tolist())}.")
+        self.notes.append(
+            f"From the top, the slots are {listed(labels.categories[order].tolist())}."
+        )
         return np.asarray(np.argsort(order)[labels.codes])
 
     def _scores(self, values: Values, prefix: str, logged: pd.Index) -> pd.DataFrame:
@@ -89,8 +97,12 @@ class RankingBuilder(LogBuilder):
         places = self.scored[prefix]
         items = target_columns.Actions(self.table.title, logged).in_header(places.values())
         if absent := [prefix + label for label in logged.difference(pd.Index(items), sort=False)]:
-            raise InputError(f"each logged item needs a column of scores. Missing: {listed(absent)}")
-        return pd.DataFrame(np.column_stack([self._numbers(values, x) for x in places]), columns=items)
+            raise InputError(
+                f"each logged item needs a column of scores. Missing: {listed(absent)}"
+            )
+        return pd.DataFrame(
+            np.column_stack([self._numbers(values, x) for x in places]), columns=items
+        )
 
     def _numbers(self, values: Values, place: int) -> np.ndarray:
         column = values.feature(place)
@@ -113,6 +125,8 @@ class RankingBuilder(LogBuilder):
                     "lists, so an item's features must be the same in all of them"
                 ),
             )
-        by_item = pd.get_dummies(pd.DataFrame(frame).iloc[first].set_axis(action[first])).astype(float)
+        by_item = pd.get_dummies(pd.DataFrame(frame).iloc[first].set_axis(action[first])).astype(
+            float
+        )
         by_item = by_item.reindex(range(len(arguments["actions"])))
         return by_item.fillna(by_item.mean()).fillna(0).to_numpy()

@@ -43,9 +43,9 @@ class SimulatedLists(Estimation[SlateWorld, PlackettLuce]):
         int | None, Interval(ge=10, le=10**12), "Lists in a log. Each scenario has a default."
     ] = None
     slots: Annotated[int, Interval(ge=1, le=MAX_SLOTS), "The length of a list."] = 3
-    clicks: Annotated[
-        Literal["position-based", "independent", "cascade"], "How users click."
-    ] = "position-based"
+    clicks: Annotated[Literal["position-based", "independent", "cascade"], "How users click."] = (
+        "position-based"
+    )
     decay: Annotated[
         float, Interval(ge=0, le=10), "Position-based users examine slot k with chance 1/k^decay."
     ] = 1.0
@@ -118,7 +118,8 @@ class Slates(SimulatedLists):
     features: Annotated[int, Interval(ge=1, le=1000), "The context's dimensions."] = 5
     contexts: Annotated[int, Interval(ge=10, le=10**8), "The size of the population."] = 10_000
     reward: Annotated[
-        Literal["linear", "nonlinear"], "Whether an attraction's log-odds are linear in the context."
+        Literal["linear", "nonlinear"],
+        "Whether an attraction's log-odds are linear in the context.",
     ] = "linear"
     offset: Annotated[
         float, Interval(ge=-15, le=15), "Added to the log-odds. -5 makes clicks rare."
