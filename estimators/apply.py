@@ -81,20 +81,29 @@ def grid_points(request: Request, sample: Sample) -> list[dict[str, Any]]:
 
 def estimate(request: Request, sample: Sample) -> Estimate:
     """Tune an estimator on the sample, and return its estimate."""
-    chosen: dict[str, Any] = {}
-    if (selector := selector_of(request)) is not None:
-        points = grid_points(request, sample)
-        candidates = (_by_row(request, sample, point) for point in points)
-        chosen = points[SELECTORS[selector](request.view(sample), candidates)]
-    found = estimate_at(request, sample, chosen)
+    found = tuned_terms(request, sample).by_weight(sample.log.weight).by_decision(sample.log)
     if not np.isfinite(found.value):
         raise ValueError(f"it returned {found.value}")
-    return replace(found, chosen={**chosen, **found.chosen})
+    return found
 
 
 def estimate_at(request: Request, sample: Sample, point: Mapping[str, Any]) -> Estimate:
     """Return the estimate at one point of the grid."""
-    return _by_row(request, sample, point).by_decision(sample.log)
+    return _by_row(request, sample, point).by_weight(sample.log.weight).by_decision(sample.log)
+
+
+def tuned_terms(request: Request, sample: Sample) -> Estimate:
+    """Tune an estimator, and return its estimate as it gives it, for another one to return.
+
+    The rows' own weights and the decisions are not applied yet.
+    """
+    chosen: dict[str, Any] = {}
+    if (selector := selector_of(request)) is not None:
+        points = grid_points(request, sample)
+        candidates = (_by_row(request, sample, x).by_weight(sample.log.weight) for x in points)
+        chosen = points[SELECTORS[selector](request.view(sample), candidates)]
+    found = _by_row(request, sample, chosen)
+    return replace(found, chosen={**chosen, **found.chosen})
 
 
 def rule_weights(rule: Method, sample: Sample, **params: Any) -> np.ndarray:
@@ -108,11 +117,11 @@ def _by_row(request: Request, sample: Sample, point: Mapping[str, Any]) -> Estim
         result = method.form(view, rule_weights(method, view, **request.params, **point))
     else:
         result = request(view, **point)
-    if result is not None and not isinstance(result, Estimate) and np.shape(result) == ():
-        result = Estimate(float(result))
-    elif not isinstance(result, Estimate):
-        result = Estimate.of_terms(_one_a_row(result, sample, "a number, or one term a row"))
-    return result.by_weight(sample.log.weight)
+    if isinstance(result, Estimate):
+        return result
+    if result is not None and np.shape(result) == ():
+        return Estimate(float(result))
+    return Estimate.of_terms(_one_a_row(result, sample, "a number, or one term a row"))
 
 
 def _one_a_row(result: Any, sample: Sample, expected: str) -> np.ndarray:

@@ -14,7 +14,7 @@ import numpy as np
 from opebench.core.actions import Actions, from_table
 from opebench.core.blocks import Floats, Index, sigmoid
 from opebench.core.sample import Prediction, Sample
-from opebench.estimators.apply import estimate, parse_estimator
+from opebench.estimators.apply import parse_estimator, tuned_terms
 from opebench.estimators.diagnostics import is_on_policy
 from opebench.estimators.estimate import Estimate, normalised
 from opebench.estimators.registry import estimator
@@ -66,7 +66,7 @@ def best_estimate(sample: Sample) -> Estimate:
     if is_on_policy(sample.ratio):
         return Estimate.of_terms(sample.reward)
     if sample.target.policy is None:
-        fallback = estimate(parse_estimator("sn-shrinkage"), sample)
+        fallback = tuned_terms(parse_estimator("sn-shrinkage"), sample)
         return replace(fallback, chosen={"estimator": "sn-shrinkage", **fallback.chosen})
     low, span = float(sample.reward.min()), float(np.ptp(sample.reward))
     if span == 0:

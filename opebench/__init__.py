@@ -10,6 +10,8 @@ lazy from opebench.core.continuous import ContinuousLog
 lazy from opebench.core.errors import InputError
 lazy from opebench.core.log import Log
 lazy from opebench.core.loggers import PooledLog
+lazy from opebench.core.rankers import PlackettLuce
+lazy from opebench.core.rankings import RankingLog
 lazy from opebench.core.sample import Sample
 lazy from opebench.estimators import estimator, weight_rule
 lazy from opebench.estimators.interval_registry import interval
@@ -34,6 +36,7 @@ __all__ = [
     "Log",
     "PooledLog",
     "Ranker",
+    "RankingLog",
     "Sample",
     "check",
     "estimator",

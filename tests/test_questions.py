@@ -193,6 +193,14 @@ def test_a_log_with_most_failures_dropped_gives_the_whole_logs_answer(propensity
     assert found.verdict == "better"
 
 
+def test_auto_weights_the_rows_once_where_it_knows_only_the_logged_actions():
+    log = LOG.assign(w=1.5 + 3 * LOG["bought"], prob=LOG["mail"] == "Coupon")
+    table = ob.evaluate(
+        log, None, "auto,sn-shrinkage", target_prob="prob", weight="w", **COLUMNS
+    ).table
+    assert table.loc[0, ["value", "se"]].tolist() == table.loc[1, ["value", "se"]].tolist()
+
+
 def test_a_table_of_counts_is_the_log_that_it_stands_for():
     counts = LOG.value_counts(["region", "mail", "bought"]).reset_index()
     options = {"estimators": "snips", "baseline": "No Mail", "by": "region", **COLUMNS}
