@@ -34,6 +34,7 @@ __all__ = [
     "ContinuousLog",
     "InputError",
     "Log",
+    "PlackettLuce",
     "PooledLog",
     "Ranker",
     "RankingLog",
