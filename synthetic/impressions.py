@@ -26,6 +26,7 @@ TOP_SHARE = 0.05
 """In validation, an item's chance is in proportion to (its rank + this share of the items)⁻²."""
 
 FACTORS, MAX_CATEGORIES = 4, 50
+_KEPT = ("propensity", "position", "decision", "weight", "segment", "time", "minimize")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,29 +65,31 @@ class Impressions:
         """
         level = self.levels(np.random.default_rng(self.seed))[rows]
         held = level <= np.quantile(level, min(VALIDATION_SHARE, VALIDATION_ROWS / len(rows)))
-        reward, propensity = self.log.reward[rows], self.log.propensity
+        propensity = self.log.propensity
+        gain, weight = self.log.gain[rows], self.log.weight
         whole = Log(
             action=self.schema.actions[self.item[rows]],
             actions=self.schema.actions,
-            reward=RewardScale.of(reward).apply(reward).clip(0, 1),
+            reward=RewardScale.of(gain).apply(gain).clip(0, 1),
             propensity=None if propensity is None else propensity[rows],
             context=np.empty((len(self.inputs), 0)),
             context_index=self.user[rows],
+            weight=None if weight is None else weight[rows],
         )
         log = whole.take(np.flatnonzero(~held))
         liked = log.reward > 0.5
         space = graph_space(self.graph, log.context_index[liked], log.action[liked])
-        validate = _TopOfRanking(self, ExposureModels(whole, self.seed), held, reward[held])
+        validate = _TopOfRanking(self, ExposureModels(whole, self.seed), held, gain[held])
         return Task(log, self.inputs, space, ExposureModels(log, self.seed), self.source, validate)
 
-    def described(self, rows: np.ndarray) -> Log:
-        """Return some rows for an estimator, with a description of each user in place of the id.
+    def described(self) -> Log:
+        """Return the rows for an estimator, with a description of each user in place of the id.
 
         It has the log's other contexts and the user's attributes. If propensities are to be
         estimated, it also sums up what else the user was shown.
         """
-        log, user = self.log, self.user[rows]
-        context = pd.DataFrame(log.contexts(log.context_index[rows])).rename(columns=str)
+        log, user = self.log, self.user
+        context = pd.DataFrame(log.contexts(log.context_index)).rename(columns=str)
         context = context.drop(columns=self.schema.user_column).reset_index(drop=True)
         for step in self.graph.steps:
             if step.start == USER and self.graph.sizes[step.end] <= MAX_CATEGORIES:
@@ -95,21 +98,15 @@ class Impressions:
                     value = (matrix @ np.arange(1, matrix.shape[1] + 1)).astype(int)
                     context[f"the user's {step.relation}"] = value[user].astype(str)
         if self.source != "logged":
-            for k, column in enumerate(self._shown_otherwise()[rows].T, 1):
+            for k, column in enumerate(self._shown_otherwise().T, 1):
                 context[f"factor {k} of the user's other impressions"] = column
-
-        def taken(column: np.ndarray | None) -> np.ndarray | None:
-            return None if column is None else column[rows]
-
         return Log(
-            action=self.schema.actions[self.item[rows]],
+            action=self.schema.actions[self.item],
             actions=self.schema.actions[self.logged_items],
-            reward=log.reward[rows],
+            reward=log.reward,
             context=context,
-            propensity=taken(log.propensity),
-            group=user if log.group is None and log.decision is None else taken(log.group),
-            position=taken(log.position),
-            decision=taken(log.decision),
+            group=user if log.group is None and log.decision is None else log.group,
+            **{name: getattr(log, name) for name in _KEPT},
         )
 
     def _shown_otherwise(self) -> np.ndarray:
@@ -145,4 +142,6 @@ class _TopOfRanking:
         chance = (np.concatenate(rank) + TOP_SHARE * log.n_actions) ** -2
         weight = chance / self.models.logging(self.impressions.source).logged[self.held][order]
         weight = weight.clip(max=weight.mean() * len(weight) ** 0.5)
+        if log.weight is not None:
+            weight = weight * log.weight[self.held][order]
         return float(weight @ self.reward[order] / weight.sum())

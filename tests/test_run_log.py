@@ -101,7 +101,7 @@ def test_a_sample_of_the_targets_actions_stands_for_all_of_them(monkeypatch):
 @pytest.mark.parametrize("source", ["logged", "estimated"])
 def test_a_trial_keeps_the_real_weights_and_fits_rewards_as_evaluate_would(source):
     simulated = simulation(frame(), source=source)
-    drawn = simulated.draw(0, 0)
+    drawn = simulated.draw(0, 0).sample
     rows = drawn.log.context_index
     assert (len(set(rows)) == drawn.n) == (source == "estimated")
     assert np.array_equal(drawn.ratio, simulated.real.ratio[rows])

@@ -18,7 +18,8 @@ from opebench.core.policy import Deterministic, Target
 from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.rated_graph import Ids
 from opebench.experiments.config import LearnConfig
-from opebench.experiments.learn_log import WIDENING, Estimates, Logged, OwnLog
+from opebench.experiments.learn_estimates import PolicyEstimates, Questions
+from opebench.experiments.learn_log import WIDENING, Logged, OwnLog
 from opebench.io.columns import find, fold
 from opebench.policies.schema import Schema, as_text
 from opebench.policies.task import Inputs, Policy, Task
@@ -26,7 +27,6 @@ from opebench.synthetic.impressions import VALIDATION, Impressions
 from opebench.synthetic.interactive import MetaGraphs, user_schema, with_metagraphs
 from opebench.synthetic.learning import CrossFitted, LearningTrial
 from opebench.synthetic.metrics import Scores
-from opebench.verdicts.audit import Audit
 lazy from opebench.datasets.graphs.edge_lists import read_log_graph
 
 FOLDS = 3
@@ -48,6 +48,8 @@ class GraphLog(OwnLog):
         assert config.graph is not None
         own, column = _with_users(config)
         log, context = own.log, pd.DataFrame(own.log.context).rename(columns=str)
+        if type(log) is not Log:
+            raise InputError(f"--graph needs a log of single actions, and not one of {log.kind}")
         if log.candidates is not None:
             raise InputError("--graph cannot yet use a log whose rows offer different actions")
         users = as_text(context[column]).to_numpy()[log.context_index]
@@ -71,7 +73,7 @@ class GraphLog(OwnLog):
                 "when it is offered only the logged items."
             )
         nodes = found.users.get_indexer(pd.Index(users)), found.items.get_indexer(pd.Index(items))
-        return cls(log, own.limits, notes, found.graph, user_schema(found, column), *nodes)
+        return cls(log, own.questions, notes, found.graph, user_schema(found, column), *nodes)
 
     @cached_property
     def data(self) -> str:
@@ -138,11 +140,14 @@ class LoggedOnGraph(Logged):
         tested = np.flatnonzero(level < (self.test or 1))
         if not (len(seen) and len(tested)):
             raise InputError(f"the log has too few rows to hold a share of {self.test} out")
-        estimates = cache(
-            lambda: Estimates(Audit.of(rows.described(tested), source, seed), world.limits)
-        )
-        offers = np.broadcast_to(rows.logged_items, (len(tested), len(rows.logged_items)))
-        inputs = replace(rows.inputs[world.user[tested]], candidates=offers)
+
+        @cache
+        def estimates() -> PolicyEstimates:
+            described, held_out = rows.described(), None if self.test is None else tested
+            return PolicyEstimates(_asked_of(described, world), described, source, seed, held_out)
+
+        offers = np.broadcast_to(rows.logged_items, (log.n, len(rows.logged_items)))
+        inputs = replace(rows.inputs[world.user], candidates=offers)
 
         score: Callable[[Policy], Scores] | CrossFitted
         if self.test is None:
@@ -150,7 +155,7 @@ class LoggedOnGraph(Logged):
             tasks = cache(lambda: [rows.task(np.flatnonzero(part != k)) for k in range(FOLDS)])
 
             def cross_fit(train: Callable[[Task], Policy]) -> Scores:
-                target = _target(list(map(train, tasks())), part, inputs, estimates().audit.log)
+                target = _target(list(map(train, tasks())), part, inputs, estimates().log)
                 return estimates().of(target, WIDENING)
 
             score = CrossFitted(cross_fit)
@@ -161,12 +166,12 @@ class LoggedOnGraph(Logged):
         else:
 
             def score(policy: Policy) -> Scores:
-                part = np.zeros(len(tested), int)
-                return estimates().of(_target([policy], part, inputs, estimates().audit.log))
+                part = np.zeros(log.n, int)
+                return estimates().of(_target([policy], part, inputs, estimates().log))
 
             note = f"Values are estimated on {len(tested):,} held-out rows."
         notes = [
-            f"{note} The logging policy's mean reward is {log.reward[tested].mean():.4g}.",
+            note,
             f"The meta graphs are {', '.join(graph.patterns)}.",
             *world.notes,
         ]
@@ -174,6 +179,16 @@ class LoggedOnGraph(Logged):
         return LearningTrial(
             rows.task(seen), world.schema, score, VALIDATION, notes, training_rows=fingerprints
         )
+
+
+def _asked_of(described: Log, world: GraphLog) -> Questions:
+    """Restate any baseline for the same rows, whose actions are in the order of the graph."""
+    questions, log = world.questions, world.log
+    if questions.baseline is None or (policy := questions.baseline.policy) is None:
+        return questions
+    place = pd.Index(as_text(log.actions.to_series())).get_indexer(described.actions)
+    table = Target.of(lambda x: policy.prob(log.context_index[x])[:, place], described.space)
+    return replace(questions, baseline=table)
 
 
 def _target(policies: Sequence[Policy], part: np.ndarray, inputs: Inputs, log: Log) -> Target:

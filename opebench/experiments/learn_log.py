@@ -10,29 +10,23 @@ import numpy as np
 import pandas as pd
 from annotated_types import Interval
 
+from opebench.core.adaptive import AdaptiveLog
 from opebench.core.blocks import Index, blocks
+from opebench.core.continuous import ContinuousLog
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.overlap import row_fingerprints
 from opebench.core.policy import Deterministic, Target
 from opebench.core.sample import Source
-from opebench.estimators.apply import parse_estimators
-from opebench.estimators.limits import Bounds, Limits
-from opebench.experiments.config import EvaluateConfig, LearnConfig
-from opebench.experiments.evaluation import Evaluation
+from opebench.experiments.config import LearnConfig
 from opebench.experiments.fingerprint import log_digest
-from opebench.experiments.parallel import Pool
-from opebench.experiments.runner import run_scenarios
-from opebench.experiments.target_scenario import TargetScenario
+from opebench.experiments.learn_estimates import PolicyEstimates, Questions
 from opebench.models.folds import assign_folds
 from opebench.policies.holdout import LOG_VALIDATION, own_log_task, split
 from opebench.policies.schema import Schema
 from opebench.policies.task import Inputs, Policy, Task
 from opebench.synthetic.learning import CrossFitted, Learning, LearningTrial
-from opebench.synthetic.metrics import VALUE, Scores
-from opebench.targets.resolve import read_source
-from opebench.verdicts.audit import Audit
-from opebench.verdicts.verdict import UNCLEAR, Judgement
+from opebench.synthetic.metrics import Scores
 
 FOLDS, LONG_LOG = 4, 20_000
 """A log of at least this many rows gets one fold fewer."""
@@ -43,27 +37,35 @@ WIDENING = 1.4
 A row's noise reaches the estimate twice: in its own term, and through the policies that it trained
 for the other folds. Where noise alone decides the policy, that can double the variance.
 """
+ADAPTIVE_TEST = 0.5
+"""The share of an adaptive log, its latest rows, on which policies are scored by default."""
 
 
 @dataclass(frozen=True, eq=False)
 class OwnLog:
+    """A user's log, with what is asked about the policies that are learned from it."""
+
     log: Log
-    limits: Limits
+    questions: Questions
     notes: Sequence[str]
 
     @classmethod
     def read(cls, config: LearnConfig) -> OwnLog:
-        found = read_source(config.log, config.columns)
+        found, questions = Questions.read(config)
         _check_learnable(found.log)
-        limits = Limits.of(found.log, config.reward_range, config.min_propensity, 0.95, logged=True)
-        return cls(found.log, limits, [*found.notes, *limits.notes])
+        return cls(found.log, questions, found.notes)
 
     @cached_property
     def data(self) -> str:
-        return f"{log_digest(self.log)} {self.limits.reward_range} {self.limits.min_propensity}"
+        return f"{log_digest(self.log)} {self.questions.digest(self.log)}"
 
 
 def _check_learnable(log: Log) -> None:
+    if isinstance(log, ContinuousLog):
+        raise InputError(
+            "learn has no learner for continuous actions. Round the actions to a few values and "
+            "leave out --continuous, or give opebench evaluate a policy of your own"
+        )
     if np.ptp(log.reward) == 0:
         raise InputError(f"every reward is {log.reward[0]:g}: there is nothing to learn")
     if np.ptp(log.action) == 0:
@@ -105,13 +107,11 @@ class Logged(Learning[OwnLog]):
     def make_trial(self, world: OwnLog, rng: np.random.Generator) -> LearningTrial:
         log, source = world.log, self.source(world.log)
         task_of = partial(own_log_task, source=source, user_column=self.user)
-        seen, tested = log, log
-        if self.test is not None:
-            seen, tested = (log.select(x)[0] for x in split(log, [1 - self.test, self.test], rng))
+        seen, held_out = self._divided(log, rng)
         task, schema = task_of(seen, rng=rng)
-        estimates = Estimates(Audit.of(tested, source, task.models.seed), world.limits)
+        estimates = PolicyEstimates(world.questions, log, source, task.models.seed, held_out)
         score: Callable[[Policy], Scores] | CrossFitted
-        if self.test is None:
+        if held_out is None:
             folds = _Folds(log, task_of, task.models.seed)
             score = CrossFitted(lambda train: estimates.of(folds.target(train), WIDENING))
             note = (
@@ -121,11 +121,12 @@ class Logged(Learning[OwnLog]):
         else:
 
             def score(policy: Policy) -> Scores:
-                inputs = schema.inputs_of(tested)
-                return estimates.of(Target.of(lambda x: policy.probs(inputs[x]), tested.space))
+                inputs = schema.inputs_of(log)
+                return estimates.of(Target.of(lambda x: policy.probs(inputs[x]), log.space))
 
-            note = f"Values are estimated on {tested.n:,} held-out rows."
-        note += f" The logging policy's mean reward is {tested.reward.mean():.4g}."
+            note = f"Values are estimated on {len(held_out):,} held-out rows."
+            if isinstance(log, AdaptiveLog):
+                note += " They are the latest, since later rows' actions depend on earlier rewards."
         return LearningTrial(
             task,
             schema,
@@ -134,6 +135,16 @@ class Logged(Learning[OwnLog]):
             [note, *world.notes],
             training_rows=partial(row_fingerprints, seen),
         )
+
+    def _divided(self, log: Log, rng: np.random.Generator) -> tuple[Log, np.ndarray | None]:
+        """Return the log to learn from, and any rows that are held out of it."""
+        if isinstance(log, AdaptiveLog):
+            kept, left = np.split(log.order, [round(log.n * (1 - (self.test or ADAPTIVE_TEST)))])
+        elif self.test is not None:
+            kept, left = split(log, [1 - self.test, self.test], rng)
+        else:
+            return log, None
+        return log.select(kept)[0], np.sort(log.select(left)[1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,37 +191,3 @@ class _Folds:
             task, schema = self.task_of(self.log.select(others)[0], rng=rng)
             found.append((task, schema.inputs_of(self.log.select(own)[0])))
         return found
-
-
-@dataclass(frozen=True, eq=False)
-class Estimates:
-    """What ``evaluate`` says of targets on one log."""
-
-    audit: Audit
-    limits: Limits
-
-    def of(self, target: Target, widening: float = 1.0) -> Scores:
-        sample = self.audit.sample(target)
-        one = TargetScenario("policy", sample, self.audit, parse_estimators("auto"), self.limits)
-        found = Evaluation(run_scenarios(EvaluateConfig(log=sample.log), [one], 1, Pool(workers=1)))
-        [summary] = found.targets.to_dict("records")
-
-        def widened(centre: float, *ends: str) -> Bounds:
-            lower, upper = (centre + widening * (summary[end] - centre) for end in ends)
-            return min(lower, summary[ends[0]]), max(upper, summary[ends[1]])
-
-        possible = sample.log.rows_per_decision * np.array(self.limits.reward_range)
-        lower, upper = np.clip(widened(found.value, "lower", "upper"), *possible).tolist()
-        lift = widened(summary["lift"], "lift_lower", "lift_upper")
-        estimate = {
-            "lower": lower,
-            "upper": upper,
-            "lift": summary["lift"],
-            "lift_lower": lift[0],
-            "lift_upper": lift[1],
-            "verdict": summary["verdict"] if Judgement.decide(lift) != UNCLEAR else UNCLEAR,
-            "ess": summary["ess"],
-            "se": widening * found.table["se"].item(),
-            "warnings": " ".join(found.warnings),
-        }
-        return Scores([(VALUE, found.value)], estimate)

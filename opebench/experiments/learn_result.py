@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -14,12 +15,19 @@ from numpy.typing import ArrayLike
 from scipy.special import stdtr
 
 from opebench.core.errors import InputError, unknown
+from opebench.experiments.evaluation import Evaluation
+from opebench.experiments.learn_estimates import ASSESSED, evaluation_of
 from opebench.experiments.outcomes import LearnerOutcome
 from opebench.experiments.result import Result, failure, typical
 from opebench.policies.saved import TrainedPolicy, load_policy
-from opebench.synthetic.metrics import VALUE, Metric
+from opebench.synthetic.metrics import VALUE, Metric, Scores
 
 UNTESTED = dict.fromkeys(["gap", "gap_se", "p_value"], math.nan)
+ESTIMATED = (
+    *("lower", "upper", "lift", "lift_lower", "lift_upper", "lift_percent", "baseline_value"),
+    *("verdict", "reason", "ess"),
+)
+"""The columns of `Evaluation.targets` that a learner's row has too, on a user's log."""
 KNOWN_VALUES = {"logging_value": "logging policy", "optimum": "optimum"}
 """The true values that a simulation knows: their columns, and their names in tables."""
 
@@ -48,9 +56,62 @@ class LearnResult(Result):
             for metric, summary in summaries.items():
                 row = {"learner": label, "metric": metric, **summary[label]}
                 if row["trials"] == 1:
-                    row |= outcomes[0].scores.estimate
+                    row |= self._estimates[cell, label]
                 rows.append(row | facts | (known if metric == VALUE.label else {}))
         return rows
+
+    def evaluation(self, learner: str | None = None) -> Evaluation:
+        """Return what `evaluate` does, with the policies learned from your own log as its targets.
+
+        Its ``targets``, ``segments`` and ``periods`` have a row for each policy and reward. The
+        chance that any verdict of the run is wrong is at most 1 − the level.
+
+        Args:
+            learner: Only this one's policy. By default, every learner's.
+        """
+        wanted = self.learners if learner is None else [self._label(learner)]
+        policies = {
+            self._policy_name(cell, label): (scores, self._share(label))
+            for (cell, label), scores in self._assessed.items()
+            if label in wanted
+        }
+        if not policies:
+            raise InputError("this run has no policy whose value was estimated from your own log")
+        return evaluation_of(policies)
+
+    @property
+    def is_evaluated(self) -> bool:
+        """Whether there is an `evaluation`."""
+        return bool(self._assessed)
+
+    @cached_property
+    def _assessed(self) -> dict[tuple[str, str], Scores]:
+        first = {x: self._outcomes(*x).get(0) for x in product(self.cells, self.learners)}
+        return {key: x.scores for key, x in first.items() if x and ASSESSED in x.scores.estimate}
+
+    def _share(self, label: str) -> float:
+        """Return a policy's share of the error rate. best is chosen in advance, and gets half."""
+        sizes = Counter(each == "best" for _, each in self._assessed)
+        return 1 / len(sizes) / sizes[label == "best"]
+
+    def _policy_name(self, cell: str, label: str) -> str:
+        return label if len(self.cells) == 1 else f"{label} ({cell})"
+
+    @cached_property
+    def _estimates(self) -> dict[tuple[str, str], dict[str, Any]]:
+        """By cell and learner, the columns that a value has if it was estimated from a log."""
+        first = {x: self._outcomes(*x).get(0) for x in product(self.cells, self.learners)}
+        found = {key: x.scores.estimate if x else {} for key, x in first.items()}  # as in format 1
+        if self.is_evaluated:
+            evaluation = self.evaluation()
+            table = evaluation.overall.assign(se=evaluation.table["se"].to_numpy())
+            records = table.drop_duplicates("target").to_dict("records")
+            for (key, scores), record in zip(self._assessed.items(), records, strict=True):
+                found[key] = {column: record[column] for column in ESTIMATED} | {
+                    "se": record["se"] * scores.estimate["widening"],
+                    "warnings": " ".join(record["warnings"]),
+                }
+        return found
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -84,11 +145,7 @@ class LearnResult(Result):
     @property
     def warnings(self) -> list[str]:
         """What the models warned of, and on a user's log what each estimate must be read with."""
-        estimates = {
-            key.method.label: outcome.scores.estimate
-            for key, outcome in self.stored.outcomes.items()
-            if isinstance(outcome, LearnerOutcome)
-        }
+        estimates = {label: each for (_, label), each in self._estimates.items()}
         own = [f"{label}: {x['warnings']}" for label, x in estimates.items() if x.get("warnings")]
         return [*super().warnings, *sorted(own)]
 
@@ -131,6 +188,8 @@ class LearnResult(Result):
         validation = self.table.groupby("learner", sort=False)["validation"].mean().dropna()
         if validation.empty:
             raise InputError("no learner of this run has trained a policy")
+        if any(about.get("minimize") for about in self.cells.values()):
+            validation = -validation
         return "best" if "best" in validation else str(validation.idxmax())
 
     def rules(self, cell: str) -> dict[str, str]:

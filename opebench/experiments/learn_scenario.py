@@ -14,6 +14,7 @@ from opebench.core.method import Request
 from opebench.experiments.cells import Cell
 from opebench.experiments.fingerprint import digest
 from opebench.experiments.isolation import collected_warnings
+from opebench.experiments.learn_log import OwnLog
 from opebench.experiments.outcomes import LearnerOutcome, MethodId, Outcome, error_text
 from opebench.experiments.runner import method_id
 from opebench.policies.devices import choose_device, within_memory
@@ -86,6 +87,7 @@ class LearningScenario:
             "budget": budget,
             "validation": trial.validation,
             "notes": notes,
+            "minimize": isinstance(self.world, OwnLog) and self.world.log.minimize,
         }
         if trial.known_values is not None:
             about["logging_value"], about["optimum"] = trial.known_values()
@@ -140,6 +142,9 @@ class LearningScenario:
                     scores = trial.score(learned.policy)
         except Exception as error:  # one learner's fault must not cost the others their rows
             return LearnerOutcome(propensities=source, stand_in=stand_in, error=error_text(error))
+        if self.about["minimize"] and trial.task.holdout is None:  # it was validated by its gain
+            curve = [-score for score in learned.curve]
+            learned = replace(learned, validation=-learned.validation, curve=curve)
         folder, files = f"{self.folder}/{_folder_name(learner.label)}", {}
         if drawn.is_first:
             about = {"chosen": learned.chosen, "validation": learned.validation}

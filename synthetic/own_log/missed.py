@@ -36,14 +36,19 @@ class Posterior:
     """The Cholesky factors of their covariances."""
 
     @classmethod
-    def of(cls, design: np.ndarray, log_odds: np.ndarray, fraction: np.ndarray) -> Self:
+    def of(
+        cls, design: np.ndarray, log_odds: np.ndarray, fraction: np.ndarray, weight: np.ndarray
+    ) -> Self:
         """Regress rewards, as fractions of their scale, on top of a model's held-out log-odds.
 
         Each prior is weighted by Laplace's approximation to its evidence.
+
+        Args:
+            weight: How many independent rows each row is worth.
         """
         offset, parts = log_odds.astype(float), []
         dispersion = dispersion_of(fraction, sigmoid(offset.copy()))
-        trust = np.full(len(fraction), 1 / dispersion)
+        trust = weight / dispersion
         for spread in SPREADS:
             precision = np.append(0.01, np.full(design.shape[1] - 1, 1 / spread**2)) / dispersion
             slopes = ridge_logistic(design, offset, fraction, trust, precision)

@@ -17,31 +17,25 @@ MAX_TARGET_PAIRS, MIN_ACTIONS = 2**17, 4
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
-    """A log's own rows, followed by the target's actions in each context."""
+    """A log's own rows, followed by the actions of the target and any baseline in each context."""
 
     log: Log
     actions: Actions
-    """The (contexts, m) actions of the target. m is 0 if it is known only on the logged ones."""
+    """These are (contexts, m). A policy that is known only on the logged actions adds none."""
     shares: np.ndarray
     """Each pair's share of the target's value. They sum to 1."""
+    baseline_shares: np.ndarray | None = None
 
     @classmethod
-    def of(cls, sample: Sample) -> Self:
-        """List the pairs of one log and target."""
-        log = sample.log
-        if sample.target.policy is None:
-            if not sample.ratio.any():
-                raise InputError("the target takes none of the logged actions")
-            return cls(log, np.empty((log.n_contexts, 0), int), sample.ratio / sample.ratio.sum())
-        most = max(MIN_ACTIONS, MAX_TARGET_PAIRS // log.n_contexts)
-        rng = np.random.default_rng(sample.models.seed)
-        parts = [
-            _at_most(*sample.policy.support(block), most, rng)
-            for block in blocks(log.n_contexts, log.n_actions)
-        ]
-        actions, probs = map(np.concatenate, zip(*parts, strict=True))
-        mass = probs * np.bincount(log.context_index, minlength=log.n_contexts)[:, None]
-        return cls(log, actions, np.append(np.zeros(log.n), mass / mass.sum()))
+    def of(cls, sample: Sample, baseline: Sample | None = None) -> Self:
+        """List the pairs of one log, its target and any baseline."""
+        own, actions, mass = _support(sample)
+        if baseline is None:
+            return cls(sample.log, actions, np.append(own, mass))
+        its_own, its_actions, its_mass = _support(baseline)
+        shares = np.append(own, np.hstack([mass, 0 * its_mass]))
+        its_shares = np.append(its_own, np.hstack([0 * mass, its_mass]))
+        return cls(sample.log, np.hstack([actions, its_actions]), shares, its_shares)
 
     @property
     def context(self) -> np.ndarray:
@@ -60,6 +54,26 @@ class Pairs:
             return logged
         parts = blocks(self.log.n_contexts, self.log.n_actions)
         return np.concatenate([logged, *(table(x, self.actions[x]).ravel() for x in parts)])
+
+
+def _support(sample: Sample) -> tuple[np.ndarray, Actions, np.ndarray]:
+    """Return the rows' shares of a target's value, its (contexts, m) actions, and their shares."""
+    log = sample.log
+    weight = np.ones(log.n) if log.weight is None else log.weight
+    if sample.target.policy is None:
+        if not (mass := sample.ratio * weight).any():
+            raise InputError("the target takes none of the logged actions")
+        none = np.empty((log.n_contexts, 0), int)
+        return mass / mass.sum(), none, none
+    most = max(MIN_ACTIONS, MAX_TARGET_PAIRS // log.n_contexts)
+    rng = np.random.default_rng(sample.models.seed)
+    parts = [
+        _at_most(*sample.policy.support(block), most, rng)
+        for block in blocks(log.n_contexts, log.n_actions)
+    ]
+    actions, probs = map(np.concatenate, zip(*parts, strict=True))
+    mass = probs * np.bincount(log.context_index, weight, log.n_contexts)[:, None]
+    return np.zeros(log.n), actions, mass / mass.sum()
 
 
 def _at_most(

@@ -4,6 +4,7 @@ The first two are models that estimators use. The other two are outside all of t
 """
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,8 +16,10 @@ from opebench.models.boosting import fit_trees
 from opebench.models.fitted import FittedModels
 from opebench.models.flexible import MAX_ROWS
 from opebench.models.reward import Scale, builtin_reward
+from opebench.models.row_weights import row_weights
 from opebench.synthetic.own_log.noise import Noise
 from opebench.synthetic.own_log.pairs import Pairs
+from opebench.synthetic.own_log.thinning import redrawn
 
 MIN_FRACTION, MAX_LOST = 1e-5, 3
 _TREES = {"learning_rate": 0.3, "num_leaves": 16}
@@ -33,8 +36,9 @@ def fit_shapes(models: FittedModels, pairs: Pairs, scale: Scale) -> dict[str, np
 
     context, action = pairs.context, pairs.action
     fold, fraction = models.fold[context], scale.fraction(log.reward)
-    start = float(logit(fraction.mean()))
+    start = float(logit(log.mean(fraction)))
     training = np.random.default_rng(models.seed).permutation(log.n)[:MAX_ROWS]
+    weight = row_weights(log, fraction)[training]
     categorical = [0, *(k + 1 for k, x in enumerate(models.variables) if not x.is_numeric)]
 
     def grown(extra: list[np.ndarray], settings: dict[str, Any]) -> np.ndarray:
@@ -48,7 +52,7 @@ def fit_shapes(models: FittedModels, pairs: Pairs, scale: Scale) -> dict[str, np
             if held_out.all() or not held_out.any():
                 continue
             given = rows, fraction[training], np.full(len(rows), start), held_out
-            trees = fit_trees(*given, "cross_entropy", categorical, **settings)
+            trees = fit_trees(*given, "cross_entropy", categorical, weight, **settings)
             for block in blocks(len(members), rows.shape[1]):
                 scores[members[block]] += trees(inputs(members[block]))
         return scores
@@ -67,10 +71,14 @@ def _lost_signals(models: FittedModels, pairs: Pairs, scale: Scale) -> Iterator[
     """
     log, rng = pairs.log, np.random.default_rng(models.seed)
     real = builtin_reward(log, models.features, models.fold)
-    noise, truth = Noise.of(log.reward, real.logged, None), _log_odds(real, pairs, scale)
+    noise, truth = (
+        Noise.of(log.reward, real.logged, None, log.weight),
+        _log_odds(real, pairs, scale),
+    )
     while True:
-        again = log.with_reward(noise.draw(real.logged, rng))
-        lost = truth - _log_odds(builtin_reward(again, models.features, models.fold), pairs, scale)
+        again = redrawn(log, partial(noise.draw, real.logged, rng), rng)[0]
+        table = builtin_reward(again, models.features, models.fold).table
+        lost = truth - _log_odds(Prediction(log.at_logged(table), table), pairs, scale)
         yield (lost - lost[: log.n].mean()).clip(-MAX_LOST, MAX_LOST)
 
 

@@ -5,9 +5,9 @@ logging model, are the real ones. Rewards are drawn again, around one of several
 plus a `missed` effect.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Self
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import brentq
@@ -18,10 +18,12 @@ from opebench.core.policy import Target
 from opebench.core.sample import Sample
 from opebench.models.refitted import RefittedModels
 from opebench.models.reward import Scale
+from opebench.models.row_weights import row_weights
 from opebench.synthetic.own_log.missed import Posterior, design_of, signals_of
 from opebench.synthetic.own_log.noise import Noise
 from opebench.synthetic.own_log.pairs import Pairs
 from opebench.synthetic.own_log.shapes import fit_shapes
+from opebench.synthetic.own_log.thinning import redrawn
 from opebench.verdicts.audit import Audit
 
 MIN_ROWS = 50
@@ -37,6 +39,15 @@ class Shape:
     missed: Posterior
 
 
+class Trial(NamedTuple):
+    """What estimators see in one simulated log."""
+
+    sample: Sample
+    baseline: Sample | None
+    baseline_excess: float
+    """How far the baseline's true value in this trial exceeds `Simulation.baseline_value`."""
+
+
 @dataclass(frozen=True, eq=False)
 class Simulation:
     """The source of simulated logs, in all of which the target has the same true value."""
@@ -49,31 +60,43 @@ class Simulation:
     scale: Scale
     shapes: list[Shape]
     noise: Noise
+    baseline: Sample | None = None
 
     @classmethod
-    def of(cls, audit: Audit, real: Sample) -> Self:
+    def of(cls, audit: Audit, real: Sample, baseline: Sample | None = None) -> Self:
         """Fit a simulation to a log and a target, as `evaluate` has prepared them."""
         log = real.log
         if log.n < MIN_ROWS:
             raise InputError(f"a log needs {MIN_ROWS} rows to be simulated, and this has {log.n}")
         if np.ptp(log.reward) == 0:
             raise InputError(f"every reward is {log.reward[0]:g}, so there is nothing to simulate")
-        pairs, scale = Pairs.of(real), Scale.of(log.reward, centred=True)
+        pairs, scale = Pairs.of(real, baseline), Scale.of(log.reward, centred=True)
         signals = signals_of(real, pairs)
         design, fraction = design_of(signals[: log.n]), scale.fraction(log.reward)
+        weight = row_weights(log, fraction)
         shapes = [
-            Shape(name, log_odds, Posterior.of(design, log_odds[: log.n], fraction))
+            Shape(name, log_odds, Posterior.of(design, log_odds[: log.n], fraction, weight))
             for name, log_odds in fit_shapes(audit.models, pairs, scale).items()
         ]
         predicted = [scale.reward(x.log_odds[: log.n] + design @ x.missed.mean) for x in shapes]
-        noise = Noise.of(log.reward, np.mean(predicted, axis=0), log.group)
-        return cls(audit, real, pairs, signals, scale, shapes, noise)
+        noise = Noise.of(log.reward, np.mean(predicted, axis=0), log.group, log.weight)
+        return cls(audit, real, pairs, signals, scale, shapes, noise, baseline)
 
     @cached_property
     def value(self) -> float:
         """The target's true mean reward for a row: the mean of what the shapes make of it."""
+        return float(self.pairs.shares @ self._usual_rewards)
+
+    @cached_property
+    def baseline_value(self) -> float:
+        """The same for the baseline, or 0 without one. Each trial's own differs from it."""
+        shares = self.pairs.baseline_shares
+        return 0.0 if shares is None else float(shares @ self._usual_rewards)
+
+    @property
+    def _usual_rewards(self) -> np.ndarray:
         rewards = (self._reward(self._log_odds(each, each.missed.mean)) for each in self.shapes)
-        return float(np.mean([self.pairs.shares @ each for each in rewards]))
+        return np.asarray(sum(rewards) / len(self.shapes))
 
     @property
     def resamples(self) -> bool:
@@ -94,14 +117,22 @@ class Simulation:
         )
         return self._reward(log_odds + shift)
 
-    def draw(self, seed: int, trial: int) -> Sample:
+    def draw(self, seed: int, trial: int) -> Trial:
         """Return what estimators see in one trial."""
         rng, real = np.random.default_rng([seed, trial]), self.real
         rows = np.sort(rng.integers(real.n, size=real.n)) if self.resamples else np.arange(real.n)
-        reward = self.noise.draw(self.expected_rewards(trial, rng)[rows], rng)
-        models = RefittedModels.of(self.audit.models, rows, reward, int(rng.integers(2**31)))
-        target = Target(real.target.policy, real.target_prob[rows])
-        return Sample(real.log.take(rows).with_reward(reward), target, models, real.source)
+        expected = self.expected_rewards(trial, rng)
+        log, rows = redrawn(real.log, partial(self.noise.draw, expected, rng), rng, rows)
+        models = RefittedModels.of(self.audit.models, rows, log.reward, int(rng.integers(2**31)))
+        models = replace(models, log=models.log._with(weight=log.weight))
+
+        def on_log(sample: Sample) -> Sample:
+            target = Target(sample.target.policy, sample.target_prob[rows])
+            return replace(sample, log=log, target=target, models=models, _cache={})
+
+        if self.baseline is None or (shares := self.pairs.baseline_shares) is None:
+            return Trial(on_log(real), None, 0.0)
+        return Trial(on_log(real), on_log(self.baseline), shares @ expected - self.baseline_value)
 
     def _log_odds(self, shape: Shape, slopes: np.ndarray) -> np.ndarray:
         parts = blocks(len(self.signals), len(slopes))

@@ -7,6 +7,7 @@ import pandas as pd
 
 from opebench.experiments.learn_result import KNOWN_VALUES, LearnResult
 from opebench.report.figures import Reference, dots, lines
+from opebench.report.figures.lifts import lift_plots
 from opebench.report.figures.plot import (
     MAX_PANELS,
     Options,
@@ -45,7 +46,12 @@ def learn_plots(result: LearnResult, first: Sequence[str] = ()) -> Iterator[Plot
     mains = {cell: main_metric(metrics) for cell, metrics in table.groupby("cell")["metric"]}
     main = table[[metric == mains[cell] for cell, metric in table[["cell", "metric"]].to_numpy()]]
     if "lower" in main:
-        yield _estimated_values(main, looks)
+        yield _estimated_values(main, looks, result)
+        if result.is_evaluated:  # with segments or periods, a line for each learner would crowd
+            every = result.evaluation()
+            is_divided = len(every.segments) or len(every.periods)
+            shown = result.evaluation(result.recommended) if is_divided else every
+            yield from lift_plots(shown, f"{100 * every.plan['level']:g}% interval")
     elif len(result.cells) > MAX_PANELS or (len(main) > MAX_DOTS and len(result.cells) > 3):
         yield _scores_overview(main)
     else:
@@ -110,13 +116,15 @@ def _scores_by_size(
     return Plot("value-n", caption + note, partial(lines, data, **_LINES, **axes, looks=every))
 
 
-def _estimated_values(table: pd.DataFrame, looks: Looks) -> Plot:
+def _estimated_values(table: pd.DataFrame, looks: Looks, result: LearnResult) -> Plot:
+    plan = result.evaluation().plan if result.is_evaluated else {}
     table, note = first_panels(table, "cell")
     logging = (table["mean"] - table["lift"]).groupby(table["panel"]).first()
     references = {str(title): Reference(value) for title, value in logging.items()}
     caption = (
-        "Each policy's estimated value on rows that did not train it, with its 95% interval. "
-        f"The dashed line is the logging policy's value on those rows.{note}"
+        "Each policy's estimated value on rows that did not train it, with its "
+        f"{100 * plan.get('level', 0.95):g}% interval. The dashed line is the value of "
+        f"{plan.get('baseline') or 'the logging policy'} on those rows.{note}"
     )
     columns: Options = {**_DOTS, "error": ("lower", "upper")}
     chart = partial(dots, table, **columns, label="value", references=references, looks=looks)

@@ -1,12 +1,16 @@
 """The tables and notes of a ``learn``."""
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
+from opebench.core.amounts import amount
 from opebench.experiments.learn_result import KNOWN_VALUES, LearnResult
 from opebench.experiments.scores import IDENTICAL
 from opebench.report.document import OPEN_TABLES, Document, Table, number, plus_minus
+from opebench.report.tables.evaluate import breakdown_tables, value_tables
+from opebench.report.tables.findings import between, findings, many_verdicts, percent
 from opebench.report.tables.metrics import SPLITS, Split, group_of, main_metric, split_of, title_of
 from opebench.report.tables.phrases import (
     alerts_of,
@@ -16,6 +20,9 @@ from opebench.report.tables.phrases import (
     trials_text,
 )
 from opebench.synthetic.metrics import VALUE, Metric
+from opebench.verdicts.verdict import UNCLEAR
+
+LOWER_IS_BETTER = "A lower reward is better here, so a better policy has a negative lift."
 
 type Row = Mapping[str, Any]
 type Scores = Mapping[str, Mapping[Metric, Row]]
@@ -26,6 +33,7 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
     """Lay a learning run out as tables and notes. ``versus`` is a learner to test against all."""
     parts: list[Table] = []
     leads: list[Row] = []
+    verdicts, answers, extras = _answers(result)
     for cell, about in result.cells.items():
         title = cell_name(about["shown"])
         scores: dict[str, dict[Metric, Row]] = {}
@@ -35,7 +43,7 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
         whole = [metric for metric in metrics if not split_of(metric)]
         size = f"{title}: {about['rows']:,} training rows, {about['actions']:,} actions"
         if about["shown"]["scenario"] == "log":
-            parts.append(_estimates_table(size, scores, result))
+            parts.append(_estimates_table(size, scores, result, extras))
         else:
             parts.append(_scores_table(size, scores, whole, about))
         for label, rules in result.rules(cell).items():
@@ -48,11 +56,12 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
             found = result.versus(versus, cell)
             parts.append(_versus_table(f"{title}: the lead of {versus}", found, scores, whole))
             leads += [{**about["settings"], "learner": versus, **row} for row in found]
-    extras: dict[str, Any] = {"versus": leads} if leads else {}
+    extras |= {"versus": leads} if leads else {}
     rows = result.table.to_dict("records")
     parts = [replace(part, detail=len(result.cells) > OPEN_TABLES) for part in parts]
     alerts, extras = alerts_of(result), {**extras, "warnings": result.warnings}
-    return Document([*parts, *_notes(result), *alerts], rows, extras, alerts=alerts)
+    whole_text = [*verdicts, *parts, *answers, *_notes(result), *alerts]
+    return Document(whole_text, rows, extras, verdicts, alerts)
 
 
 def _scores_table(title: str, scores: Scores, metrics: list[Metric], about: Row) -> Table:
@@ -128,29 +137,59 @@ def _versus_table(title: str, leads: Sequence[Row], scores: Scores, metrics: lis
     return Table(title, ["over", *header], list(rows.values()), together=2)
 
 
-def _estimates_table(title: str, scores: Scores, result: LearnResult) -> Table:
+def _estimates_table(title: str, scores: Scores, result: LearnResult, plan: Row) -> Table:
     rows = [by_metric[VALUE] for by_metric in scores.values()]
-    header = ["learner", "value ± s.e.", "95% interval", "lift on logging", "verdict", "ESS"]
-    return Table(
-        title,
-        [*header, "validation"],
-        [
-            [learner_name(row), "failed" if row["error"] else "", *[""] * 5]
-            if not row["trials"]
-            else [
-                _with_choice(row),
-                plus_minus(row["mean"], row["se"]),
-                f"{number(row['lower'])} to {number(row['upper'])}",
-                number(row["lift"], "+.3g"),
-                row["verdict"],
-                number(row["ess"], ",.0f"),
-                number(row["validation"]),
-            ]
-            for row in rows
-        ],
-        best=[k for k, x in enumerate(rows) if x["trials"] and x["learner"] == result.recommended],
-        left=(0, 4),
+    interval = f"{100 * plan.get('level', 0.95):g}% interval"
+    lift = [f"lift on {plan.get('baseline') or 'logging'}", "in percent", interval]
+    header = ["learner", "value", interval, *lift, "verdict", "ESS", "validation"]
+
+    def entries(row: Row) -> list[str]:
+        if not row["trials"]:
+            return [learner_name(row), "failed" if row["error"] else "", *[""] * (len(header) - 2)]
+        return [
+            _with_choice(row),
+            amount(row["mean"]),
+            between(row["lower"], row["upper"]),
+            amount(row["lift"], 3, "+"),
+            percent(row.get("lift_percent", math.nan)),
+            between(row["lift_lower"], row["lift_upper"], 3, "+"),
+            "cannot tell" if row["verdict"] == UNCLEAR else row["verdict"],
+            number(row["ess"], ",.0f"),
+            amount(row["validation"]),
+        ]
+
+    best = [k for k, x in enumerate(rows) if x["trials"] and x["learner"] == result.recommended]
+    return Table(title, header, list(map(entries, rows)), best=best, left=(0, 6), main=True)
+
+
+def _answers(result: LearnResult) -> tuple[list[str], list[Table | str], dict[str, Any]]:
+    """Return the verdicts, the further tables and the JSON entries of a run on a user's log.
+
+    The verdicts in words, the segments and the periods are the recommended policy's.
+    """
+    if not result.is_evaluated:
+        return [], [], {}
+    every, own = result.evaluation(), result.evaluation(result.recommended)
+    plan, first = every.plan, every.references.to_dict("records")
+    parts: list[Table | str] = [
+        *list(value_tables(every))[1:],
+        *breakdown_tables(own.segments, "segment", plan["level"]),
+        *breakdown_tables(own.periods, "period", plan["level"]),
+    ]
+    values = (
+        f"{x['target'] if x['target'] != 'logging' else 'The logging policy'} is worth "
+        f"{amount(x['value'])} ({between(x['lower'], x['upper'])})."
+        for x in first
+        if x.get("reward") == first[0].get("reward")
     )
+    parts += [" ".join(values), *filter(None, [many_verdicts(every)]), *plan["notes"]]
+    if plan["minimize"]:
+        parts.append(LOWER_IS_BETTER)
+    extras = {"targets": every.targets.to_dict("records")}
+    if not every.periods.empty:
+        extras["periods"] = every.periods.to_dict("records")
+    asked = {key: plan[key] for key in ("baseline", "minimize", "level")}
+    return list(findings(own)), parts, extras | asked
 
 
 def _notes(result: LearnResult) -> Iterator[str]:
@@ -163,7 +202,7 @@ def _notes(result: LearnResult) -> Iterator[str]:
         )
     else:
         yield (
-            "The marked learner is best, or without it the one with the highest validation score. "
+            "The marked learner is best, or without it the one with the best validation score. "
             "Choosing by the estimated value would bias it."
         )
     for budget, validation in dict.fromkeys((x["budget"], x["validation"]) for x in cells):
