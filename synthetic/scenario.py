@@ -2,36 +2,69 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol
 
 import numpy as np
 from annotated_types import Interval
 from numpy.lib.stride_tricks import sliding_window_view
+from pydantic import AfterValidator
 
+from opebench.core.adaptive import AdaptiveLog
 from opebench.core.blocks import Index, Table
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.loggers import PooledLog
 from opebench.core.method import Request
+from opebench.core.mixture import PooledSample
 from opebench.core.policy import Target
 from opebench.core.registry import Registry
 from opebench.core.sample import Sample, Source
 from opebench.core.settings import Positive
 from opebench.models.fitted import FittedModels, LoggingFit
+from opebench.models.loggers import PooledModels
 from opebench.models.logging import UncertaintyForm
+from opebench.models.sequential import SequentialModels
 from opebench.policies import fixed
+from opebench.policies.online import ONLINE, parse_online
+from opebench.synthetic.online import OnlineLogging
 from opebench.synthetic.world import World
 from opebench.targets.simulated import find_target, target_table
+from opebench.verdicts.adaptive import adaptive_sample
 
 type Propensities = Annotated[
-    Literal["estimated", "logged"], "What estimators use, unless they pin a source."
+    Literal["estimated", "logged"],
+    "What estimators use, unless they pin a source. Under an online policy, the default is logged.",
 ]
 type Support = Annotated[
     Literal["shared", "per-context"],
     "Whether all contexts lack the same unsupported actions, or each its own.",
 ]
+type Drawing = Callable[[np.ndarray, int, np.random.Generator], tuple[Log, np.ndarray]]
 Uncertainty = Annotated[UncertaintyForm, "UIPS's matrix M: one an action, or one."]
+
+FIXED_LOGGING = ("softmax", "eps-greedy")
+_FOR_ADAPTIVE_LOGS = ("auto", "ips", "snips", "dm", "aipw", "hadad", "zhan")
+_KINDS: dict[type[Log], tuple[type[FittedModels], Callable[..., Sample]]] = {
+    AdaptiveLog: (SequentialModels, adaptive_sample),
+    PooledLog: (PooledModels, PooledSample),
+}
+"""The models and the sample of each log that is not a plain one."""
+
+
+def _logging_request(text: str) -> str:
+    if (text := text.lower()) not in FIXED_LOGGING and text.partition(":")[0] not in ONLINE:
+        raise ValueError(f"must be one of {', '.join([*FIXED_LOGGING, *ONLINE])}")
+    return text
+
+
+class _Default(str):
+    """A setting's default, which can be told from the same text when a user gives it."""
+
+
+_UNLESS_ONLINE: Any = _Default("estimated")
 
 
 class HasData(Protocol):
@@ -122,11 +155,12 @@ class DrawnLog:
     models: FittedModels
     ids: np.ndarray
     """The world's indices of the log's contexts."""
+    make_sample: Callable[..., Sample] = Sample
 
     def sample(self, policy: Table, source: Source) -> Sample:
         """Return what estimators see, given a target's probabilities in the world's contexts."""
         target = Target.of(lambda contexts: policy(self.ids[contexts]), self.models.log.space)
-        return Sample(self.models.log, target, self.models, source)
+        return self.make_sample(self.models.log, target, self.models, source)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,8 +180,11 @@ class Simulated(Estimation[World, Table]):
     ] = None
     tau: Annotated[Positive, "The logging policy's temperature. Lower is sharper."] = 1.0
     logging: Annotated[
-        Literal["softmax", "eps-greedy"],
-        "The logging policy. eps-greedy has ε = τ/5, and the logging model is then misspecified.",
+        str,
+        AfterValidator(_logging_request),
+        "The logging policy: softmax, eps-greedy or an online policy such as lin-ts:batch=100. "
+        "eps-greedy has ε = τ/5, and the logging model is then misspecified. An online policy's "
+        "epsilon and width are multiplied by τ.",
     ] = "softmax"
     unsupported: Annotated[
         float, Interval(ge=0, le=0.9), "The share of actions that are never logged."
@@ -157,13 +194,31 @@ class Simulated(Estimation[World, Table]):
         Any, "The policy to evaluate: a name with any parameters, or in Python a function."
     ] = "eps-greedy"
     epsilon: Annotated[float, Interval(ge=0, le=1), "How often a greedy target explores."] = 0.05
-    propensities: Propensities = "estimated"
+    propensities: Propensities = _UNLESS_ONLINE
     logging_fit: Annotated[
         LoggingFit, "Fit the logging model on a separate log, across folds, or on the same rows."
     ] = "separate"
     uncertainty: Uncertainty = "per-action"
     logging_model: Annotated[object, "A scikit-learn classifier, or its import path."] = None
     reward_model: Annotated[object, "A scikit-learn model, or its import path."] = None
+
+    def __post_init__(self) -> None:
+        if self.online is not None and isinstance(self.propensities, _Default):
+            object.__setattr__(self, "propensities", "logged")
+
+    @property
+    def online(self) -> Request | None:
+        """The logging policy, if it is one that learns."""
+        if self.logging.partition(":")[0] not in ONLINE:
+            return None
+        request = parse_online(self.logging)
+        limits = {"epsilon": 1, "width": np.inf}
+        given = request.arguments.items()
+        scaled = {key: min(self.tau * x, limits[key]) for key, x in given if key in limits}
+        return replace(request, params={**request.params, **scaled})
+
+    def default_estimators(self) -> Sequence[str] | None:
+        return None if self.online is None else _FOR_ADAPTIVE_LOGS
 
     def memory(self) -> float:
         return 2e8 + 170 * (self.n or 0)
@@ -174,39 +229,63 @@ class Simulated(Estimation[World, Table]):
     def draw(self, world: World, seed: int, trial: int) -> DrawnLog:
         """Draw one trial's log on the world's test contexts. No model is fitted yet."""
         for_log, for_separate, for_models = np.random.default_rng([seed, trial]).spawn(3)
-        logging, n = self.logging_policy(world), self.n or world.rows
-        log, ids = world.draw(logging, world.test, n, for_log)
+        draw, n = self.drawing(world), self.n or world.rows
+        log, ids = draw(world.test, n, for_log)
         separate_rows = max(1, round(n * len(world.train) / len(world.test)))
         models = self.models(
             log,
             seed=int(for_models.integers(2**31)),
-            separate=lambda: world.draw(logging, world.train, separate_rows, for_separate)[0],
+            separate=lambda: draw(world.train, separate_rows, for_separate)[0],
         )
-        return DrawnLog(models, ids)
+        if type(log) not in _KINDS:
+            return DrawnLog(models, ids)
+        models_class, make_sample = _KINDS[type(log)]
+        settings = {x.name: getattr(models, x.name) for x in fields(FittedModels) if x.init}
+        return DrawnLog(models_class(**settings), ids, make_sample)
+
+    def drawing(self, world: World) -> Drawing:
+        """Return the function that draws a log, as `World.draw` does for a given policy."""
+        if (online := self._online_logging(world)) is not None:
+            return online.draw
+        return partial(world.draw, self.logging_policy(world))
 
     def logging_policy(self, world: World) -> Table:
-        """Return the function from indices of contexts to the logging policy's probabilities."""
-        count = world.n_actions
-        supported = max(1, round(count * (1 - self.unsupported)))
-        if supported == count:
+        """Return the function from indices of contexts to the logging policy's probabilities.
+
+        For an online policy, it is the one that a run on the training contexts ends with.
+        """
+        if (online := self._online_logging(world)) is not None:
+            return online.final_policy(self.n or world.rows)
+        if (offered := self._supported(world)) is None:
             return self._logging_on(world.logging_scores)
-        if self.support == "shared":
-            on_first = self._logging_on(lambda some: world.logging_scores(some)[:, :supported])
-            return lambda contexts: np.pad(on_first(contexts), [(0, 0), (0, count - supported)])
-        # Each context's set is one random set, rotated by its own amount. That takes no memory.
-        rng = np.random.default_rng(0)
-        chosen = np.tile(rng.permutation(count) < supported, 2)
-        rotation = rng.integers(count, size=len(world.context))
 
         def probs(contexts: Index) -> np.ndarray:
-            is_supported = sliding_window_view(chosen, count)[rotation[contexts]]
-            scores = world.logging_scores(contexts)[is_supported].reshape(-1, supported)
+            is_supported = offered(contexts)
+            scores = world.logging_scores(contexts)[is_supported].reshape(len(is_supported), -1)
             own = self._logging_on(scores.__getitem__)(slice(None))
             block = np.zeros(is_supported.shape, own.dtype)
             block[is_supported] = own.ravel()
             return block
 
         return probs
+
+    def _online_logging(self, world: World) -> OnlineLogging | None:
+        return self.online and OnlineLogging(self.online, world, self._supported(world))
+
+    def _supported(self, world: World) -> Table | None:
+        """Return the mask of the actions that logging may take in each context, if not all."""
+        count = world.n_actions
+        if (supported := max(1, round(count * (1 - self.unsupported)))) == count:
+            return None
+        if self.support == "shared":
+            return np.broadcast_to(
+                np.arange(count) < supported, (len(world.context), count)
+            ).__getitem__
+        # Each context's set is one random set, rotated by its own amount. That takes no memory.
+        rng = np.random.default_rng(0)
+        chosen = np.tile(rng.permutation(count) < supported, 2)
+        rotation = rng.integers(count, size=len(world.context))
+        return lambda contexts: sliding_window_view(chosen, count)[rotation[contexts]]
 
     def _logging_on(self, scores: Table) -> Table:
         if self.logging == "eps-greedy":

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Annotated, Any
 
 import numpy as np
@@ -113,12 +114,7 @@ class World:
         self, logging: Table, population: np.ndarray, n: int, rng: np.random.Generator
     ) -> tuple[Log, np.ndarray]:
         """Log ``n`` rows on a population's contexts, and return the log with their indices."""
-        if self.independent:
-            sizes = np.bincount(rng.integers(len(population), size=n), minlength=len(population))
-        else:  # the rows that remain go to a random few
-            each, remainder = divmod(n, len(population))
-            sizes = np.full(len(population), each)
-            sizes[rng.choice(len(population), remainder, replace=False)] += 1
+        sizes = self.visits(len(population), n, rng)
         ids, sizes = population[sizes > 0], sizes[sizes > 0]
         index = np.repeat(np.arange(len(ids)), sizes)
         starts, level = np.concatenate([[0], sizes.cumsum()]), rng.random(n)
@@ -130,26 +126,50 @@ class World:
             action[rows] = quantile_actions(probs, place, level[rows])
             propensity[rows] = probs[place, action[rows]]
             mean[rows] = self.reward(ids[block])[place, action[rows]]
-        mean, embeddings = self.embed(ids[index], action, mean, rng)
-        if self.noise is None and (outside := ~(np.abs(mean - 0.5) <= 0.500001)).any():
-            raise InputError(
-                f"a World's reward is {mean[outside][0]:g} somewhere. Without noise, rewards are "
-                "0 or 1, so it must be a probability. For Gaussian rewards, give noise"
-            )
-
+        reward, embeddings = self.respond(ids[index], action, mean, rng)
         log = Log(
             action=action,
-            reward=rng.random(n) < mean if self.noise is None else rng.normal(mean, self.noise),
+            reward=reward,
             context=self.context[ids],
             context_index=index,
             propensity=propensity,
-            actions=range(self.n_actions),
             logging_probs=lambda contexts: logging(ids[contexts]),
-            clusters=self.clusters,
-            action_features=self.action_features,
+            **self.description,
             **embeddings,
         )
         return log, ids
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """The arguments of `Log` that describe the actions."""
+        return {
+            "actions": range(self.n_actions),
+            "clusters": self.clusters,
+            "action_features": self.action_features,
+        }
+
+    def visits(self, contexts: int, n: int, rng: np.random.Generator) -> np.ndarray:
+        """Return how many of ``n`` rows each of a population's contexts gets."""
+        if self.independent:
+            return np.bincount(rng.integers(contexts, size=n), minlength=contexts)
+        each, remainder = divmod(n, contexts)
+        sizes = np.full(contexts, each)
+        sizes[rng.choice(contexts, remainder, replace=False)] += 1  # the rest go to a random few
+        return sizes
+
+    def respond(
+        self, contexts: np.ndarray, action: np.ndarray, mean: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """Draw each row's reward. The arguments and the second result are those of `embed`."""
+        mean, embeddings = self.embed(contexts, action, mean, rng)
+        if self.noise is not None:
+            return rng.normal(mean, self.noise), embeddings
+        if not (inside := np.abs(mean - 0.5) <= 0.500001).all():
+            raise InputError(
+                f"a World's reward is {mean[~inside][0]:g} somewhere. Without noise, rewards are "
+                "0 or 1, so it must be a probability. For Gaussian rewards, give noise"
+            )
+        return rng.random(len(mean)) < mean, embeddings
 
     def embed(
         self, contexts: np.ndarray, action: np.ndarray, mean: np.ndarray, rng: np.random.Generator
@@ -164,8 +184,13 @@ class World:
         """
         if (embedding := self.embedding) is None:
             return mean, {}
-        probs = None if embedding.dtype.kind == "f" else np.eye(embedding.max() + 1)[embedding]
-        return mean, {"embedding": embedding[action], "embedding_probs": probs}
+        return mean, {"embedding": embedding[action], "embedding_probs": self._embedding_probs}
+
+    @cached_property
+    def _embedding_probs(self) -> np.ndarray | None:
+        if (embedding := self.embedding) is None or embedding.dtype.kind == "f":
+            return None
+        return np.asarray(np.eye(embedding.max() + 1)[embedding])
 
     @property
     def is_labelled(self) -> bool:
