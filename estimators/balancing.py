@@ -52,7 +52,7 @@ def balanced_ipw(sample: Sample, penalty: Positive = 30) -> Estimate:
     by_action = sparse.csr_array(entries, (len(rows), log.n_actions * width))
     design = sparse.hstack([by_action, RATIO_SCALE * np.log(ratio)[:, None]], format="csr")
 
-    classifier = LogisticRegression(C=1 / penalty, tol=1e-5, max_iter=500)
+    classifier = LogisticRegression(alpha=penalty, tol=1e-5, max_iter=500)
     is_drawn = np.arange(len(rows)) >= len(shared)
     classifier.fit(design, is_drawn, None if log.weight is None else log.weight[rows])
     weight = np.zeros(log.n)
