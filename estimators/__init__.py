@@ -3,6 +3,7 @@
 from opebench.estimators import (
     adaptive,
     auto,
+    balancing,
     baselines,
     candidates,
     continuous,
@@ -11,6 +12,7 @@ from opebench.estimators import (
     model_based,
     obp_adapter,
     rankings,
+    sequences,
     uips,
     weights,
 )
@@ -22,6 +24,7 @@ __all__ = [
     "RULES",
     "adaptive",
     "auto",
+    "balancing",
     "baselines",
     "candidates",
     "continuous",
@@ -31,6 +34,7 @@ __all__ = [
     "model_based",
     "obp_adapter",
     "rankings",
+    "sequences",
     "uips",
     "uips_phi",
     "weight_rule",

@@ -22,6 +22,7 @@ lazy from opebench.experiments.load import load
 lazy from opebench.experiments.run import run
 lazy from opebench.io.obp import from_obp, to_obp
 lazy from opebench.policies import Batch, Ranker, fixed_policy, learner, policy
+lazy from opebench.policies.online import online_policy
 lazy from opebench.policies.saved import load_policy
 lazy from opebench.targets.simulated import target
 
@@ -50,6 +51,7 @@ __all__ = [
     "learner",
     "load",
     "load_policy",
+    "online_policy",
     "policies",
     "policy",
     "report",

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from opebench.core.adaptive import AdaptiveLog
 from opebench.core.errors import InputError
 from opebench.core.method import Request
 from opebench.core.sample import Sample
@@ -15,6 +16,7 @@ from opebench.estimators.score_interval import score_interval
 from opebench.experiments.estimation import estimator_outcome
 from opebench.experiments.outcomes import EstimatorOutcome, MethodId, Outcome
 from opebench.verdicts.audit import Audit, Calibration
+from opebench.verdicts.sequence import Look, looks_at
 from opebench.verdicts.verdict import Judgement, Question, judge
 
 ASSESSMENT = MethodId("assessment", "assessment")
@@ -69,6 +71,8 @@ class Assessment(Outcome, kind="assessment"):
     """The value of a baseline other than the logging policy, and the ends of its interval."""
     segments: dict[str, PartAssessment] = {}
     periods: dict[str, PartAssessment] = {}
+    sequence: list[Look] = []
+    """The confidence sequences, if the rows are in an order of time."""
 
 
 def assess(
@@ -111,6 +115,10 @@ def assess(
         }
         for parts in (comparison.segments, comparison.periods)
     )
+    sequence = []
+    if (isinstance(sample.log, AdaptiveLog) or sample.log.time is not None) and sample is not other:
+        of_looks = replace(question, doubts=judgement.doubts)
+        sequence = looks_at(sample.log, evidence, baseline, of_looks)
     judgement = judgement.with_warnings(audit.warnings)
     if "auto" in estimates and estimates["auto"].error is None:
         judgement = judgement.holding(estimates["auto"].value)
@@ -125,6 +133,7 @@ def assess(
         baseline=baseline_value,
         segments=segments,
         periods=periods,
+        sequence=sequence,
     )
 
 

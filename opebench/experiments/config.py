@@ -192,7 +192,10 @@ class TargetOptions(LogOptions):
     target: Annotated[
         Any,
         Option(
-            "always:LABEL, or a policy of the zoo such as uniform.", "NAME", "repeated", data=True
+            "always:LABEL, a policy of the zoo such as uniform, or an online policy to replay.",
+            "NAME",
+            "repeated",
+            data=True,
         ),
     ] = None
     target_action: Annotated[

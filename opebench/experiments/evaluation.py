@@ -112,6 +112,14 @@ class Evaluation(Displayed):
         """With ``time``, a row for each target, reward and ``period``, like those of `targets`."""
         return pd.DataFrame(list(self._parts("period")))
 
+    @cached_property
+    def sequence(self) -> pd.DataFrame:
+        """With ``adaptive`` or ``time``, the confidence sequences of each target at each look."""
+        looks = (
+            (x, look) for x in self.plan["estimators"] for look in self._assessment(x).sequence
+        )
+        return pd.DataFrame([self._names(name) | asdict(look) for name, look in looks])
+
     @property
     def logging(self) -> dict[str, Any]:
         """The logging policy's own value and interval, and the calibration of any model of it.

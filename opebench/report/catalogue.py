@@ -15,6 +15,7 @@ from opebench.estimators.tuning import SELECTORS
 from opebench.experiments.learn_log import Logged
 from opebench.policies import LEARNERS, POLICIES
 from opebench.policies.learners import FAMILIES, RECIPES
+from opebench.policies.online import ONLINE
 from opebench.policies.training import Training
 from opebench.report.document import Document, Table
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
@@ -30,7 +31,7 @@ _GROUPS = {
     "scenarios": ("scenario", "learning scenario"),
     "targets": ("target",),
     "learners": ("learner",),
-    "policies": ("policy",),
+    "policies": ("policy", "online policy"),
     "settings": ("setting", "learning setting"),
 }
 """The kinds that can be asked for, and the sections that each of them shows."""
@@ -101,7 +102,7 @@ def _names(sections: Mapping[str, list[Entry]]) -> dict[str, None]:
 
 
 def _plural(kind: str) -> str:
-    return "Policies" if kind == "policy" else f"{kind.capitalize()}s"
+    return f"{kind.capitalize()}s".replace("olicys", "olicies")
 
 
 def _sections() -> dict[str, list[Entry]]:
@@ -168,6 +169,7 @@ def _learning() -> dict[str, list[Entry]]:
             }
             for name in POLICIES
         ],
+        "online policy": [_method(ONLINE[name]) for name in ONLINE],
         "learning scenario": [{"name": k, "description": _summary(LEARNING[k])} for k in LEARNING],
         "learning setting": [_setting(each, "all") for each in settings_of(Training).values()]
         + [_setting(each, name) for name, settings in own.items() for each in settings.values()],

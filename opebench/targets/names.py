@@ -13,6 +13,7 @@ from opebench.io.builder import LoggedData
 from opebench.io.columns import fold
 from opebench.io.labels import listed
 from opebench.policies.learners import learner_names
+from opebench.policies.online import ONLINE
 from opebench.policies.zoo import POLICIES
 from opebench.targets.arrays import Choices, spelled_like
 from opebench.targets.policies import load_policies
@@ -77,5 +78,5 @@ def name_baseline(baseline: Any, data: LoggedData, given: dict[str, Any]) -> str
 
 def _is_policy(text: str) -> bool:
     with suppress(InputError):
-        return split_request(text)[0] in ("uniform", *POLICIES, *learner_names())
+        return split_request(text)[0] in ("uniform", *POLICIES, *ONLINE, *learner_names())
     return False

@@ -26,6 +26,7 @@ from opebench.targets.arrays import Choices, LoggedProbs, align, spelled_like
 from opebench.targets.functions import UserRows, is_model
 from opebench.targets.names import always_label, find_label, label_of, name_baseline
 from opebench.targets.policies import add_policies
+from opebench.targets.replay import is_online, replayed
 
 
 def read_source(source: Any, columns: Mapping[str, Any]) -> LoggedData:
@@ -120,7 +121,13 @@ def with_targets(log: Log, data: LoggedData, given: Given) -> LoggedData:
         closed=ordered or bool(data.targets),
     )
     offered = {name: _on_offer(name, each, log) for name, each in (aligned | data.targets).items()}
-    return add_policies(replace(data, log=log, targets=offered), policies, given.seed)
+    notes = list(data.notes)
+    for name, policy in list(policies.items()):
+        if isinstance(policy, str) and is_online(policy):
+            offered[name], note = replayed(policy, log, given.seed)
+            del policies[name]
+            notes.append(note)
+    return add_policies(replace(data, log=log, targets=offered, notes=notes), policies, given.seed)
 
 
 def _by_row(name: str, target: Any, log: Log, rows: UserRows) -> Any:

@@ -10,6 +10,7 @@ from opebench.experiments.evaluation import Evaluation
 from opebench.report.figures import Reference, dots, scatter
 from opebench.report.figures.lifts import lift_plots, with_reward
 from opebench.report.figures.plot import Options, Plot, first_panels, omission_note, with_absences
+from opebench.report.figures.sequence import sequence_plots
 from opebench.report.shaded import histograms
 from opebench.report.style import GREY, Look, Looks, looks_of
 from opebench.report.tables.findings import title_of
@@ -27,6 +28,7 @@ def evaluate_plots(result: Evaluation) -> Iterator[Plot]:
     target_looks = {name: looks[name] for name in targets}
     interval = f"{100 * result.plan['level']:g}% interval"
     yield from lift_plots(result, interval)
+    yield from sequence_plots(result)
     yield _values(result, target_looks, interval)
     yield _estimates(result, {name: looks[key] for name, key in estimators.items()}, interval)
     yield from _weights(result, target_looks)

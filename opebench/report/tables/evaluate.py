@@ -18,6 +18,7 @@ from opebench.report.tables.findings import (
     percent,
     title_of,
 )
+from opebench.report.tables.sequence import sequence_parts
 from opebench.verdicts.verdict import UNCLEAR
 
 WORST_CASE = (
@@ -45,15 +46,17 @@ def evaluate_document(result: Evaluation) -> Document:
         *breakdown_tables(result.segments, "segment", plan["level"]),
         *breakdown_tables(result.periods, "period", plan["level"]),
         *filter(None, [many_verdicts(result)]),
+        *sequence_parts(result),
         *alerts,
         _estimates(result.table),
         _diagnostics(targets),
         WORST_CASE,
         *_notes(result),
     ]
+    over_time = {"periods": result.periods, "sequence": result.sequence}
     extras = {
         "targets": result.targets.to_dict("records"),
-        **({} if result.periods.empty else {"periods": result.periods.to_dict("records")}),
+        **{name: table.to_dict("records") for name, table in over_time.items() if len(table)},
         "logging": result.logging,
         "baseline": plan.get("baseline"),
         "minimize": plan.get("minimize", False),
