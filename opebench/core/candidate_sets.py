@@ -69,6 +69,13 @@ class Runs:
         runs = Runs(np.concatenate([[0], self.sizes[decisions].cumsum()]))
         return np.arange(runs.n_rows) + runs.spread(self.starts[decisions] - runs.starts[:-1]), runs
 
+    def choices_of(
+        self, decisions: np.ndarray, chosen: np.ndarray
+    ) -> tuple[np.ndarray, Runs, np.ndarray]:
+        """Do the same, and also return where the ``chosen`` row of each of them then lies."""
+        rows, runs = self.rows_of(decisions)
+        return rows, runs, runs.starts[:-1] + (chosen - self.starts[:-1])[decisions]
+
     def by_size(self) -> Iterator[np.ndarray]:
         """Yield the decisions in blocks of equal size, which therefore need no padding."""
         order = np.argsort(self.sizes, kind="stable")

@@ -140,12 +140,12 @@ class CandidateLog(Log):
 
     def take(self, rows: np.ndarray) -> Self:
         """Return the log of some decisions alone."""
-        kept, sets = self.sets.rows_of(rows)[0], self.sets.take(rows)
+        kept, _, chosen = self.sets.choices_of(rows, self.chosen)
         probs = self.candidate_probs
         part = super().take(rows)
         part = part._with(
-            sets=sets,
-            chosen=sets.starts[:-1] + (self.chosen - self.sets.starts[:-1])[rows],
+            sets=self.sets.take(rows),
+            chosen=chosen,
             candidate_probs=None if probs is None else probs[kept],
             _context=pd.DataFrame(self.contexts(rows)).reset_index(drop=True),
             context_index=np.arange(len(rows)),

@@ -123,7 +123,10 @@ class CandidateModels(FittedModels):
             scorer = self._fit_choice(self._choice_basis, None, MAX_CHOICE_CELLS)
             probs = scorer.probabilities(self._scores(self._choice_basis, [scorer]), self.log.sets)
         else:
-            probs = self._held_out_probs
+            # Beside logged propensities "held-out" is only a feature, and not worth a search.
+            probs = self._cross_fitted(
+                self._reward_basis if source == "held-out" else self._choice_basis
+            )
         if probs[self.log.chosen].min() < MIN_PROPENSITY:
             warnings.warn(
                 "The logging model gives some chosen candidates no probability. "
@@ -133,9 +136,7 @@ class CandidateModels(FittedModels):
             )
         return self._prediction(np.maximum(probs, MIN_PROPENSITY))
 
-    @cached_property
-    def _held_out_probs(self) -> np.ndarray:
-        basis = self._choice_basis
+    def _cross_fitted(self, basis: PairBasis) -> np.ndarray:
         scorers = [
             self._fit_choice(basis, self.fold != part, MAX_CHOICE_CELLS // 8)
             for part in range(self.fold.max() + 1)
@@ -171,10 +172,10 @@ class CandidateModels(FittedModels):
         return scorer.probabilities(scores * scorer.shared[0], self.log.sets)
 
     def _fit_choice(self, basis: PairBasis, allowed: np.ndarray | None, cells: int) -> Scorer:
-        if allowed is not None and not allowed.any():
-            allowed = None
         rows, sets, chosen, weight = basis.choices(cells // max(basis.width, 16), allowed)
-        scorer = fit_choice(basis.design(rows), sets, chosen, weight, explores=True, tolerance=1e-3)
+        scorer = fit_choice(
+            basis.design(rows), sets, chosen, weight, explores=True, loose=allowed is None
+        )
         if not scorer.converged:
             message = "The logging model did not converge, so estimated propensities may be off."
             warnings.warn(message, FitWarning, stacklevel=2)

@@ -55,7 +55,7 @@ def fit_choice(
     chosen: np.ndarray,
     weight: np.ndarray | None = None,
     explores: bool = False,
-    tolerance: float = 1e-2,
+    loose: bool = False,
 ) -> Scorer:
     """Fit McFadden's (1974) conditional logit, P(candidate) ∝ exp(score), within each set.
 
@@ -65,6 +65,8 @@ def fit_choice(
         weight: How much each set counts, with a mean of about 1.
         explores: Whether an unknown share of the choices is uniform. The model then also holds
             ε-greedy logging, whose tails a logit makes far too thin.
+        loose: This is for propensities of the very sets that are fitted. The penalty that predicts
+            best leaves their weights too small, so it is relaxed as far as the sets allow.
     """
     own = np.ones(sets.n) if weight is None else weight
     even = 1 / sets.sizes
@@ -91,7 +93,9 @@ def fit_choice(
 
     presence = sets.spread(own * even / 2)
     presence[chosen] += own / 2
-    scorer = _fit(centred, presence, loss, tolerance)
+    own_weights = 0 if design.context is None else design.n_items * design.context.shape[1]
+    relaxed = float(np.clip((design.shared.shape[1] + own_weights) / sets.n * 3, 0.1, 1))
+    scorer = _fit(centred, presence, loss, *((1e-3, relaxed) if loose else ()))
     return replace(scorer, exploration=exploration_of(sets.softmax(scorer(centred))[chosen]))
 
 
@@ -111,10 +115,12 @@ def fit_reward(design: Design, fraction: np.ndarray, weight: np.ndarray | None =
         dispersion = None if is_binary else (float(own @ error**2) + 1e-2) / (curvature + 1e-2)
         return total, own * error, curvature, dispersion
 
-    return replace(_fit(design, own, loss, 1e-2), offset=offset)
+    return replace(_fit(design, own, loss), offset=offset)
 
 
-def _fit(design: Design, presence: np.ndarray, loss: Loss, tolerance: float) -> Scorer:
+def _fit(
+    design: Design, presence: np.ndarray, loss: Loss, tolerance: float = 1e-2, share: float = 1
+) -> Scorer:
     """Minimise a loss of the scores. ``presence`` is about each pair's share of its curvature."""
     rows, width = design.shared.shape
     context = np.empty((rows, 0), np.float32) if design.context is None else design.context
@@ -138,7 +144,7 @@ def _fit(design: Design, presence: np.ndarray, loss: Loss, tolerance: float) -> 
             total, np.concatenate(parts, dtype=float)[None], np.array([curvature]), dispersion
         )
 
-    fit = fit_ridge(one_pass, geometry, tolerance)
+    fit = fit_ridge(one_pass, geometry, tolerance, share=share)
     return replace(scorer(fit.weights), converged=fit.converged)
 
 

@@ -1,6 +1,6 @@
 """The features of a candidate log's models: the linear ones, and the terms that it calls for."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,8 @@ import pandas as pd
 from opebench.core.blocks import Index, sigmoid
 from opebench.core.candidate_sets import Runs
 from opebench.core.candidates import CandidateLog
-from opebench.models.pair_fits import fit_choice, fit_reward
+from opebench.models.choice_network import fit_network
+from opebench.models.pair_fits import Scorer, fit_choice, fit_reward
 from opebench.models.pairs import Design, PairEncoder, Pairs
 from opebench.models.reward import Scale
 from opebench.models.score_tests import Residuals
@@ -21,9 +22,14 @@ from opebench.models.variables import Variable, variables_of
 
 MAX_REWARD_ROWS, MAX_CHOICE_ROWS = 40_000, 150_000
 """Terms are searched for on a sample of at most this many chosen candidates, or candidates."""
-MAX_TERMS_WIDTH = 256
+MAX_WIDTH = 256
+MAX_NETWORK_CELLS, MAX_HELD_OUT_ROWS, MIN_NETWORK_DECISIONS = 2**24, 50_000, 500
+NETWORK_GAIN = 4.0
+"""The held-out log-likelihood that a network must add."""
 PRODUCTS_Z = 2.0
 """The z-score at which all products of a context's and a candidate's features join the model."""
+
+type Fitter = Callable[[PairBasis], Fit]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +37,9 @@ class PairBasis:
     """The features of one log's pairs."""
 
     log: CandidateLog
+    plain: Pairs
     pairs: Pairs
+    """The same, with the products of the context and the features if the log calls for them."""
     variables: Sequence[Variable]
     """The columns of the context and of the candidates, and the item, by row of the log's sets."""
     seed: int
@@ -46,7 +54,7 @@ class PairBasis:
         if items := pairs.encoder.items:
             item = Variable("the item", pairs.item.astype(np.float32), pd.Index([*items, "other"]))
             variables.append(_ByCandidate.of(item))
-        return cls(log, pairs, variables, seed)
+        return cls(log, pairs, pairs, variables, seed)
 
     @cached_property
     def width(self) -> int:
@@ -77,17 +85,20 @@ class PairBasis:
             variance = variance * (residual @ residual) / (variance.sum() + 1e-30)
             return Fit([Residuals(residual[:, None], variance[:, None])], fraction[:, None])
 
-        return self._searched(rows, fit)
+        basis, first = self._with_any_products(rows, fit)
+        return basis._with_terms(rows, fit, first)
 
     def for_choices(self) -> PairBasis:
         """Add the terms that the choices call for."""
         rows, sets, chosen, weight = self.choices(MAX_CHOICE_ROWS)
+        fitted: list[tuple[Sequence[Term], Scorer]] = []
         taken = np.zeros(len(rows))
         taken[chosen] = 1
 
         def fit(basis: PairBasis) -> Fit:
             design = basis.design(rows)
             scorer = fit_choice(design, sets, chosen, weight, explores=True)
+            fitted.append((basis.terms, scorer))
             scores = scorer(design)
             probs, mixed = sets.softmax(scores), scorer.probabilities(scores, sets)
             # A choice counts as far as it was not one of those made at random.
@@ -97,7 +108,15 @@ class PairBasis:
             variance = np.maximum(variance, residual**2) / 2 + variance / 2
             return Fit([Residuals(residual[:, None], variance[:, None])], taken[:, None])
 
-        return self._searched(rows, fit)
+        basis, first = self._with_any_products(rows, fit)
+        basis = basis._with_terms(rows, fit, first)
+        # Where a linear model passes every test on the whole log, a network finds nothing either.
+        if not basis.terms and self.log.sets.n_rows <= MAX_CHOICE_ROWS:
+            return basis
+        if list(basis.terms) != list(fitted[-1][0]):  # the search ran out of rounds
+            fit(basis)
+        network = basis._network_term(fitted[-1][1])
+        return basis if network is None else replace(basis, terms=[*basis.terms, network])
 
     def choices(
         self, max_rows: int, allowed: np.ndarray | None = None
@@ -108,49 +127,69 @@ class PairBasis:
             Their rows of the log's sets, their runs, the chosen place in those, and any weights.
         """
         log, decisions = self.log, self._shuffled
-        decisions = decisions if allowed is None else decisions[allowed[decisions]]
+        decisions = (
+            decisions if allowed is None or not allowed.any() else decisions[allowed[decisions]]
+        )
         sizes = log.sets.sizes[decisions]
         is_usual = sizes <= max(max_rows // 100, 10 * np.median(sizes))  # or one would fill it
         count = max(1, int(np.searchsorted(sizes[is_usual].cumsum(), max_rows, side="right")))
         decisions = np.sort(decisions[is_usual][:count])
-        rows, sets = log.sets.rows_of(decisions)
-        chosen = sets.starts[:-1] + (log.chosen - log.sets.starts[:-1])[decisions]
-        return rows, sets, chosen, None if log.weight is None else log.weight[decisions]
+        weight = None if log.weight is None else log.weight[decisions]
+        return *log.sets.choices_of(decisions, log.chosen), weight
 
     @cached_property
     def _shuffled(self) -> np.ndarray:
         return np.random.default_rng(self.seed).permutation(self.log.n)
 
-    def _searched(self, rows: np.ndarray, fit: Any) -> PairBasis:
-        basis, first = self, fit(self)
-        if self._needs_products(rows, first.residuals[0]):
-            basis = self._with_products()
-            first = fit(basis)
+    def _with_terms(self, rows: np.ndarray, fit: Fitter, first: Fit) -> PairBasis:
+        """Search for terms on some rows, where ``first`` is the fit without any new one."""
 
         def fit_with(terms: Sequence[Term]) -> Fit:
-            return first if len(terms) == len(basis.terms) else fit(replace(basis, terms=terms))
+            return first if len(terms) == len(self.terms) else fit(replace(self, terms=terms))
 
-        def linear(some: Index) -> np.ndarray:
-            return self.pairs.design(some).shared
+        found = search_terms(self.variables, self._inputs, rows, fit_with, MAX_WIDTH, self.terms)
+        return replace(self, terms=found)
 
-        terms = search_terms(self.variables, linear, rows, fit_with, MAX_TERMS_WIDTH, self.terms)
-        return replace(basis, terms=terms)
-
-    def _with_products(self) -> PairBasis:
-        encoder = replace(self.pairs.encoder, products=True)
-        return replace(self, pairs=replace(self.pairs, encoder=encoder))
-
-    def _needs_products(self, rows: np.ndarray, residuals: Residuals) -> bool:
+    def _with_any_products(self, rows: np.ndarray, fit: Fitter) -> tuple[PairBasis, Fit]:
         """Test all products at once, since each may be too weak for the search to find it."""
+        first = fit(self)
+        encoder, [residuals] = replace(self.plain.encoder, products=True), first.residuals
         if self.pairs.encoder.products:
-            return False
-        known = self.pairs.design(slice(0, 1)).shared.shape[1]
-        products = self._with_products().pairs.design(rows).shared[:, known:]
-        if products.shape[1] < 2:
-            return False
+            return self, first
+        wider = replace(self, pairs=replace(self.plain, encoder=encoder))
+        products = wider.pairs.design(rows).shared[:, self._inputs(slice(0, 1)).shape[1] :]
         sums, variances = products.T @ residuals.values, products.T**2 @ residuals.variance
-        statistic = residuals.chi_square(sums, variances).sum()
-        return residuals.z_score(statistic, products.shape[1]) > PRODUCTS_Z
+        statistic, count = residuals.chi_square(sums, variances).sum(), products.shape[1]
+        if count < 2 or residuals.z_score(statistic, count) < PRODUCTS_Z:
+            return self, first
+        return wider, fit(wider)
+
+    def _network_term(self, known: Scorer) -> Term | None:
+        """Return a network's score, if it adds to a known one on held-out decisions."""
+        width = self._inputs(slice(0, 1)).shape[1]
+        rows, sets, chosen, _ = self.choices(MAX_NETWORK_CELLS // max(width, 16))
+        if sets.n < MIN_NETWORK_DECISIONS or not self.plain.encoder.candidate.width > 1:
+            return None
+        held_out = np.arange(sets.n) % max(5, sets.n_rows // MAX_HELD_OUT_ROWS) == 0
+        inputs = self._inputs(rows)
+        network = fit_network(inputs, sets, chosen, held_out, known.exploration, self.seed)
+
+        test, runs, taken = sets.choices_of(np.flatnonzero(held_out), chosen)
+        scores = np.column_stack([known(self.design(rows[test])), network(inputs[test])])
+        spread = scores.std(axis=0) + np.float32(1e-6)
+
+        def likelihood(design: Design) -> float:
+            scorer = fit_choice(design, runs, taken, explores=True)
+            return float(np.log(scorer.probabilities(scorer(design), runs)[taken] + 1e-30).sum())
+
+        without, together = (likelihood(Design((scores / spread)[:, :k])) for k in (1, 2))
+        if together - without < NETWORK_GAIN:
+            return None
+        variables = frozenset(self.variables)
+        return Term("network", variables, lambda x: network(self._inputs(x))[:, None] / spread[1])
+
+    def _inputs(self, rows: Index) -> np.ndarray:
+        return self.plain.design(rows).shared
 
 
 @dataclass(frozen=True, eq=False)
