@@ -1,1 +1,173 @@
-"""``auto`` for lists."""
+"""``auto`` and the intervals for lists, which choose how much of each list to trust.
+
+A slot's own weight is steady, but ignores the other slots. The weight of the list down to the slot
+or of the whole list is unbiased under more click models, but grows heavy with every slot. So a
+model of whole lists carries the estimate, the steadiest weights correct it, and the correction
+moves towards that of heavier weights only where they differ by more than chance.
+"""
+
+from dataclasses import replace
+from itertools import count, takewhile
+from typing import NamedTuple
+
+import numpy as np
+
+from opebench.core.ranking_sample import RankingSample
+from opebench.core.rankings import ClickModel
+from opebench.core.sample import Sample
+from opebench.estimators.auto import CAP_POWER, best_estimate
+from opebench.estimators.diagnostics import is_on_policy
+from opebench.estimators.estimate import Estimate
+from opebench.estimators.evidence import Evidence, Unsupported, evidence_of
+from opebench.estimators.list_model import Predicted, can_draw, drawn_lists, list_predictions
+
+CLICK_MODELS: tuple[ClickModel, ...] = ("independent", "cascade", "whole")
+TOLERANCE = 2.0
+"""The standard errors by which a heavier correction must differ. A far noisier one needs more."""
+FEW_ROWS = 30
+"""Below this effective sample size, a slot's interval does not rest on the heavier weights."""
+MODEL_DOUBT = 0.5
+"""The interval then allows the model's effect of the other slots to be wrong by this share."""
+
+
+class _Correction(NamedTuple):
+    """A mean of the residuals under capped weights, which are normalised slot by slot."""
+
+    click_model: ClickModel
+    cap: float
+    share: np.ndarray
+
+
+class _Choice(NamedTuple):
+    value: float
+    terms: np.ndarray
+    click_model: ClickModel
+    """The click model that the log gives evidence of."""
+    cap: float
+
+
+@best_estimate.register
+def _best_for_lists(sample: RankingSample) -> Estimate:
+    if is_on_policy(sample.ratio) or np.ptp(sample.reward) == 0:
+        return Estimate.of_terms(sample.reward)
+    if sample.target.policy is not None and not sample.serves("cascade"):
+        found = best_estimate.dispatch(Sample)(sample)
+        return replace(found, chosen={"click_model": "independent", **found.chosen})
+    choice = _choose(sample)
+    chosen = {"click_model": choice.click_model, "cap": round(choice.cap, 1)}
+    return Estimate(choice.value, choice.terms, chosen=chosen)
+
+
+@evidence_of.register
+def _evidence_of_lists(sample: RankingSample, model: bool = True) -> Evidence:
+    return sample.cached(("evidence", sample.source, model), lambda: _evidence(sample, model))
+
+
+def _evidence(sample: RankingSample, model: bool) -> Evidence:
+    """Use the log's own click model, or a wider one if the log gives evidence of it."""
+    changes: dict[str, object] = {}
+    if sample.source == "logged" and sample.log.ranker is not None and can_draw(sample):
+        changes["unsupported"] = _unsupported(sample)
+    click_model = sample.click_model
+    if model and _has_list_model(sample) and not is_on_policy(sample.ratio):
+        alone, together, _ = list_predictions(sample)
+        changes |= {"q_logged": together.logged, "q_target": together.target}
+        if click_model == "independent" != (found := _choose(sample).click_model):
+            click_model, heavier = found, sample.assuming(found).ratio
+            total, squares = (np.bincount(sample.strata, heavier**k) for k in (1, 2))
+            is_thin = (total**2 <= FEW_ROWS * squares)[sample.strata]
+            changes["ratio"] = np.where(is_thin, sample.ratio, heavier)
+            if is_thin.any():
+                effect = (
+                    together.target - alone.target - sample.ratio * (together.logged - alone.logged)
+                )
+                changes["bias"] = MODEL_DOUBT * is_thin * effect
+    if click_model != "independent":  # no one propensity then bounds the weights
+        changes["top_prob"] = lambda: np.inf
+    return Evidence.of(sample, model, **changes)
+
+
+def _has_list_model(sample: RankingSample) -> bool:
+    return can_draw(sample) and sample.serves("cascade") and bool(np.ptp(sample.reward))
+
+
+def _choose(sample: RankingSample) -> _Choice:
+    return sample.cached(("list choice", sample.source), lambda: _follow_heavier_weights(sample))
+
+
+def _follow_heavier_weights(sample: RankingSample) -> _Choice:
+    log, (predicted, found) = sample.log, _predictions(sample)
+    own = np.ones(log.n) if log.weight is None else log.weight
+    residual, (low, high) = sample.reward - predicted.logged, (log.reward.min(), log.reward.max())
+    # A few heavy rows may have small residuals by luck, so each row also gets its expected square.
+    room = ((predicted.logged - low) * (high - predicted.logged)).clip(0)
+    variance = (residual**2 + room * (residual @ residual) / (room.sum() + 1e-300)) / 2
+
+    first, *others = _corrections(sample, own)
+    error, shift, cap = np.sqrt(first.share**2 @ variance), 0.0, first.cap
+    for other in others:
+        change = other.share - first.share
+        difference, noise = change @ residual, np.sqrt(change**2 @ variance)
+        slack = noise * np.sqrt(TOLERANCE**2 + 2 * np.log(max(noise / (error + 1e-300), 1)))
+        if abs(difference - shift) > slack:
+            shift, cap = float(np.clip(shift, difference - slack, difference + slack)), other.cap
+            found = max(found, other.click_model, key=CLICK_MODELS.index)
+    value = float(
+        np.clip(sample.mean(predicted.target) + first.share @ residual + shift, low, high)
+    )
+
+    mean = np.bincount(log.slot, first.share * residual) / (
+        np.bincount(log.slot, first.share) + 1e-300
+    )
+    noise = predicted.target + log.n * first.share / (own + 1e-300) * (residual - mean[log.slot])
+    return _Choice(value, value + noise - sample.mean(noise), found, cap)
+
+
+def _predictions(sample: RankingSample) -> tuple[Predicted, ClickModel]:
+    """Return the best predictions that the target allows, and the click model that they show."""
+    if _has_list_model(sample):
+        return list_predictions(sample)[1:]
+    own = np.ones(sample.n) if sample.log.weight is None else sample.log.weight
+    means = np.bincount(sample.strata, own * sample.reward) / (
+        np.bincount(sample.strata, own) + 1e-300
+    )
+    return Predicted(means[sample.strata], means[sample.strata]), _weights(sample)[0][0]
+
+
+def _weights(sample: RankingSample) -> list[tuple[ClickModel, np.ndarray]]:
+    """List the weights that both policies allow, from the steadiest to the heaviest."""
+    found = [(x, sample.assuming(x).ratio) for x in CLICK_MODELS if sample.serves(x)]
+    if found[0][0] != "independent" and _has_list_model(sample):
+        # This lacks only the items that logging had shown higher up, for which the model answers.
+        logging = sample.models.logging_in("conditional", sample.source).logged
+        found.insert(0, ("independent", sample.slots("marginal").target_prob / logging))
+    return found
+
+
+def _corrections(sample: RankingSample, own: np.ndarray) -> list[_Correction]:
+    """Return each kind of weights under ever higher caps."""
+    slot, log = sample.strata, sample.log
+    sizes, found = np.bincount(slot, own) / log.n, []
+    # Without a model to answer for what a cap cuts off, the cap starts higher.
+    lowest = log.n_lists ** (CAP_POWER if _has_list_model(sample) else 2 * CAP_POWER)
+    for click_model, ratio in _weights(sample):
+        highest = max(min(ratio.max(), log.n_lists), lowest)
+        for cap in takewhile(lambda x, top=highest: x < 4 * top, (lowest * 4**k for k in count())):
+            weight = own * np.minimum(ratio, cap)
+            totals = np.bincount(slot, weight)
+            # The model counts as one more typical row, so that a slot's few rows cannot undo it.
+            totals += np.bincount(slot, weight**2) / (totals + 1e-300) + 1e-300
+            found.append(_Correction(click_model, cap, weight * (sizes / totals)[slot]))
+    return found
+
+
+def _unsupported(sample: RankingSample) -> Unsupported:
+    """Find how often the target shows an item that the logging ranker has no score for."""
+    log, logging = sample.log, sample.log.logging
+    assert logging is not None
+    assert sample.target.policy is not None
+    unscored, lacking = np.isneginf(logging.ranker.logits), np.zeros(log.n)
+    if log.offers is None and unscored.any():
+        draws = drawn_lists(log, sample.target.policy, sample.models.seed)
+        lacking = np.mean([unscored[logging.index[log.decision], x] for x in draws], axis=0)
+    return Unsupported(lacking, "items that the logging policy has no score for", is_certain=True)

@@ -25,7 +25,7 @@ SWAMINATHAN, VLASSIS = "Swaminathan et al. 2017", "Vlassis et al. 2021"
 
 def _is_small_ranker(sample: RankingSample) -> bool:
     log = sample.log
-    width = log.n_actions if log.offers is None else log.offers.shape[1]
+    width = log.n_offered
     is_known = log.ranker is not None if sample.source == "logged" else log.is_one_draw
     is_small = perm(width, log.n_slots) <= MAX_LISTS and width * log.n_slots <= MAX_PAIRS
     return is_known and is_small and sample.target.policy is not None

@@ -1,6 +1,6 @@
 """A log of ranked lists, with a row for each slot."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any, Literal, Self, get_args
 
@@ -73,6 +73,8 @@ class RankingLog(Log):
         self.click_model: ClickModel = click_model or "independent"
         if self.click_model != "independent":  # such methods read one slot's probabilities alone
             vars(self)["lacks"] = self.lacks | {"all-propensities"}
+        if self.action_features is not None:
+            vars(self)["lacks"] = self.lacks | {"calibrated", "neighbours"}
         self._check_slots()
         self.is_factored = self._find_factored()
         """Whether each slot was drawn by itself, so that the two views of a propensity agree."""
@@ -107,6 +109,10 @@ class RankingLog(Log):
     @property
     def n_lists(self) -> int:
         return len(self.rows)
+
+    @property
+    def n_offered(self) -> int:
+        return self.n_actions if self.candidates is None else int(self.candidates.shape[1])
 
     @property
     def n_slots(self) -> int:
@@ -185,6 +191,10 @@ class RankingLog(Log):
             return None
         return OnLists(self.ranker, self, self.logging_index[self.first_rows])
 
+    def context_blocks(self) -> Iterator[slice]:
+        # Only a policy that is given by scores keeps to the offers without a whole table.
+        return blocks(self.n, self.n_actions if self.ranker is None else self.n_offered)
+
     def contents(self) -> list[Any]:
         scores = [] if self.ranker is None else [self.ranker.logits, self.logging_index]
         return [*super().contents(), self.click_model, self.other_propensity, *scores]
@@ -225,7 +235,7 @@ class RankingLog(Log):
             prob: A policy's marginal probabilities, given indices of rows and their actions.
         """
         found = np.zeros((self.n_lists, self.n_slots, self.n_slots))
-        for block in blocks(self.n, self.n_actions):
+        for block in self.context_blocks():
             lists, rows = self.decision[block], np.arange(block.start, block.stop)
             found[lists, :, self.slot[block]] = prob(rows, self.items[lists])
         return self.to_rows(found)

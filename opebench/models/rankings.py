@@ -9,8 +9,8 @@ from functools import cached_property
 
 import numpy as np
 
-from opebench.core.actions import pick
-from opebench.core.blocks import Table, blocks, read_only
+from opebench.core.actions import Actions, pick
+from opebench.core.blocks import blocks, read_only
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.rankers import OnLists, PlackettLuce
@@ -60,12 +60,7 @@ class RankingModels(FittedModels):
         if not log.is_one_draw:
             return None
         if source not in self._rankers:
-            table, parts = self._weights(source), []
-            for block in blocks(log.n_lists, log.n_actions):
-                offers = None if log.offers is None else log.offers[block]
-                scores = np.log(np.maximum(pick(table(block), offers), MIN_PROPENSITY))
-                parts.append(scores if offers is None else np.where(offers < 0, -np.inf, scores))
-            ranker = PlackettLuce(np.concatenate(parts))
+            ranker = PlackettLuce(self._scores(source))
             self._rankers[source] = OnLists(ranker, log, np.arange(log.n_lists))
         return self._rankers[source]
 
@@ -77,32 +72,36 @@ class RankingModels(FittedModels):
         log = self.log
         if source == "logged" and view != log.view and log.other_propensity is not None:
             return Prediction(log.other_propensity, _unknown)
-        is_large = source != "logged" and log.n * self._width > MAX_RANKED_CELLS
-        by_slot = view == "marginal" and (is_large or source == "held-out")
+        by_slot = view == "marginal" and source != "logged" and self._fits_by_slot(source)
         if by_slot or (ranker := self.ranker(source)) is None:
             return super().logging(source)
         ranked = Prediction(
             np.maximum(ranker.logged(view), 0 if source == "logged" else MIN_PROPENSITY),
             replace(ranker, view=view).prob,
         )
-        if view == "conditional" or source == "logged" or not self.flexible:
+        is_alone = view == "conditional" or source == "logged" or log.action_features is not None
+        if is_alone or not self.flexible:
             return ranked
         # A user's logging policy need not be a Plackett-Luce ranker, so the likelier model serves.
         return max(ranked, super().logging(source), key=lambda x: log.mean(np.log(x.logged)))
-
-    @property
-    def _width(self) -> int:
-        return self.log.n_actions if self.log.offers is None else int(self.log.offers.shape[1])
 
     @cached_property
     def _logged_ranker(self) -> OnLists | None:
         return self.log.logging
 
-    def _weights(self, source: Source) -> Table:
-        """Return each list's Plackett-Luce weights, which are its top slot's probabilities."""
-        if source in ("estimated", "held-out") and self.logging_model is None:
-            return self._fit.table
-        return self._top.logging(source).table
+    def _fits_by_slot(self, source: Source) -> bool:
+        """Say whether marginal propensities come from a model of each row, and not the ranker."""
+        return source == "held-out" or self.log.n * self.log.n_offered > MAX_RANKED_CELLS
+
+    def _scores(self, source: Source) -> np.ndarray:
+        """Return each list's scores of its offer, which are its top slot's log-probabilities."""
+        is_ours = source in ("estimated", "held-out") and self.logging_model is None
+        log, table = self.log, self._fit.table if is_ours else self._top.logging(source).table
+        scores = np.empty((log.n_lists, log.n_offered))
+        for block in blocks(log.n_lists, log.n_actions):
+            probs = pick(table(block), None if log.offers is None else log.offers[block])
+            scores[block] = np.log(np.maximum(probs, MIN_PROPENSITY))
+        return scores if log.offers is None else np.where(log.offers < 0, -np.inf, scores)
 
     @cached_property
     def _top(self) -> FittedModels:
@@ -129,28 +128,36 @@ class RankingModels(FittedModels):
         elif self.separate and self.logging_fit == "separate":
             log = self.separate()
             fitted = Encoder.fit(top.log.context).transform(log.list_context)
-        size = max(1, MAX_FITTED_CELLS // (log.n_slots * self._width))
-        lists = np.sort(np.random.default_rng(self.seed).permutation(log.n_lists)[:size])
-        choices, of_row = _choices(log, lists)
+        rows, remaining = remaining_items(log, MAX_FITTED_CELLS, self.seed)
+        choices = Log(
+            action=log.action[rows],
+            reward=log.reward[rows],
+            actions=log.n_actions,
+            candidates=remaining,
+            weight=None if log.weight is None else log.weight[rows],
+        )
+        fitted = fitted[log.decision[rows]]
         return LoggingModel(
-            top.log, features, choices, fitted[of_row], None, None, self.seed, loose=self.flexible
+            top.log, features, choices, fitted, None, None, self.seed, loose=self.flexible
         )
 
     @cached_property
     def _list_uncertainty(self) -> np.ndarray:
         log = self.log
-        if self.logging_model is not None or not log.is_one_draw:
-            own = super().uncertainty()
-        else:
-            slots = Log(
-                action=log.action,
-                reward=log.reward,
-                actions=log.n_actions,
-                context=np.empty((log.n_lists, 0)),
-                context_index=log.decision,
-            )
-            own = replace(self._fit, log=slots).uncertainty(self.uncertainty_form)
+        is_ranked = self.logging_model is None and log.is_one_draw
+        own = self._slot_uncertainty() if is_ranked else super().uncertainty()
         return read_only(np.sqrt(np.log(log.product(np.exp(own**2), log.click_model))))
+
+    def _slot_uncertainty(self) -> np.ndarray:
+        log = self.log
+        slots = Log(
+            action=log.action,
+            reward=log.reward,
+            actions=log.n_actions,
+            context=np.empty((log.n_lists, 0)),
+            context_index=log.decision,
+        )
+        return replace(self._fit, log=slots).uncertainty(self.uncertainty_form)
 
 
 def _unknown(*_: object) -> np.ndarray:
@@ -172,21 +179,18 @@ def top_slots(log: RankingLog) -> Log:
     )
 
 
-def _choices(log: RankingLog, lists: np.ndarray) -> tuple[Log, np.ndarray]:
-    """Return some lists as choices among the items that remain, and the list of each choice."""
-    rows = log.rows[lists][log.rows[lists] >= 0]
-    of_row = log.decision[rows]
-    catalogue = np.arange(log.n_actions, dtype=np.int32)
-    remaining = np.tile(catalogue, (len(rows), 1)) if log.offers is None else log.offers[of_row]
+def remaining_items(log: RankingLog, cells: int, seed: int) -> tuple[np.ndarray, Actions]:
+    """Return the rows of some random lists, and the items that were left for each to choose from.
+
+    Args:
+        cells: The most rows × items to return.
+    """
+    size = max(1, cells // (log.n_slots * log.n_offered))
+    rows = log.rows[np.sort(np.random.default_rng(seed).permutation(log.n_lists)[:size])]
+    rows = rows[rows >= 0]
+    lists, catalogue = log.decision[rows], np.arange(log.n_actions, dtype=np.int32)
+    remaining = np.tile(catalogue, (len(rows), 1)) if log.offers is None else log.offers[lists]
     for slot in range(log.n_slots - 1):
         below = np.flatnonzero(log.slot[rows] > slot)
-        remaining[below, log.columns[of_row[below], slot]] = -1
-    choices = Log(
-        action=log.action[rows],
-        reward=log.reward[rows],
-        actions=log.n_actions,
-        candidates=remaining,
-        action_features=log.action_features,
-        weight=None if log.weight is None else log.weight[rows],
-    )
-    return choices, of_row
+        remaining[below, log.columns[lists[below], slot]] = -1
+    return rows, remaining

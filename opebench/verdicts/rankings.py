@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,8 @@ from opebench.core.ranking_sample import RankingSample
 from opebench.core.rankings import RankingLog
 from opebench.core.sample import Sample, Source
 from opebench.io.labels import listed
+from opebench.models.described_items import DescribedModels
+from opebench.models.fitted import FittedModels
 from opebench.models.rankings import RankingModels, top_slots
 from opebench.models.variables import variables_of
 from opebench.verdicts.audit import Audit, audit_log
@@ -44,7 +46,7 @@ class SlotAudit(Audit):
 class RankingAudit(Audit):
     """The audit of a log of lists."""
 
-    models_class = RankingModels
+    models_class: ClassVar[type[FittedModels]] = RankingModels
 
     log: RankingLog
     models: RankingModels
@@ -87,12 +89,18 @@ class RankingAudit(Audit):
     def _repeats(self, target: Target) -> Iterator[str]:
         """A target that is known in full was checked when it was read."""
         log = self.log
-        if target.policy is None and log.view == "marginal" and not log.has_repeats:
-            if (item := repeated_item(self.sample(target))) is not None:
-                yield (
-                    f"By its probabilities, the target shows the item {item!r} in several slots of "
-                    "one list, so it is no valid list."
-                )
+        is_unchecked = target.policy is None and log.view == "marginal" and not log.has_repeats
+        if is_unchecked and (item := repeated_item(self.sample(target))) is not None:
+            yield (
+                f"By its probabilities, the target shows the item {item!r} in several slots of "
+                "one list, so it is no valid list."
+            )
+
+
+class DescribedAudit(RankingAudit):
+    """The audit of lists whose items have features."""
+
+    models_class = DescribedModels
 
 
 @audit_log.register
@@ -115,7 +123,8 @@ def _audit_lists(log: RankingLog, source: Source, *arguments: Any, **options: An
         log = log.with_group(ids.group[log.decision])
         name = ids.variable.name
         notes.append(f"Lists with the same {name} are correlated, so they count as a group.")
-    audit = RankingAudit.of(log, source, *arguments, **options)
+    kind = RankingAudit if log.action_features is None else DescribedAudit
+    audit = kind.of(log, source, *arguments, **options)
     return replace(audit, notes=[*notes, *audit.notes])
 
 

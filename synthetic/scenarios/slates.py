@@ -14,6 +14,7 @@ from opebench.core.ranking_sample import RankingSample
 from opebench.core.rankings import MAX_SLOTS
 from opebench.core.sample import Source
 from opebench.core.settings import Positive
+from opebench.models.described_items import models_for
 from opebench.models.rankings import RankingModels
 from opebench.synthetic.scenario import Estimation, Propensities, Uncertainty, scenario
 from opebench.synthetic.scenarios.generated import Synthetic
@@ -86,7 +87,7 @@ class SimulatedLists(Estimation[SlateWorld, PlackettLuce]):
         for_log, for_separate, for_models = np.random.default_rng([seed, trial]).spawn(3)
         logging, n, single = world.logging(self.tau), self.n or world.rows, world.single
         log, ids = world.draw(logging, single.test, n, for_log, self.click_model)
-        models = RankingModels(
+        models = models_for(log)(
             log,
             int(for_models.integers(2**31)),
             logging_fit=self.logging_fit,
