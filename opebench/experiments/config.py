@@ -24,7 +24,7 @@ from opebench.experiments.options import (
 
 type Column = Name | None
 type Trials = Annotated[Whole, Field(ge=1, le=1_000_000)]
-Seed = Annotated[Whole, Field(ge=0, le=2**53), Option("It decides every random draw.", "N")]
+Seed = Annotated[Whole, Field(ge=0, le=2**53), Option("The seed of every random draw.", "N")]
 Jobs = Annotated[
     Annotated[Whole, Field(ge=1, le=10_000)] | None,
     Option("Worker processes for trials. By default one a core.", "N", affects_results=False),
@@ -66,7 +66,7 @@ class LogOptions(Options):
     log: Annotated[
         Any,
         Option(
-            "Your log: CSV, TSV, Parquet, JSON Lines, Open Bandit or dsjson.",
+            "Your log: CSV, Parquet, JSON, Excel or Vowpal Wabbit's, or a folder of parts.",
             "LOG",
             "argument",
             path=True,
@@ -86,7 +86,8 @@ class LogOptions(Options):
         ),
     ] = None
     context: Annotated[
-        Names, Option("What was known before each action.", "COL,...", "commas", column=True)
+        Names,
+        Option("The columns that were known before each action.", "COL,...", "commas", column=True),
     ] = []
     categorical: Annotated[
         Names,
@@ -98,24 +99,25 @@ class LogOptions(Options):
         ),
     ] = []
     group: Annotated[
-        Column, Option("It marks related rows, such as one user's.", "COL", column=True)
+        Column,
+        Option("The column that marks related rows, such as one user's.", "COL", column=True),
     ] = None
     position: Annotated[
-        Column, Option("The slot in which the action was shown.", "COL", column=True)
+        Column, Option("The column of the slot in which the action was shown.", "COL", column=True)
     ] = None
     decision: Annotated[
         Column,
         Option(
-            "What the rows of one request share, if each is a candidate or a slot.",
+            "The column of the request's id, if each row is a candidate or a slot.",
             "COL",
             column=True,
         ),
     ] = None
     chosen: Annotated[
-        Column, Option("It marks the candidate that a decision took.", "COL", column=True)
+        Column, Option("The column that marks the chosen candidate.", "COL", column=True)
     ] = None
     action_features: Annotated[
-        Names, Option("What describes each candidate.", "COL,...", "commas", column=True)
+        Names, Option("The columns that describe each candidate.", "COL,...", "commas", column=True)
     ] = []
     click_model: Annotated[
         Literal["independent", "cascade", "whole"] | None,
@@ -138,9 +140,9 @@ class LogOptions(Options):
         bool,
         Option("Actions are numbers, and propensities are densities.", form="switch", column=True),
     ] = False
-    logger: Annotated[Column, Option("Which logging policy made each row.", "COL", column=True)] = (
-        None
-    )
+    logger: Annotated[
+        Column, Option("The column of the logging policy that made each row.", "COL", column=True)
+    ] = None
     logger_probs: Annotated[
         Column,
         Option(
@@ -150,10 +152,13 @@ class LogOptions(Options):
         ),
     ] = None
     adaptive: Annotated[
-        bool, Option("The logging policy learned from earlier rows.", form="switch", column=True)
+        bool,
+        Option(
+            "Say that the logging policy learned from earlier rows.", form="switch", column=True
+        ),
     ] = False
     weight: Annotated[
-        Column, Option("How much each row counts, as after down-sampling.", "COL", column=True)
+        Column, Option("The column of the rows' sampling weights or counts.", "COL", column=True)
     ] = None
     minimize: Annotated[bool, Option("A lower reward is better.", form="switch", column=True)] = (
         False
@@ -228,7 +233,10 @@ class TargetOptions(LogOptions):
     propensities: Annotated[
         Literal["logged", "estimated"] | None,
         any_case,
-        Option("By default the logged ones, if the log has them.", "logged|estimated"),
+        Option(
+            "Which propensities to use. By default the logged ones, if the log has them.",
+            "logged|estimated",
+        ),
     ] = None
     reward_model: Annotated[
         Any, Option("A scikit-learn model, or its import path.", "CLASS", data=True)

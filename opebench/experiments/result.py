@@ -116,6 +116,6 @@ def typical(choices: Sequence[Mapping[str, Any]]) -> str | None:
         values = [each[key] for each in choices if key in each]
         numeric = all(isinstance(value, int | float) for value in values)
         parts.append(
-            f"{key}={median_low(values):.3g}" if numeric else f"{key}={mode(map(str, values))}"
+            f"{key}={median_low(values):z.3g}" if numeric else f"{key}={mode(map(str, values))}"
         )
     return " ".join(parts) or None

@@ -66,7 +66,9 @@ def overview() -> Document:
         "`opebench list NAME` describes one, such as uips or digits. `opebench list KIND` "
         f"describes all the {', '.join(_GROUPS)}.",
     ]
-    return Document([Table("opebench has", ["kind", "names"], rows, left=(0, 1)), *notes], [])
+    return Document(
+        [Table("Methods and scenarios", ["kind", "names"], rows, left=(0, 1)), *notes], []
+    )
 
 
 def catalogue(asked: str | None = None) -> Document:

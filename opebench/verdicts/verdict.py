@@ -221,7 +221,10 @@ def _warnings(evidence: Evidence, weights: Weights) -> Iterator[str]:
     if (missing := evidence.missing).unsupported > 0.005:
         yield f"{_unsupported(evidence)} The interval allows them any reward."
     if missing.unexplained > MEAN_WEIGHT_TOLERANCE:
-        yield f"The log lacks {missing.unexplained:.0%} of the weight, which widens the interval."
+        yield (
+            f"The importance weights average {weights.mean_weight:.2f} where 1 is expected, which "
+            "widens the interval."
+        )
     heaviest = float((evidence.ratio * evidence.weight).max())
     share = heaviest / weights.mean_weight / evidence.n
     if share > 0.1 and evidence.n > FEW_EFFECTIVE_ROWS:

@@ -3,6 +3,7 @@
 import math
 import sys
 from collections.abc import Sequence
+from itertools import pairwise
 from typing import Any
 
 from rich import box
@@ -18,10 +19,12 @@ PIPED_WIDTH = 180
 
 def print_tables(document: Document) -> None:
     console = Console(width=None if sys.stdout.isatty() else PIPED_WIDTH)
-    for part in document.parts:
+    for before, part in pairwise([None, *document.parts]):
         if isinstance(part, str):
             console.print(Text(one_line(part)), soft_wrap=not console.is_terminal)
             continue
+        if isinstance(before, str):
+            console.print()
         rows = [
             [one_line(entry) for entry in (f"{first} *" if k in part.best else first, *rest)]
             for k, (first, *rest) in enumerate(part.rows)
@@ -44,7 +47,10 @@ def print_tables(document: Document) -> None:
                 table.add_row(
                     *(Text(row[j], "bold" if part.is_bold(k, j) else "") for j in columns)
                 )
-            Console(width=sum(widths[j] + 2 for j in columns)).print(table, "")
+            wide = Console(width=sum(widths[j] + 2 for j in columns))
+            with wide.capture() as drawn:
+                wide.print(table)
+            print(*(line.rstrip() for line in drawn.get().split("\n")), sep="\n")
 
 
 def _widths(columns: Sequence[Sequence[str]], prose: Sequence[int], room: int) -> list[int]:

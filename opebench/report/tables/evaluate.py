@@ -21,8 +21,14 @@ from opebench.report.tables.findings import (
 from opebench.report.tables.sequence import sequence_parts
 from opebench.verdicts.verdict import UNCLEAR
 
+ESTIMATES = (
+    "The standard errors leave out bias, such as the reward model's, so decide by the interval. "
+    "The last column has what each estimator chose from the log. For auto that is the slope of "
+    "each model in its stack, and the cap on the weights."
+)
 WORST_CASE = (
-    "The worst case assumes that weight which the log lacks may earn any reward in the range."
+    "The worst case allows for actions that are too rare to appear in this log, which may earn any "
+    "reward in the range. Pareto k measures the weights' tail, and needs many distinct weights."
 )
 
 
@@ -39,16 +45,17 @@ def evaluate_document(result: Evaluation) -> Document:
         for text in each["warnings"]
         if text not in str(each["reason"])
     ]
-    verdicts = list(findings(result))
+    verdicts, against = list(findings(result)), "baseline" if plan.get("baseline") else "logging"
     parts: list[Table | str] = [
         *verdicts,
         *value_tables(result),
-        *breakdown_tables(result.segments, "segment", plan["level"]),
-        *breakdown_tables(result.periods, "period", plan["level"]),
+        *breakdown_tables(result.segments, "segment", plan["level"], against),
+        *breakdown_tables(result.periods, "period", plan["level"], against),
         *filter(None, [many_verdicts(result)]),
         *sequence_parts(result),
         *alerts,
         _estimates(result.table),
+        ESTIMATES,
         _diagnostics(targets),
         WORST_CASE,
         *_notes(result),
@@ -149,7 +156,9 @@ def value_tables(result: Evaluation) -> Iterator[Table]:
         yield Table(f"{title}, by {targets[0]['estimator']}", header, rows, left=(0, 6), main=True)
 
 
-def breakdown_tables(parts: pd.DataFrame, kind: str, level: float) -> Iterator[Table]:
+def breakdown_tables(
+    parts: pd.DataFrame, kind: str, level: float, against: str = "baseline"
+) -> Iterator[Table]:
     """Yield a table of the segments or the periods, for each target and reward."""
     for _, records in _by_reward(parts) if len(parts) else ():
         for _, group in groupby(records, lambda each: each["target"]):
@@ -164,7 +173,7 @@ def breakdown_tables(parts: pd.DataFrame, kind: str, level: float) -> Iterator[T
                 ]
                 for x in own
             ]
-            header = [kind, "rows", "baseline", "value", *_lift_header(level)]
+            header = [kind, "rows", against, "value", *_lift_header(level)]
             yield Table(f"{title_of(own[0])}, by {kind}", header, rows, left=(0, 7), main=True)
 
 

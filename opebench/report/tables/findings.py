@@ -79,7 +79,9 @@ def _in_parts(record: Record, parts: pd.DataFrame, kind: str) -> str:
     if not clauses:
         return f"No single {kind} has a verdict."
     rest = (own["verdict"] == UNCLEAR).sum()
-    others = f" The log cannot tell in {rest} more." if rest else ""
+    others = (
+        f" The log cannot tell in {rest} other {kind}{'s' if rest > 1 else ''}." if rest else ""
+    )
     return f"By {kind}, it is {', and '.join(clauses)}.{others}"
 
 
