@@ -150,7 +150,7 @@ class Batch:
             scores = scores + self.constant("counts", lambda: np.log(counts + 1e-30))
         if self.data.log.candidates is not None:
             scores = scores.masked_fill(~self.offered, EXCLUDED)
-        return scores.log_softmax(dim=1)
+        return scores.T.log_softmax(dim=0).T if _is_by_action(scores) else scores.log_softmax(dim=1)
 
     @cached_property
     def log_prob(self) -> Tensor:
@@ -232,7 +232,11 @@ class Batch:
 
     def at_logged(self, table: Tensor) -> Tensor:
         """Read a (contexts, actions) tensor at each row's context and action."""
-        return table.reshape(-1).index_select(0, self.flat_index)
+        if not _is_by_action(table):
+            return table.reshape(-1).index_select(0, self.flat_index)
+        log = self.data.log
+        index = self.constant("by action", lambda: log.action * len(table) + log.context_index)
+        return table.T.reshape(-1).index_select(0, index)
 
     def tensor(self, array: np.ndarray) -> Tensor:
         """Copy an array to the scores' device, and to their precision if it holds floats."""
@@ -254,3 +258,8 @@ class Batch:
 
     def _table(self, key: str, table: Table) -> Tensor:
         return self.constant(("table", key), lambda: table(slice(None)), table=True)
+
+
+def _is_by_action(table: Tensor) -> bool:
+    """Say whether each action's entries lie side by side. Work on the transpose is then faster."""
+    return table.stride(0) < table.stride(1)

@@ -25,6 +25,9 @@ from opebench.policies.task import Inputs, Space
 
 INITIAL_SCALE = 0.03
 """The standard deviation of a new embedding's entries."""
+FEW_ACTIONS = 16
+"""Fewer scores than this fill no vector register, so each action's are laid side by side."""
+MAX_DENSE_ACTIONS, MAX_DENSE_ENTRIES = 512, 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +74,7 @@ class Networks:
         with torch.no_grad():
             each = (score(*to_tensors(inputs, self.device), *actions) for score in functions)
             scores: Tensor = reduce(torch.add, each)
-        return scores.div(len(functions)).cpu().numpy()
+        return scores.div(len(functions)).contiguous().cpu().numpy()
 
 
 def to_tensors(inputs: Inputs, device: str) -> tuple[Tensor, ...]:
@@ -87,9 +90,16 @@ class Perceptron(nn.Module):
         self.output = nn.Parameter(torch.zeros(space.n_features + hidden, space.n_actions))
 
     def forward(self, features: Tensor, user: Tensor) -> Tensor:
+        parts = [features]
         if self.hidden is not None:
-            features = torch.cat([features, self.hidden(features).relu()], dim=1)
-        return features @ self.output
+            parts.append((features @ self.hidden.weight.T).relu_())
+        weights = (
+            self.output.split([each.shape[1] for each in parts]) if parts[1:] else [self.output]
+        )
+        pairs = zip(parts, weights, strict=True)
+        if self.output.shape[1] >= FEW_ACTIONS:
+            return reduce(torch.add, (x @ w for x, w in pairs))
+        return reduce(torch.add, (w.T @ x.T for x, w in pairs)).T
 
 
 class TwoTower(nn.Module):
@@ -97,6 +107,7 @@ class TwoTower(nn.Module):
 
     action_features: Tensor
     history: Tensor
+    liked: Tensor | None
 
     def __init__(self, space: Space, dim: int) -> None:
         super().__init__()
@@ -106,6 +117,7 @@ class TwoTower(nn.Module):
         self.register_buffer("history", history, persistent=False)
         features = torch.tensor(space.action_features, dtype=torch.float32)
         self.register_buffer("action_features", features, persistent=False)
+        self.register_buffer("liked", _liked_shares(history, space.n_actions), persistent=False)
         self.by_user = _embeddings(space.n_users + 1, dim)
         self.by_feature = _embeddings(space.n_features, dim)
         self.by_liked = _embeddings(space.n_actions + 1, dim)
@@ -113,12 +125,13 @@ class TwoTower(nn.Module):
         self.by_action_feature = _embeddings(features.shape[1], dim + 1)
 
     def forward(self, features: Tensor, user: Tensor) -> Tensor:
-        known = (
-            nn.functional.embedding(user, self.by_user) * (user < len(self.history) - 1)[:, None]
-        )
-        liked = nn.functional.embedding_bag(
-            self.history[user], self.by_liked, mode="mean", padding_idx=len(self.by_action)
-        )
+        known = self.by_user.index_select(0, user) * (user < len(self.history) - 1)[:, None]
+        if self.liked is None:
+            liked = nn.functional.embedding_bag(
+                self.history[user], self.by_liked, mode="mean", padding_idx=len(self.by_action)
+            )
+        else:
+            liked = self.liked.index_select(0, user) @ self.by_liked
         # Scaled to about unit length, like an id, so that the penalty weighs on both alike.
         users = torch.addmm(
             known + liked, features, self.by_feature, alpha=len(self.by_feature) ** -0.5
@@ -126,6 +139,15 @@ class TwoTower(nn.Module):
         actions = torch.addmm(self.by_action, self.action_features, self.by_action_feature)
         # The constant feature meets the actions' last entry, which is thus c_a.
         return torch.cat([users, features[:, :1]], dim=1) @ actions.T
+
+
+def _liked_shares(history: Tensor, n_actions: int) -> Tensor | None:
+    """Return the matrix that averages each user's liked actions, if that is the faster way."""
+    if n_actions > MAX_DENSE_ACTIONS or len(history) * n_actions > MAX_DENSE_ENTRIES:
+        return None
+    counts = torch.zeros(len(history), n_actions + 1)
+    counts.scatter_add_(1, history.long(), (history < n_actions).float())
+    return counts / counts.sum(dim=1, keepdim=True).clamp(min=1)
 
 
 def _embeddings(count: int, dim: int) -> nn.Parameter:

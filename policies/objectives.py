@@ -127,16 +127,24 @@ def doubly_robust(batch: Batch, anchor: NonNegative = 0, cap: NonNegative = np.i
     """Maximise mean[q̂(x,π) + ρ (r − q̂)], less `anchor` times π's cross-entropy from a softmax of
     q̂, with 1/β at most `cap`. Without the anchor, a softmax over many actions stalls on the first
     good ones that it finds."""
-    q, offered = batch.q, batch.offered
-    direct = (batch.log_probs.exp() * q).sum(dim=1)
+    q = batch.q
+    by_action = batch.log_probs.exp() * q
     if anchor:
-        mean = (q * offered).sum(dim=1, keepdim=True) / offered.sum(dim=1, keepdim=True)
-        spread = (((q - mean) * offered).square().sum() / offered.sum()).sqrt() + 1e-12
-        guide = (q / (ANCHOR_TEMPERATURE * spread)).masked_fill(~offered, -np.inf).softmax(dim=1)
-        direct = direct + anchor * spread * (guide * batch.log_probs).sum(dim=1)
+        guide = batch.data.cached(("anchor", batch.baseline), lambda: _anchor(q, batch), table=True)
+        by_action = by_action.addcmul(batch.log_probs, guide, value=anchor)
+    direct = by_action.sum(dim=1)
     weight = batch.log_prob.exp() * batch.propensity.reciprocal().clamp(max=cap)
     correction = weight * (batch.reward - batch.at_logged(q))
     return -batch.mean(direct.index_select(0, batch.context) + correction)
+
+
+def _anchor(q: Tensor, batch: Batch) -> Tensor:
+    """Return a softmax of q̂, times the spread of q̂ among a context's actions."""
+    offered = batch.offered
+    mean = (q * offered).sum(dim=1, keepdim=True) / offered.sum(dim=1, keepdim=True)
+    spread = (((q - mean) * offered).square().sum() / offered.sum()).sqrt() + 1e-12
+    scores = (q / (ANCHOR_TEMPERATURE * spread)).masked_fill(~offered, -np.inf)
+    return spread * scores.softmax(dim=1)
 
 
 def _smoothings(sample: Sample) -> list[float]:

@@ -122,8 +122,11 @@ class Search:
         failures = []
         for seed, configuration in enumerate(self.configurations(learner), self.seed):
             validate = partial(self._validate, learner, configuration)
+            is_raced = self.training.race and self.task.space.graph is None
+            is_full = len(kept) == self._averaged(learner)
+            to_beat = max(kept[-1].curve) if is_raced and is_full else -np.inf
             try:
-                network, curve = self._fit(learner, configuration, seed, validate)
+                network, curve = self._fit(learner, configuration, seed, validate, to_beat)
             except Diverged as error:
                 failures.append(error)
                 continue
@@ -150,6 +153,7 @@ class Search:
         configuration: Configuration,
         seed: int,
         stop: Callable[[Scorer], float] | int,
+        to_beat: float = -np.inf,
     ) -> tuple[Networks, list[float]]:
         shared, own = configuration
         return self._trainer.fit(
@@ -161,6 +165,7 @@ class Search:
             seed,
             stop,
             own_network=learner.method.network is not None,
+            to_beat=to_beat,
         )
 
     def _policy(self, learner: Request, configuration: Configuration, network: Scorer) -> Ranker:

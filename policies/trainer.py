@@ -17,6 +17,7 @@ from opebench.estimators import RULES
 from opebench.policies.batch import Batch, BatchData, split_by_context
 from opebench.policies.learners import weighted
 from opebench.policies.networks import Networks
+from opebench.policies.optimizer import Optimizer
 from opebench.policies.ranker import Scorer
 from opebench.policies.task import Inputs, Task
 from opebench.policies.training import Training
@@ -52,6 +53,7 @@ class Trainer:
         seed: int,
         stop: Callable[[Scorer], float] | int,
         own_network: bool = False,
+        to_beat: float = -np.inf,
     ) -> tuple[Networks, list[float]]:
         """Return the network of the best round, and every round's validation score.
 
@@ -59,6 +61,7 @@ class Trainer:
             stop: A function that validates the network after each round, for early stopping. Or
                 the number of rounds to train for, without any validation.
             own_network: Whether the loss is written for this network, and so for its minibatches.
+            to_beat: The validation score of a rival. Training stops once it is out of reach.
         """
         with reproducible(seed, self.device):
             module = self.task.space.build(spec).to(self.device)
@@ -73,10 +76,8 @@ class Trainer:
                 total = torch.zeros((), device=self.device)
                 for _ in range(max(1, ROUND_STEPS // len(batches))):
                     for k in rng.permutation(len(batches)):
-                        optimizer.zero_grad()
                         value = objective(self._batch(module, batches[k], own_source)) / scale
-                        torch.autograd.backward(value)
-                        optimizer.step()
+                        optimizer.step(value)
                         total += value.detach()
                 if not total.isfinite():
                     raise Diverged(f"the loss became {total.item()} in round {number}")
@@ -89,7 +90,7 @@ class Trainer:
                 curve.append(stop(_Checked(network)))
                 if (since := len(curve) - 1 - int(np.argmax(curve))) == 0:
                     best = deepcopy(module.state_dict())
-                elif since >= self.training.patience:
+                if since >= self.training.patience or _is_beaten(curve, to_beat):
                     break
             module.load_state_dict(best)
             module.eval()  # a network then drops anything that it cached under later weights
@@ -108,15 +109,10 @@ class Trainer:
             )
         return self._splits[split_log]
 
-    def _optimizer(
-        self, module: torch.nn.Module, lr: float, penalty: float
-    ) -> torch.optim.Optimizer:
+    def _optimizer(self, module: torch.nn.Module, lr: float, penalty: float) -> Optimizer:
         hook = getattr(module, "parameter_groups", None)
-        groups = module.parameters() if hook is None else hook(lr, penalty)
-        if self.training.optimizer_on(self.task) == "adam":
-            return torch.optim.Adam(groups, lr, weight_decay=penalty, fused=True)
-        fused = self.device == "cpu" or None  # few releases of torch can fuse it on a GPU
-        return torch.optim.Adagrad(groups, lr, weight_decay=penalty, fused=fused)
+        groups = [{"params": module.parameters()}] if hook is None else hook(lr, penalty)
+        return Optimizer(self.training.optimizer_on(self.task), groups, lr, penalty)
 
     def _schedule(
         self, module: torch.nn.Module, batches: Sequence[BatchData], loss: Loss, source: Source
@@ -148,6 +144,11 @@ class Trainer:
 
     def _batch(self, module: torch.nn.Module, data: BatchData, source: Source) -> Batch:
         return data.batch(module, source, self.training.baseline, self.device)
+
+
+def _is_beaten(curve: Sequence[float], to_beat: float) -> bool:
+    """Say whether twice the gain of the last two rounds would still leave a curve below a score."""
+    return len(curve) > 2 and max(curve) + 2 * (max(curve) - max(curve[:-2])) < to_beat
 
 
 @dataclass(frozen=True)

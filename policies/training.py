@@ -44,6 +44,9 @@ class Training:
         "The most rounds: a pass over the log, or as many as fit 10 steps.",
     ] = 30
     patience: Annotated[int, Ge(1), "Stop after this many rounds without a gain."] = 5
+    race: Annotated[
+        bool, "Drop a configuration early if it trails the best one so far. Never on a graph."
+    ] = True
     batch: Annotated[
         int | None,
         Ge(1),
