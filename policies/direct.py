@@ -59,6 +59,7 @@ def greedy_scorer(task: Task, model: Model = "stacked", without: int | None = No
     never takes. The mildest restriction is used under which the log shows no such shortfall.
     """
     whole, regression = whole_of(task), regression_of(task)
+    counts = 1 if whole.log.weight is None else whole.log.weight
 
     def scorer(least: float, fold: int | None) -> Scorer:
         plain = regression.scorer(model, fold)
@@ -67,7 +68,7 @@ def greedy_scorer(task: Task, model: Model = "stacked", without: int | None = No
     def shortfall(least: float, propensity: np.ndarray) -> tuple[float, bool]:
         policies = [Ranker(scorer(least, k)).probs for k in regression.folds]
         probs = from_table(CrossFitted(whole, regression.fold, policies).table)
-        weight = whole.log.at_logged(probs) / propensity
+        weight = whole.log.at_logged(probs) / propensity * counts
         # Where few rows match, their own variance is too low just when the mean is. So it is at
         # least that of weights of the same size whose mean is 1.
         size = weight @ weight / weight.sum() if weight.any() else np.mean(1 / propensity)
@@ -89,12 +90,17 @@ def greedy_scorer(task: Task, model: Model = "stacked", without: int | None = No
 
 
 def fold_terms(task: Task, fold: int, policy: Ranker) -> np.ndarray:
-    """Return a policy's doubly robust terms on the rows of one of the regression's folds."""
+    """Return a policy's doubly robust terms on the rows of one of the regression's folds.
+
+    Each is multiplied by its row's weight, if the log has weights.
+    """
     whole, regression = whole_of(task), regression_of(task)
     contexts = np.flatnonzero(regression.fold == fold)
-    return doubly_robust_terms(
+    terms = doubly_robust_terms(
         whole, contexts, lambda some: policy.probs(whole.inputs[some]), regression.prediction
     )
+    weight = whole.log.weight
+    return terms if weight is None else terms * weight[whole.log.select(contexts)[1]]
 
 
 def _validation(task: Task, policy: Ranker | None, by_fold: Sequence[Scorer]) -> float:

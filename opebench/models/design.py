@@ -140,3 +140,11 @@ def take_rows(array: np.ndarray, rows: Index) -> np.ndarray:
     """Return ``array[rows]``. For rows of a few numbers, ``take`` is several times faster."""
     is_list = isinstance(rows, np.ndarray) and rows.dtype.kind != "b"
     return array.take(rows, axis=0) if is_list else array[rows]
+
+
+def centred(features: np.ndarray) -> np.ndarray:
+    """Centre all features but the constant, in place."""
+    parts = (features[block] for block in blocks(len(features), 16))
+    mean = sum((np.ones(len(x), x.dtype) @ x).astype(float) for x in parts) / len(features)
+    features -= np.append(0, mean[1:]).astype(features.dtype)
+    return features

@@ -15,11 +15,12 @@ import numpy as np
 from opebench.core.blocks import Index, Table, blocks, read_only, sigmoid, softmax
 from opebench.core.log import Log
 from opebench.models.boosting import Objective, Trees, fit_trees
+from opebench.models.design import centred, take_rows
 from opebench.models.features import MAX_INDICATOR_CELLS, MAX_INDICATORS
 from opebench.models.logistic import MergedRows, fit_logistic, pair_scores
 from opebench.models.reward import Scale
 from opebench.models.row_weights import row_weights
-from opebench.models.score_tests import Residuals
+from opebench.models.score_tests import Column, Residuals
 from opebench.models.softmax import action_counts, fit_softmax
 from opebench.models.term_search import Fit, search_terms
 from opebench.models.terms import Term, smooth_term
@@ -55,8 +56,9 @@ class Basis:
         """The terms that the log calls for, beyond the normal scores of skewed columns."""
         rows, width = self._sample, min(MAX_INDICATORS, MAX_INDICATOR_CELLS // len(self.linear))
         terms, linear = self._skewed, partial(self._features, self._skewed)
+        columns = [Column(variable, rows.context_index) for variable in self.variables]
         for fit in [self._fit_actions] * self.confounded + [self._fit_rewards]:
-            terms = search_terms(self.variables, linear, rows.context_index, fit, width, terms)
+            terms = search_terms(columns, linear, rows.context_index, fit, width, terms)
         return terms[len(self._skewed) :]
 
     @cached_property
@@ -68,7 +70,7 @@ class Basis:
         features = np.empty((len(self.linear), width), np.float32)
         for block in blocks(len(features), width // 8):
             features[block] = self._features(terms, block)
-        return read_only(_centred(features))
+        return read_only(centred(features))
 
     @property
     def is_surely_linear(self) -> bool:
@@ -137,15 +139,14 @@ class Basis:
         return [smooth_term(each) for each in numeric if _is_skewed(each.values[contexts])]
 
     def _features(self, terms: Sequence[Term], contexts: Index) -> np.ndarray:
-        linear = self.linear[contexts].clip(-MAX_FEATURE, MAX_FEATURE)
+        linear = take_rows(self.linear, contexts).clip(-MAX_FEATURE, MAX_FEATURE)
         scales = (TERM_SCALE if x.width <= NARROW and x not in self._skewed else 1 for x in terms)
-        return np.hstack(
-            [linear, *(k * x.values(contexts) for k, x in zip(scales, terms, strict=True))]
-        )
+        parts = [linear, *(k * x.values(contexts) for k, x in zip(scales, terms, strict=True))]
+        return np.ascontiguousarray(np.hstack(parts))
 
     def _fit_actions(self, terms: Sequence[Term]) -> Fit:
         rows = self._rows
-        features = _centred(self._features(terms, self._sample.context_index))
+        features = centred(self._features(terms, self._sample.context_index))
         fit = fit_softmax(features, action_counts(rows), candidates=rows.candidates, tolerance=0.01)
         probs = rows.space.restrict(lambda some: softmax(features[some] @ fit.weights.T))(
             slice(None)
@@ -159,7 +160,7 @@ class Basis:
     def _fit_rewards(self, terms: Sequence[Term]) -> Fit:
         """Test for a term that moves every action's reward, and for one that tells them apart."""
         rows = self._rows
-        features = _centred(self._features(terms, self._sample.context_index))
+        features = centred(self._features(terms, self._sample.context_index))
         fraction = Scale.of(rows.reward, centred=True).fraction(rows.reward)
         cells = MergedRows.merge(rows, fraction)
         weights = fit_logistic(features, cells, np.ones(rows.n, bool), rows.n_actions).weights
@@ -243,9 +244,3 @@ def _is_skewed(values: np.ndarray) -> bool:
         return False
     squares = np.square((known - known.mean()) / np.ptp(known))
     return bool(np.mean(squares**2) > 6 * squares.mean() ** 2)
-
-
-def _centred(features: np.ndarray) -> np.ndarray:
-    """Centre all but the constant, in place."""
-    features[:, 1:] -= features[:, 1:].mean(axis=0, dtype=np.float64).astype(np.float32)
-    return features

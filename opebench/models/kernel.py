@@ -3,6 +3,8 @@
 import numpy as np
 
 from opebench.core.blocks import blocks
+from opebench.models.design import centred
+from opebench.models.threads import for_each
 
 MAX_LANDMARKS = 200
 MAX_CELLS = 2**25
@@ -33,9 +35,12 @@ def kernel_features(features: np.ndarray, n_actions: int, seed: int) -> np.ndarr
     kept = strength > 1e-4 * strength.max()
     whiten = np.array(axes[:, kept] / np.sqrt(strength[kept]), np.float32)
 
-    mapped = np.ones((len(features), 1 + whiten.shape[1]), np.float32)
-    for block in blocks(len(features), count):
+    whiten *= 4  # the kernel's variance is below 1; this suits the search's first penalty
+    mapped = np.empty((len(features), 1 + whiten.shape[1]), np.float32)
+
+    def fill(block: slice) -> None:
+        mapped[block, 0] = 1
         mapped[block, 1:] = np.exp(rate * squared_distances(features[block])) @ whiten
-    mapped[:, 1:] -= mapped[:, 1:].mean(axis=0, dtype=np.float64).astype(np.float32)
-    mapped[:, 1:] *= 4  # the kernel's variance is below 1; this suits the search's first penalty
-    return mapped
+
+    for_each(fill, blocks(len(features), count))
+    return centred(mapped)

@@ -7,14 +7,17 @@ it does. Rewards of any kind are fitted as fractions of their range (a quasi-lik
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 from scipy import sparse
 
-from opebench.core.blocks import blocks, sigmoid
+from opebench.core.actions import Actions, pick
+from opebench.core.blocks import Index, blocks, sigmoid
 from opebench.core.log import Log
 from opebench.models.design import Design, Split
+from opebench.models.folds import at_pairs
 from opebench.models.ridge import Fit, Geometry, Pass, fit_ridge
 from opebench.models.row_weights import row_weights
 from opebench.models.threads import in_threads
@@ -56,16 +59,28 @@ class MergedRows:
             not (fraction != np.rint(fraction)).any(),
         )
 
+    def geometry(
+        self, design: Design, rows: Index, n_actions: int, like: Geometry | None = None
+    ) -> Geometry:
+        """Return the geometry of some of the rows."""
+        starts = np.append(0, np.bincount(self.context[rows], minlength=len(design)).cumsum())
+        entries = self.weight[rows], self.action[rows].astype(np.int32), starts.astype(np.int32)
+        return Geometry(design, sparse.csr_array(entries, (len(design), n_actions)), True, like)
+
 
 def fit_logistic(
-    features: np.ndarray | Design, merged: MergedRows, keep: np.ndarray, n_actions: int
+    features: np.ndarray | Design,
+    merged: MergedRows,
+    keep: np.ndarray,
+    n_actions: int,
+    like: Geometry | None = None,
 ) -> Fit:
-    """Fit E[fraction | x, a] = sigmoid(weights[a] · x) to the merged rows that ``keep`` marks."""
+    """Fit E[fraction | x, a] = sigmoid(weights[a] · x) to the merged rows that ``keep`` marks.
+
+    Folds may share the geometry of all rows as ``like``, since no reward goes into it.
+    """
     design, rows = Design.of(features), np.flatnonzero(keep)
-    action = merged.action[rows].astype(np.int32)
-    starts = np.append(0, np.bincount(merged.context[rows], minlength=len(design)).cumsum())
-    entries = merged.weight[rows], action, starts.astype(np.int32)
-    geometry = Geometry(design, sparse.csr_array(entries, (len(design), n_actions)), shared=True)
+    geometry, action = merged.geometry(design, rows, n_actions, like), merged.action[rows]
 
     # Small integers are sorted by radix, in linear time.
     order = np.argsort(action.astype(np.min_scalar_type(n_actions)), kind="stable")
@@ -175,6 +190,13 @@ def pair_scores(
         else:
             np.einsum("cf,cf->c", x, weights.take(chosen, axis=0), out=scores[block])
     return scores
+
+
+def scores_at(weights: np.ndarray, features: np.ndarray, actions: Actions | None) -> np.ndarray:
+    """Return linear scores at each context's own ``actions``, or else at all of them."""
+    if actions is None or len(weights) <= FEW_ACTIONS:
+        return pick(features @ weights.T, actions)
+    return at_pairs(partial(pair_scores, features, weights), actions)
 
 
 def _total(values: np.ndarray) -> float:

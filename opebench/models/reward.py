@@ -15,8 +15,8 @@ from opebench.core.log import Log
 from opebench.core.sample import Prediction
 from opebench.models.design import Design
 from opebench.models.external import RewardRegression, require_weights
-from opebench.models.folds import at_pairs, by_fold
-from opebench.models.logistic import MergedRows, fit_logistic, pair_scores
+from opebench.models.folds import by_fold
+from opebench.models.logistic import MergedRows, fit_logistic, pair_scores, scores_at
 from opebench.models.ridge import Fit, fit_folds
 
 
@@ -63,11 +63,12 @@ def builtin_reward(
     scale = Scale.of(log.reward, centred=correction is not None)
     merged = MergedRows.merge(log, scale.fraction(log.reward), weight)
     design, fold_of_pair = Design.of(features), fold[merged.context]
+    geometry = merged.geometry(design, slice(None), log.n_actions)
     logged = np.empty(len(merged.context), np.float32)
 
     def fit_without(part: int) -> Fit:
         held_out = fold_of_pair == part
-        fit = fit_logistic(design, merged, ~held_out, log.n_actions)
+        fit = fit_logistic(design, merged, ~held_out, log.n_actions, geometry)
         pairs = merged.context[held_out], merged.action[held_out]
         logged[held_out] = pair_scores(features, fit.weights, *pairs)
         return fit
@@ -76,7 +77,7 @@ def builtin_reward(
     if not all(fit.converged for fit in fits):
         warnings.warn("The reward model did not converge.", FitWarning, stacklevel=2)
     weights = [fit.weights for fit in fits]
-    log_odds = by_fold(features, fold, [partial(_log_odds, each) for each in weights])
+    log_odds = by_fold(features, fold, [partial(scores_at, each) for each in weights])
     if (added := correction(weights, fold) if correction else None) is not None:
         added = np.broadcast_to(added, (log.n_contexts, log.n_actions))
         logged += added[merged.context, merged.action]
@@ -89,13 +90,6 @@ def builtin_reward(
         return rewards if actions is None else np.where(actions < 0, 0, rewards)
 
     return Prediction(scale.reward(logged).astype(float)[log.pairs.of_row], table)
-
-
-def _log_odds(weights: np.ndarray, features: np.ndarray, actions: Actions | None) -> np.ndarray:
-    if actions is not None:
-        return at_pairs(partial(pair_scores, features, weights), actions)
-    scores: np.ndarray = features @ weights.T
-    return scores
 
 
 def external_reward(

@@ -49,32 +49,43 @@ class Geometry:
     covariance's own axes that is diagonal plus rank one, which inverts in linear time.
     """
 
-    def __init__(self, design: Design, counts: sparse.csr_array, shared: bool = False) -> None:
-        """``counts`` is (contexts, actions). With ``shared``, a last weight vector serves all."""
-        width, totals = design.width, counts @ np.ones(counts.shape[1], np.float32)
-        self.totals = totals
+    def __init__(
+        self,
+        design: Design,
+        counts: sparse.csr_array,
+        shared: bool = False,
+        like: Geometry | None = None,
+    ) -> None:
+        """Measure the rows that (contexts, actions) ``counts`` hold.
+
+        Args:
+            shared: Whether a last weight vector serves all actions.
+            like: The geometry of similar rows, whose covariance is taken over.
+        """
+        self.totals = counts @ np.ones(counts.shape[1], np.float32)
         """The rows of each context."""
-        self.sums, second = design.sums(counts), design.gram(totals)
-        self.rows = max(float(totals.sum(dtype=float)), 1)
-        second /= self.rows
+        self.sums, self.rows = design.sums(counts), max(float(self.totals.sum(dtype=float)), 1)
         # One imaginary row at the origin keeps a rare action's mean from explaining everything.
         means = self.sums / (self.sums[:, :1] + 1)
-        within = second - self.sums.T @ means / self.rows
+        self.spread: np.ndarray
+        self.axes: np.ndarray
+        if like is None:
+            within = (design.gram(self.totals) - self.sums.T @ means) / self.rows
+            self.spread = np.zeros(design.width, np.float32)
+            self.axes = np.eye(design.width, dtype=np.float32)
+            spread, self.axes[1:, 1:] = np.linalg.eigh(within[1:, 1:])
+            self.spread[1:] = np.maximum(spread, 0)
+        else:
+            self.spread, self.axes = like.spread, like.axes
         means[:, 0] = 1
-        spread, self.axes = np.zeros(width), np.eye(width)
-        spread[1:], self.axes[1:, 1:] = np.linalg.eigh(within[1:, 1:])
-        self.spread = np.maximum(spread, 0)
-        self.means = means @ self.axes
         each = slice(0, len(means))
         self.parts = [(each, slice(1, None))]
         """The groups of weights for which the evidence picks a penalty each. Without a shared
         vector to fall back on, intercepts keep the first, weak one."""
         if shared:
-            self.means = np.vstack([self.means, second[0] @ self.axes])
             self.parts += [(each, slice(0, 1)), (slice(len(means), None), slice(None))]
-        self.axes, self.spread, self.means = (
-            each.astype(np.float32) for each in (self.axes, self.spread, self.means)
-        )
+            means = np.vstack([means, self.sums.sum(axis=0) / self.rows])
+        self.means = means.astype(np.float32) @ self.axes
 
 
 def fit_ridge(

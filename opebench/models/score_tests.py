@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
-from itertools import combinations
 
 import numpy as np
 from scipy import sparse
-from scipy.special import ndtri
 
-from opebench.models.terms import Term, curve_term, levels_term, polynomials, smooth_term, step_term
+from opebench.models.terms import DEGREE, Term, curve_term, levels_term, smooth_term, step_term
+from opebench.models.transforms import chi_square_z, normal_score, pair_sums, polynomials
 from opebench.models.variables import Variable
 
 THRESHOLD = 3.6
@@ -55,11 +54,10 @@ class Residuals:
         return np.asarray(statistic / self.design_effect)
 
     def z_score(self, statistic: float, freedom: int) -> float:
-        """Put chi-square statistics of any size on one scale (Wilson and Hilferty 1931)."""
+        """Put chi-square statistics of any size on one scale."""
         if (freedom := freedom * self.values.shape[1]) == 1:
             return float(statistic**0.5)
-        spread = 2 / (9 * freedom)
-        return float(((statistic / freedom) ** (1 / 3) - 1 + spread) / spread**0.5)
+        return float(chi_square_z(statistic, freedom, freedom))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,7 +96,7 @@ class Column:
         """Test between the bins first, and between all rows only if that shows something."""
 
         def best(sums: list[np.ndarray], rank: np.ndarray, ends: np.ndarray) -> tuple[float, int]:
-            slope = ndtri(rank) if beside_slope else None
+            slope = normal_score(rank) if beside_slope else None
             statistics = _step_statistics(residuals, sums[0], sums[1], slope)
             place = statistics[ends].argmax()
             return residuals.z_score(statistics[ends[place]], 1) - CUT_PENALTY, int(place)
@@ -176,7 +174,7 @@ class Column:
 
     @cached_property
     def _curve(self) -> np.ndarray:
-        return polynomials(self._bin_ranks)[:, 1:]
+        return polynomials(self._bin_ranks, DEGREE)[:, 1:]
 
 
 def _step_statistics(
@@ -205,17 +203,18 @@ def pair_tests(
     if len(kept) < 2:
         return
     terms, parts = zip(*kept.values(), strict=True)
-    features = np.hstack([x - x.mean(axis=0) for x in parts])
+    features = np.vstack([x.T for x in parts], dtype=np.float32).T
+    features = np.asfortranarray(features - features.mean(axis=0))
     sums, variances = (
-        np.stack([(x.T * output) @ x for output in each.T.astype(np.float32)], axis=-1)
+        np.stack([pair_sums(x, output) for output in each.T.astype(np.float32, "C")], axis=-1)
         for x, each in ((features, residuals.values), (features**2, residuals.variance))
     )
     starts = np.cumsum([0, *(term.width for term in terms[:-1])])
     statistics = residuals.chi_square(sums, variances)
     statistics = np.add.reduceat(np.add.reduceat(statistics, starts, axis=0), starts, axis=1)
     threshold = max(THRESHOLD, np.sqrt(4 * np.log(len(terms))))
-    for (i, first), (j, second) in combinations(enumerate(terms), 2):
-        if statistics[i, j] > threshold**2 and first.variables.isdisjoint(second.variables):
+    for i, j in np.argwhere(np.triu(statistics > threshold**2, 1)):
+        if (first := terms[i]).variables.isdisjoint((second := terms[j]).variables):
             z = residuals.z_score(statistics[i, j], first.width * second.width)
             if z > threshold:
                 yield z, first, second

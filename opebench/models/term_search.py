@@ -33,7 +33,7 @@ class Fit(NamedTuple):
 
 
 def search_terms(
-    variables: Sequence[Variable],
+    variables: Sequence[Variable] | Sequence[Column],
     linear: Features,
     contexts: np.ndarray,
     fit: Callable[[Sequence[Term]], Fit],
@@ -43,13 +43,14 @@ def search_terms(
     """Return the ``known`` terms and those that a model needs besides.
 
     Args:
+        variables: The columns. Searches on the same rows may share them as `Column`s.
         linear: The model's features without any term. The first is a constant.
         contexts: The context of each row that the model is fitted to.
         fit: It fits the model with some terms.
         max_width: The most features that the terms may have together.
     """
     terms = {term.key: term for term in known}
-    columns = [Column(variable, contexts) for variable in variables]
+    columns = [x if isinstance(x, Column) else Column(x, contexts) for x in variables]
     for _ in range(ROUNDS if variables else 0):
         fitted = fit(current := list(terms.values()))
         tested = [

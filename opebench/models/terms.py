@@ -5,10 +5,12 @@ from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.polynomial.legendre import legvander
 
 from opebench.core.blocks import Index
+from opebench.models import transforms
 from opebench.models.variables import Variable
+
+DEGREE = 5
 
 type Features = Callable[[Index], np.ndarray]
 """A function from some contexts to their (contexts, width) features."""
@@ -35,7 +37,7 @@ def levels_term(variable: Variable, count: int) -> Term:
 
     def values(contexts: Index) -> np.ndarray:
         assert variable.codes is not None
-        return np.array(variable.codes[contexts, None] == np.arange(count), np.float32)
+        return transforms.indicators(variable.codes[contexts], np.arange(count))
 
     return Term((variable, "levels", count), frozenset([variable]), values, count)
 
@@ -51,25 +53,18 @@ def step_term(variable: Variable, cut: float) -> Term:
     """Return 1 above a threshold, and -1 elsewhere."""
 
     def values(contexts: Index) -> np.ndarray:
-        return np.where(variable.values[contexts, None] > cut, np.float32(1), np.float32(-1))
+        return transforms.step(variable.values[contexts], cut)
 
     return Term((variable, "step", cut), frozenset([variable]), values, cut=cut)
 
 
 def curve_term(variable: Variable) -> Term:
-    """Return five orthogonal polynomials of a variable's rank."""
+    """Return orthogonal polynomials of a variable's rank."""
 
     def values(contexts: Index) -> np.ndarray:
-        return polynomials(variable.rank(contexts))
+        return transforms.polynomials(variable.rank(contexts), DEGREE)
 
-    return Term((variable, "curve"), frozenset([variable]), values, 5)
-
-
-def polynomials(rank: np.ndarray) -> np.ndarray:
-    """Return Legendre's polynomials of degree 1 to 5, with a variance of 1 for uniform ranks."""
-    return np.array(
-        legvander(2 * rank - 1, 5)[:, 1:] * np.sqrt(2 * np.arange(1, 6) + 1), np.float32
-    )
+    return Term((variable, "curve"), frozenset([variable]), values, DEGREE)
 
 
 def product_term(*terms: Term) -> Term:
@@ -77,10 +72,7 @@ def product_term(*terms: Term) -> Term:
     factors = tuple(factor for term in terms for factor in term.factors or [term])
 
     def values(contexts: Index) -> np.ndarray:
-        product, *others = (factor.values(contexts) for factor in factors)
-        for other in others:
-            product = (product[:, :, None] * other[:, None]).reshape(len(other), -1)
-        return product
+        return transforms.products([factor.values(contexts) for factor in factors])
 
     key = frozenset(factor.key for factor in factors)
     variables = frozenset(each for factor in factors for each in factor.variables)

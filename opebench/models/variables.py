@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtr, ndtri
 
 from opebench.core.blocks import Index
+from opebench.models import transforms
 
 REFERENCE_ROWS, KNOTS = 4096, 128
 MAX_KEPT_ROWS = 20_000
@@ -33,18 +33,23 @@ class Variable:
 
     def rank(self, contexts: Index) -> np.ndarray:
         """Return each value's quantile, from 0 to 1. A gap counts as the median."""
-        return self._ranks[contexts] if self._is_small else self._rank(self.values[contexts])
+        if self._is_small:
+            return self._ranks[contexts]
+        return transforms.rank(self.values[contexts], self._knots)
 
     def normal_score(self, contexts: Index) -> np.ndarray:
         """Return the standard normal number of the same rank, which no outlier can distort."""
         if self._is_small:
             return self._scores[contexts]
-        return np.array(ndtri(self.rank(contexts)), np.float32)
+        return transforms.normal_score(self.rank(contexts))
 
     def bins(self, contexts: Index, count: int) -> np.ndarray:
         """Return the index of each value's range, among ``count`` of about equal size."""
-        bins = (self.rank(contexts) * count).astype(np.intp)
-        return np.where(np.isnan(self.values[contexts]), count, bins)
+        values, (knots, ranks) = self.values[contexts], self._knots
+        bins = np.isnan(values) * np.int16(count)
+        for cut in np.interp(np.arange(1, count) / count, ranks, knots, -np.inf, np.inf):
+            bins += values >= cut
+        return bins.astype(np.intp)
 
     @cached_property
     def codes(self) -> np.ndarray | None:
@@ -84,14 +89,11 @@ class Variable:
 
     @cached_property
     def _ranks(self) -> np.ndarray:
-        return self._rank(self.values)
+        return transforms.rank(self.values, self._knots)
 
     @cached_property
     def _scores(self) -> np.ndarray:
-        return np.array(ndtri(self._ranks), np.float32)
-
-    def _rank(self, values: np.ndarray) -> np.ndarray:
-        return np.where(np.isnan(values), 0.5, np.interp(values, *self._quantiles))
+        return transforms.normal_score(self._ranks)
 
     @cached_property
     def _reference(self) -> np.ndarray:
@@ -102,13 +104,8 @@ class Variable:
         return known if len(known) else np.zeros(1)
 
     @cached_property
-    def _quantiles(self) -> tuple[np.ndarray, np.ndarray]:
-        distinct, counts = np.unique(self._reference, return_counts=True)
-        quantiles = (counts.cumsum() - counts / 2) / counts.sum()
-        # Few knots make a quick table. They are even in normal scores, which keeps the tails.
-        knots = np.unique(np.searchsorted(quantiles, ndtr(np.linspace(-4, 4, KNOTS))))
-        kept = np.union1d(knots.clip(max=len(counts) - 1), np.flatnonzero(counts > 4))
-        return distinct[kept], quantiles[kept]
+    def _knots(self) -> transforms.Knots:
+        return transforms.knots_of(self._reference, KNOTS)
 
 
 def variables_of(context: np.ndarray | pd.DataFrame) -> list[Variable]:

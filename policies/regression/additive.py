@@ -7,6 +7,7 @@ from typing import ClassVar
 import numpy as np
 from scipy.special import expit, logit
 
+from opebench.models.logistic import scores_at
 from opebench.policies.regression.hierarchy import Hierarchy
 from opebench.policies.regression.screening import Screen
 from opebench.policies.regression.terms import Dictionary, Term, design
@@ -34,6 +35,9 @@ class Additive(Shared):
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
         return np.asarray(design(self.terms, inputs.features)[0] @ self.weights.T)
+
+    def at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
+        return scores_at(self.weights, design(self.terms, inputs.features)[0], actions)
 
 
 def mean_log_odds(fraction: np.ndarray, weight: np.ndarray | None = None) -> float:
@@ -81,7 +85,7 @@ def fit_additive(
         return scores
 
     scores, terms = np.zeros(len(action)), dictionary.plain
-    if len(dictionary.quantiles) > LINEAR_SHARE * width:
+    if len(dictionary.knots) > LINEAR_SHARE * width:
         terms = [terms[k] for k in np.argsort(screen(scores).p_values(terms), kind="stable")]
     model.add(terms, LINEAR_SHARE * width)
     scores = improved(scores)

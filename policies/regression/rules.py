@@ -8,6 +8,7 @@ import numpy as np
 
 from opebench.core.blocks import blocks
 from opebench.models.boosting import fit_trees
+from opebench.models.logistic import scores_at
 from opebench.policies.regression.additive import mean_log_odds
 from opebench.policies.task import Inputs, Shared
 
@@ -60,14 +61,21 @@ class Rules(Shared):
         return [each for each in map(Condition, *parts, strict=True) if each != ALWAYS]
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
+        return self.at(inputs, None)
+
+    def at(self, inputs: Inputs, actions: np.ndarray | None) -> np.ndarray:
         # Rules share most of their comparisons, and each distinct one is made once.
         tests, which = np.unique(self.column + 1j * self.threshold, return_inverse=True)
         which = which.reshape(self.column.shape) + len(tests) * self.above
-        scores = np.empty((len(inputs), self.values.shape[1]), np.float32)
+        weights = np.ascontiguousarray(self.values.T)
+        scores = np.empty(
+            (len(inputs), len(weights) if actions is None else actions.shape[1]), "f4"
+        )
         for block in blocks(len(inputs), len(self.values) // 4):
             above = inputs.features[block].T[tests.real.astype(np.intp)] > tests.imag[:, None]
             met = np.concatenate([~above, above])[which.T].all(axis=0)
-            scores[block] = met.T.astype(np.float32) @ self.values
+            own = None if actions is None else actions[block]
+            scores[block] = scores_at(weights, met.T.astype(np.float32), own)
         return scores
 
 

@@ -7,7 +7,8 @@ import numpy as np
 from scipy import sparse
 from scipy.special import ndtr
 
-from opebench.policies.regression.terms import Dictionary, Term, ranks
+from opebench.models.transforms import chi_square_z, pair_sums, rank
+from opebench.policies.regression.terms import Dictionary, Term
 
 MAX_STEPS, MAX_COLUMNS, MAX_ACTIONS = 128, 32, 48
 """The most thresholds and columns whose pairs are tested, and the most actions that test them."""
@@ -47,7 +48,7 @@ class Screen:
             score, information = _centred((residual @ x, variance @ x, variance @ x**2), *totals)
             tests = [(score, information), (score.sum(axis=0), information.sum(axis=0))]
             sums = ([each.sum() for each in self._chi_square(*test)] for test in tests)
-            found.append(float(ndtr(-max(_normal_score(*each) for each in sums))))
+            found.append(float(ndtr(-max(_z_score(*each) for each in sums))))
         return found
 
     def new_terms(self, dictionary: Dictionary, present: Sequence[Term]) -> list[Term]:
@@ -61,21 +62,21 @@ class Screen:
         return [term for p_value, term in found if p_value < LEVEL and term not in present]
 
     def _products(self, dictionary: Dictionary, columns: list[int]) -> Iterator[tuple[float, Term]]:
-        quantiles = [dictionary.quantiles[k] for k in columns]
-        x = 2 * ranks(self.features[:, columns], np.array(quantiles, np.float32)) - 1
+        ranks = [rank(self.features[:, k], dictionary.knots[k]) for k in columns]
+        x = 2 * np.stack(ranks, axis=1, dtype=np.float32) - 1
 
         def moments(rows: np.ndarray) -> Moments:
             own, (residual, variance) = x[rows], self.weights[:, rows]
             return (
-                _pair_sums(own, residual),
-                _pair_sums(own, variance),
-                _pair_sums(own**2, variance),
+                pair_sums(own, residual),
+                pair_sums(own, variance),
+                pair_sums(own**2, variance),
             )
 
         strength = self._strength(moments)
         np.fill_diagonal(strength, -np.inf)
         for p_value, _, i, j in _strongest(strength[None], np.array(columns)):
-            yield p_value, Term("product", (columns[i], columns[j]), quantiles[i] + quantiles[j])
+            yield p_value, dictionary.on_ranks("product", columns[i], columns[j])
 
     def _rules(self, dictionary: Dictionary, columns: list[int]) -> Iterator[tuple[float, Term]]:
         steps = [(k, float(cut)) for k in columns for cut in dictionary.thresholds[k]][:MAX_STEPS]
@@ -103,7 +104,7 @@ class Screen:
             own = np.array([*test, *self._chi_square(*test)])
             total = np.add(own, total, out=own)
         by_action, pooled = total[2:], self._chi_square(*total[:2])
-        return np.asarray(np.maximum(_normal_score(*by_action), _normal_score(*pooled)))
+        return np.asarray(np.maximum(_z_score(*by_action), _z_score(*pooled)))
 
     def _chi_square(self, score: np.ndarray, information: np.ndarray) -> Moments:
         """Return the test's statistic, with its mean and half its variance under the null."""
@@ -121,14 +122,10 @@ def quadrant_sums(above: np.ndarray, weight: np.ndarray) -> np.ndarray:
     Returns:
         (4, splits, splits): above both, above only the first, only the second, and neither.
     """
-    both = _pair_sums(above, weight)
+    both = pair_sums(above, weight)
     each = both.diagonal()
     only_first = each[:, None] - both
     return np.array([both, only_first, only_first.T, weight.sum() - each - only_first])
-
-
-def _pair_sums(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    return np.asarray((x.T * weight) @ x)
 
 
 def _centred(
@@ -140,10 +137,9 @@ def _centred(
     return score - mean * residual, np.maximum(square - mean * size, 0)
 
 
-def _normal_score(statistic: np.ndarray, mean: np.ndarray, half_variance: np.ndarray) -> np.ndarray:
-    """Standardise a weighted sum of χ² variables (Satterthwaite, then Wilson and Hilferty)."""
-    spread = 2 / 9 * (half_variance + 1e-6) / (mean + 1e-3) ** 2
-    return np.asarray((np.cbrt(statistic / (mean + 1e-3)) - 1 + spread) / np.sqrt(spread))
+def _z_score(statistic: np.ndarray, mean: np.ndarray, half_variance: np.ndarray) -> np.ndarray:
+    """Return the z-score of a test, which is finite even if the test has no information."""
+    return chi_square_z(statistic, mean + 1e-3, half_variance + 1e-6)
 
 
 def _strongest(strength: np.ndarray, column: np.ndarray) -> Iterable[tuple[float, int, int, int]]:

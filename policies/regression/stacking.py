@@ -1,6 +1,6 @@
 """The reward regression of the learners: linear, additive and boosted models, stacked."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
@@ -15,8 +15,8 @@ from opebench.core.sample import Prediction
 from opebench.models.folds import assign_folds
 from opebench.models.logistic import MergedRows, fit_logistic
 from opebench.models.row_weights import row_weights
-from opebench.policies.ranker import Linear, Scorer
-from opebench.policies.regression.additive import Additive, fit_additive, fit_multiplier
+from opebench.policies.ranker import Linear, Ranker, Scorer
+from opebench.policies.regression.additive import fit_additive, fit_multiplier
 from opebench.policies.regression.rules import fit_boosted
 from opebench.policies.regression.support import Correction, Preference
 from opebench.policies.regression.terms import Dictionary
@@ -74,17 +74,24 @@ class Stacked(Shared):
     members: Sequence[Scorer]
     weights: Sequence[float]
     correction: Correction | None
-    multiplier: Additive | None
+    multiplier: Scorer | None
     zero: float
     span: float
 
     def __call__(self, inputs: Inputs) -> np.ndarray:
+        return self._combined(lambda scorer: scorer(inputs))
+
+    def at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
+        """Score each context's own (contexts, m) actions. Only a correction scores the others."""
+        return self._combined(lambda scorer: Ranker(scorer).scores_at(inputs, actions))
+
+    def _combined(self, scores: Callable[[Scorer], np.ndarray]) -> np.ndarray:
         parts = zip(self.weights, self.members, strict=True)
-        mean = np.asarray(sum(weight * expit(member(inputs)) for weight, member in parts))
+        mean = np.asarray(sum(weight * expit(scores(member)) for weight, member in parts))
         if self.correction is not None:
-            mean = self.correction.apply(mean, self.correction.preference(inputs))
+            mean = self.correction.apply(mean, scores(self.correction.preference))
         if self.multiplier is not None:
-            mean = mean * self.multiplier(inputs)
+            mean = mean * scores(self.multiplier)
         return np.asarray(self.zero + self.span * mean, np.float32)
 
 
@@ -177,9 +184,9 @@ class RewardRegression:
 
         return self.task.cached(("held-out predictions", name), compute)
 
-    def _adjustments(self, model: Model) -> tuple[Correction | None, Additive | None]:
+    def _adjustments(self, model: Model) -> tuple[Correction | None, Scorer | None]:
         """Fit what follows the members to their held-out predictions, once for all folds."""
-        log, rows, preference = self.task.log, self.order, self.preference
+        preference = self.preference
         logged = self.task.cached("preference", lambda: preference.at_logged(self.task))
         weights = self.weights(model).items()
         predicted = np.asarray(sum(weight * self._held_out(name) for name, weight in weights))
@@ -187,13 +194,14 @@ class RewardRegression:
             preference, logged, predicted, self.fraction, self.row_weight
         ):
             predicted = correction.apply(predicted, logged)
-        if not self.bounds.heavy:
-            return correction, None
+        return correction, self._multiplier(predicted) if self.bounds.heavy else None
+
+    def _multiplier(self, predicted: np.ndarray) -> Scorer:
+        """Fit what turns each row's ``predicted`` clipped reward into the unclipped one's mean."""
+        log, rows = self.task.log, self.order
         predicted = np.maximum(predicted, 0.1 * log.mean(self.fraction))
         data = self._features(rows), log.action[rows], self.outcome[rows], predicted[rows]
-        return correction, fit_multiplier(
-            *data, log.n_actions, self.dictionary, self.row_weight[rows]
-        )
+        return fit_multiplier(*data, log.n_actions, self.dictionary, self.row_weight[rows])
 
     def _member(self, name: str, without: int | None) -> Scorer:
         def fit() -> Scorer:

@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from typing import ClassVar, Literal
 
 import numpy as np
-from scipy.special import ndtri
+
+from opebench.models import transforms
+from opebench.models.transforms import Knots
 
 KNOTS = 33
-WAVES = np.arange(1, 7)
+CURVE_SIZES = 1 / np.maximum(np.arange(1, 8, dtype=np.float32), 2)
+"""The prior size of each degree of a curve, which favours the smooth ones."""
 MIN_ROWS_A_CODE, MAX_CODES = 15, 128
 STEP_LEVELS = np.arange(1, 8) / 8
 
@@ -21,36 +24,42 @@ class Term:
     |---|---|---|---|
     | indicators | those of one category | | the columns themselves |
     | linear | one | two bounds | the column, clipped |
-    | rank | one | its quantiles | the normal score of its rank |
-    | curve | one | its quantiles | cosines of its rank |
+    | rank | one | | the normal score of its rank |
+    | curve | one | | polynomials of its rank |
     | codes | one | its distinct values | an indicator of each |
-    | product | two | the quantiles of each | the product of their centred ranks |
+    | product | two | | the product of their centred ranks |
     | rule | two | a sign and a threshold for each | whether both are on that side |
+
+    The kinds that take ranks have each column's ``knots``.
     """
 
     saved_as: ClassVar[str] = "term"
     kind: Literal["indicators", "linear", "rank", "curve", "codes", "product", "rule"]
     columns: tuple[int, ...]
     values: tuple[float, ...] = ()
+    knots: tuple[Knots, ...] = ()
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         """Return the (rows, functions) values."""
         x, values = features[:, list(self.columns)], np.array(self.values, np.float32)
+        ranks = [transforms.rank(x[:, k], each) for k, each in enumerate(self.knots)]
         match self.kind:
             case "linear":
                 x = x.clip(*values)
             case "rank":
-                x = ndtri(ranks(x, values).clip(0.01, 0.99))
+                x = transforms.normal_score(ranks[0].clip(0.01, 0.99))[:, None]
             case "curve":
-                x = np.cos(ranks(x, values) * np.float32(np.pi * WAVES)) / np.maximum(WAVES, 2)
+                x = transforms.polynomials(ranks[0], len(CURVE_SIZES)) * CURVE_SIZES
             case "codes":
-                x = x == values
+                x = transforms.indicators(x[:, 0], values)
             case "product":
-                x = (ranks(x, values) - 0.5).prod(axis=1, keepdims=True)
+                x = transforms.products([each[:, None] - 0.5 for each in ranks])
             case "rule":
-                sides = (x > values[1::2]) == (values[::2] > 0)
-                x = sides.all(axis=1, keepdims=True)
-        return x.astype(np.float32)
+                sides = zip(x.T, values[::2], values[1::2], strict=True)
+                x = transforms.products(
+                    [sign * transforms.step(z, cut) > 0 for z, sign, cut in sides]
+                )
+        return x.astype(np.float32, copy=False)
 
 
 def design(terms: Sequence[Term], features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -59,29 +68,20 @@ def design(terms: Sequence[Term], features: np.ndarray) -> tuple[np.ndarray, np.
     return np.hstack(parts), np.repeat(np.arange(len(parts)), [x.shape[1] for x in parts])
 
 
-def ranks(x: np.ndarray, quantiles: np.ndarray) -> np.ndarray:
-    """Place each column between 0 and 1. Tied values get the middle of their range."""
-    found = np.empty(x.shape, np.float32)
-    for k, knots in enumerate(quantiles.reshape(-1, KNOTS)):
-        distinct, first, count = np.unique(knots, return_index=True, return_counts=True)
-        found[:, k] = np.interp(x[:, k], distinct, (first + (count - 1) / 2) / (KNOTS - 1))
-    return found
-
-
 class Dictionary:
     """All the terms that some features offer, worked out from the features alone.
 
     Attributes:
         plain: One term for each numeric column and each category: a linear model.
         curved: The other terms of one column.
-        quantiles: By column, for those that vary.
+        knots: By column, for those that vary.
         thresholds: By column, where a rule may split it.
     """
 
     def __init__(self, features: np.ndarray) -> None:
         self.plain: list[Term] = []
         self.curved: list[Term] = []
-        self.quantiles: dict[int, tuple[float, ...]] = {}
+        self.knots: dict[int, Knots] = {}
         self.thresholds: dict[int, np.ndarray] = {}
         taken = np.ones(len(features), bool)  # the rows that the open category already covers
         for column, values in enumerate(features.T):
@@ -89,10 +89,10 @@ class Dictionary:
             distinct = np.unique(ordered)
             if len(distinct) < 2:
                 continue
-            knots = ordered[np.linspace(0, len(values) - 1, KNOTS).astype(int)]
-            self.quantiles[column] = tuple(knots.tolist())
+            self.knots[column] = transforms.knots_of(ordered, KNOTS)
             cuts = np.unique(ordered[(STEP_LEVELS * len(values)).astype(int)])
-            self.thresholds[column] = distinct[:1] if len(distinct) == 2 else cuts[cuts < knots[-1]]
+            cuts = distinct[:1] if len(distinct) == 2 else cuts
+            self.thresholds[column] = cuts[cuts < distinct[-1]]
             if len(distinct) > 2:
                 self._add_numeric(column, ordered, distinct)
                 taken[:] = True
@@ -105,18 +105,21 @@ class Dictionary:
                 self.plain[-1] = Term("indicators", (*self.plain[-1].columns, column))
                 taken |= present
 
+    def on_ranks(self, kind: Literal["rank", "curve", "product"], *columns: int) -> Term:
+        """Return a term of some columns' ranks."""
+        return Term(kind, columns, knots=tuple(self.knots[k] for k in columns))
+
     def _add_numeric(self, column: int, ordered: np.ndarray, distinct: np.ndarray) -> None:
         tail = len(ordered) // 500
         bounds = (
             ordered[[tail, -1 - tail]] if ordered[tail] < ordered[-1 - tail] else ordered[[0, -1]]
         )
         linear = Term("linear", (column,), tuple(bounds.tolist()))
-        rank = Term("rank", (column,), self.quantiles[column])
         self.plain.append(linear)
         centred = ordered.clip(*bounds) - ordered.mean()
         if abs(np.mean(centred**3)) > np.mean(centred**2) ** 1.5:  # it is skewed
-            self.plain.append(rank)
+            self.plain.append(self.on_ranks("rank", column))
         if len(distinct) > 4:
-            self.curved.append(Term("curve", (column,), self.quantiles[column]))
+            self.curved.append(self.on_ranks("curve", column))
         if len(distinct) <= min(MAX_CODES, len(ordered) / MIN_ROWS_A_CODE):
             self.curved.append(Term("codes", (column,), tuple(distinct.tolist())))
