@@ -106,8 +106,8 @@ class _Part:
 def _parts(design: Design, totals: np.ndarray, n_actions: int) -> list[_Part]:
     """Cut the contexts into blocks. Those without rows are left out, where that saves time."""
     used, width = np.flatnonzero(totals), max(n_actions, design.dense.shape[1])
-    if design.sparse is not None:  # a block of like contexts has entries in few columns
-        first = np.append(design.sparse.indices, 0)[design.sparse.indptr[used]]
+    if design.sparse is not None and design.sparse.nnz:  # like contexts use the same columns
+        first = design.sparse.indices.take(design.sparse.indptr[used], mode="clip")
         used = used[np.argsort(first, kind="stable")]
     elif len(used) > 0.9 * len(totals) or n_actions < 8:
         return [_Part(design, block) for block in blocks(len(totals), width)]
