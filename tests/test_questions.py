@@ -283,7 +283,7 @@ def test_the_page_opens_with_the_verdict_and_the_lifts_in_plain_numbers(opebench
     page = (out / "report.html").read_text()
     opening = page[: page.index("<h2>Tables")]
     assert opening.index("Verdict: always:Coupon is better than") < opening.index("<figure>")
-    assert opening.count("<figure>") == 2
+    assert opening.count("<figure>") == 3  # the lifts, the periods and the confidence sequence
     assert "<b>south" not in page
     assert "'=<b>south" in (out / "targets.csv").read_text()
 

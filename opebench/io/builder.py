@@ -45,6 +45,9 @@ class LoggedData:
     whole_weights: np.ndarray | None = None
     """The rows' weights as they were given, if they are whole numbers and so may be counts."""
 
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Other names of the actions, such as their tags, with the label that each means."""
+
 
 class LogBuilder:
     """Finds the columns that the options name in a table, and builds the log from them."""

@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
@@ -119,6 +119,9 @@ class Layout:
 
     actions: Sequence[str] = ()
     """The actions that were on offer, logged or not."""
+
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Other names of the actions, such as their tags, with the label that each means."""
 
     log_arguments: Callable[[pd.Index, np.ndarray | None], dict[str, Any]] | None = None
     """Returns further arguments of ``Log``, given its actions and the logged propensities."""

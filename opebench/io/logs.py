@@ -1,5 +1,6 @@
 """A user's own log, from a file or a DataFrame."""
 
+from dataclasses import replace
 from typing import Any
 
 from opebench.core.errors import InputError, RowError
@@ -30,7 +31,7 @@ def read_log(source: Any, columns: Columns) -> LoggedData:
     columns = columns.over(layout.columns).as_in(table.names)
     builder = _builder_of(columns)(table, columns, layout)
     try:
-        return builder.build()
+        return replace(builder.build(), aliases=layout.aliases)
     except RowError as error:
         raise InputError(f"{builder.locate(error)}: {error.problem}") from None
 

@@ -66,6 +66,8 @@ def name_baseline(baseline: Any, data: LoggedData, given: dict[str, Any]) -> str
             raise InputError(f"the baseline {text} holds {len(saved)} policies. Name one's folder")
         given |= saved
         return next(iter(saved))
+    if text in data.aliases:
+        text = ALWAYS + text
     if always_label(text) is None and not _is_policy(text):
         try:
             text = ALWAYS + str(data.log.actions[find_label(text, data.log.actions)])

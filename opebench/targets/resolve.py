@@ -24,7 +24,7 @@ from opebench.io.obp import from_obp
 from opebench.policies.saved import TrainedPolicy
 from opebench.targets.arrays import Choices, LoggedProbs, align, spelled_like
 from opebench.targets.functions import UserRows, is_model
-from opebench.targets.names import always_label, find_label, label_of, name_baseline
+from opebench.targets.names import ALWAYS, always_label, find_label, label_of, name_baseline
 from opebench.targets.policies import add_policies
 from opebench.targets.replay import is_online, replayed
 
@@ -91,6 +91,9 @@ def read_with_targets(
         names["baseline"] = baseline
     data = read_source(source, {**columns, **names})
     name = name_baseline(baseline, data, given)
+    for key, each in given.items():
+        if (label := always_label(each)) in data.aliases:
+            given[key] = ALWAYS + data.aliases[str(label)]
     policy = data.targets[name].policy if name in data.targets else None
     if isinstance(policy, Deterministic) and not np.isin(policy.choice, data.log.action).any():
         raise InputError(
