@@ -246,7 +246,7 @@ class Log:
 
     def per_row(self) -> Self:
         """Return the same log with a context for each row, as a target given by row needs."""
-        if np.array_equal(self.context_index, np.arange(self.n)):
+        if self.n == self.n_contexts and np.array_equal(self.context_index, np.arange(self.n)):
             return self
         return self._on_contexts(self.context_index, np.arange(self.n))
 
