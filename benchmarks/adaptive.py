@@ -28,6 +28,7 @@ from opebench.verdicts.sequence import looks_at
 from opebench.verdicts.verdict import UNCLEAR, Question, judge
 
 LOGS, SEED = 60, 1
+LOOKS = 40
 
 
 @dataclass(frozen=True)
@@ -109,8 +110,9 @@ def measure(log: ob.Log, choice: np.ndarray, truth: Truth, adaptive: bool) -> di
         "decided": found.verdict == right != UNCLEAR,
     }
     if adaptive:
-        aipw, looks = estimate(parse_estimator("aipw"), sample), looks_at(
-            log, evidence_of(sample), None, question
+        aipw, looks = (
+            estimate(parse_estimator("aipw"), sample),
+            looks_at(log, evidence_of(sample), None, question, np.arange(1, LOOKS + 1) / LOOKS),
         )
         row |= {
             "Wald covered": abs(aipw.value - value) <= 1.96 * aipw.standard_error(),

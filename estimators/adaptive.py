@@ -7,27 +7,29 @@ which is fixed before the row is seen, and is small where the term's variance v_
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Annotated, Literal, Self
 
 import numpy as np
 from annotated_types import Interval
 
 from opebench.core.adaptive import AdaptiveLog
-from opebench.core.blocks import blocks, row_sums
+from opebench.core.blocks import Floats, blocks, row_sums
 from opebench.core.needs import NEEDS, Need
 from opebench.core.sample import Sample
-from opebench.estimators import sequences as sequences  # this registers them
 from opebench.estimators.auto import best_estimate
-from opebench.estimators.diagnostics import is_on_policy
+from opebench.estimators.diagnostics import effective_size, is_on_policy
 from opebench.estimators.estimate import Estimate, doubly_robust, weighted_mean
 from opebench.estimators.evidence import Evidence, evidence_of
 from opebench.estimators.registry import estimator
+from opebench.estimators.score_interval import Reach, ScoreInterval, score_interval
 
 type Rule = Literal["stablevar", "minvar"]
 
 POWERS = {"stablevar": 0.5, "minvar": 1.0}
 """h = 1 / v to this power. The first makes the estimate normal, and the second least noisy."""
+WIDENING = 0.15
+"""The most by which the default intervals widen for a bandit's choice of when to stop."""
 LEAST_WINDOW = 50
 FLOOR = 1e-12
 """A probability of 0 counts as this, so that every variance is finite."""
@@ -207,23 +209,50 @@ class AdaptiveEvidence(Evidence):
         return self.plain.agrees_with(other.plain if isinstance(other, AdaptiveEvidence) else other)
 
 
+class _AdaptiveInterval(ScoreInterval):
+    """How much a bandit's log says of a target depends on the target's own luck in it.
+
+    That is a kind of optional stopping, so the intervals widen as far as the rows are not the
+    target's own.
+    """
+
+    def value(self) -> Reach:
+        return self._allowing_for(self.evidence).value()
+
+    def lift(self, baseline: Evidence | None = None) -> Reach:
+        return self._allowing_for(*filter(None, [self.evidence, baseline])).lift(baseline)
+
+    def _allowing_for(self, *evidence: Evidence) -> ScoreInterval:
+        share = min(effective_size(each.ratio) / each.n for each in evidence)
+        widening = self.limits.widening * (1 + WIDENING * (1 - share))
+        return ScoreInterval(self.evidence, replace(self.limits, widening=widening))
+
+
+score_interval.register(AdaptiveEvidence, _AdaptiveInterval)
+
+
 @evidence_of.register
 def _evidence(sample: AdaptiveSample, model: bool = True) -> Evidence:
     def compute() -> Evidence:
-        plain, weight = Evidence.of(sample, model), sample.adaptive_weight
-        return AdaptiveEvidence.weighting(plain, weight) if np.ptp(weight) else plain
+        return AdaptiveEvidence.weighting(Evidence.of(sample, model), sample.adaptive_weight)
 
     return sample.cached(("evidence", sample.source, model), compute)
 
 
+@dataclass(frozen=True, eq=False)
+class _Reweighted(Sample):
+    """A sample whose importance weights are multiplied by the adaptive ones."""
+
+    factor: np.ndarray = field(kw_only=True)
+
+    @property
+    def propensity(self) -> Floats:
+        return super().propensity / self.factor
+
+
 @best_estimate.register
 def _best(sample: AdaptiveSample) -> Estimate:
-    """The self-normalised doubly robust estimate under adaptive weights, as the interval has it."""
-    evidence = evidence_of(sample)
-    ratio, residual = evidence.balanced_ratio, evidence.reward - evidence.q_logged
-    shift = evidence.mean(ratio * residual)
-    terms = evidence.q_target + shift + ratio * (residual - shift)
-    value = evidence.mean(terms)
-    kept = float(np.clip(value, sample.reward.min(), sample.reward.max()))
-    chosen = {"weights": "adaptive" if isinstance(evidence, AdaptiveEvidence) else "equal"}
-    return Estimate(kept, terms + kept - value, chosen=chosen)
+    """The usual stack of reward models, corrected under the adaptive weights."""
+    weight = sample.adaptive_weight
+    parts = sample.log, sample.target, sample.models, sample.source
+    return best_estimate(_Reweighted(*parts, factor=weight / sample.mean(weight)))

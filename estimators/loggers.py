@@ -10,7 +10,6 @@ import numpy as np
 from opebench.core.errors import FitWarning
 from opebench.core.mixture import PooledSample, logger_means
 from opebench.core.needs import NEEDS, Need
-from opebench.estimators import balancing as balancing  # this registers it
 from opebench.estimators.estimate import Estimate, doubly_robust, weighted
 from opebench.estimators.registry import estimator
 

@@ -1,22 +1,25 @@
 """Confidence sequences: intervals that hold at every moment at once, however often one looks."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy import special
 lazy from scipy.optimize import brentq
 
 from opebench.core.adaptive import time_order
 from opebench.core.sample import Sample
-from opebench.estimators.evidence import evidence_of
+from opebench.estimators.adaptive import AdaptiveEvidence
+from opebench.estimators.evidence import Evidence, evidence_of
 from opebench.estimators.interval_registry import interval
 from opebench.estimators.intervals import Level
 from opebench.estimators.limits import Bounds, Limits
-from opebench.estimators.score_interval import score_interval
+from opebench.estimators.score_interval import ScoreInterval, score_interval
 
 TUNED_FOR = 1000
 """The normal mixture's prior, in rows. The sequence is tightest at about eight times as many."""
 
 
-def level_of_a_look(units: int, level: float) -> float:
+def _level_of_a_look(units: int, level: float) -> float:
     """Return the level of the interval after so many independent rows, in a sequence of ``level``.
 
     It is Robbins's (1970) normal mixture boundary, which a standardised sum ever crosses with
@@ -28,12 +31,19 @@ def level_of_a_look(units: int, level: float) -> float:
     return float(min(special.erf(np.sqrt(square / 2)), 1 - 1e-14))
 
 
+def time_uniform(evidence: Evidence, limits: Limits) -> ScoreInterval:
+    """Return the intervals that continue the confidence sequences of the value and the lift."""
+    limits = replace(limits, level=_level_of_a_look(evidence.units, limits.level))
+    if isinstance(evidence, AdaptiveEvidence):  # the boundary allows for any stopping already
+        return ScoreInterval(evidence, limits)
+    return score_interval(evidence, limits)
+
+
 @interval("sequence", source="Robbins 1970; Waudby-Smith et al. 2024")
 def sequence(sample: Sample, level: Level = 0.95) -> Bounds:
     """The confidence sequence of `evaluate`: the score interval at a time-uniform boundary."""
     evidence = evidence_of(sample)
-    limits = Limits.of(sample.log, level=level_of_a_look(evidence.units, level))
-    lower, upper = score_interval(evidence, limits).value().bounds
+    lower, upper = time_uniform(evidence, Limits.of(sample.log, level=level)).value().bounds
     return lower * evidence.rows_per_decision, upper * evidence.rows_per_decision
 
 

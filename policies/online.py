@@ -9,15 +9,15 @@ import numpy as np
 from annotated_types import Ge, Interval
 from scipy.special import ndtr
 
-from opebench.core.blocks import blocks
+from opebench.core.blocks import blocks, row_sums
 from opebench.core.method import Method, Request
 from opebench.core.registry import Registry
 from opebench.core.settings import Fraction, Setting
 from opebench.policies.posteriors import Logistic, Means, Posterior, Ridge
 
-GROWTH = 0.05
+GROWTH = 0.1
 """By default a policy learns whenever its rows have grown by this share."""
-MIN_BATCH = 4
+MIN_BATCH = 2
 
 REACH = 4.0
 """Thompson sampling's grid covers the highest draw within this many standard deviations."""
@@ -81,8 +81,8 @@ def batch_sizes(request: Request) -> Iterator[int]:
 
 def highest(scores: np.ndarray) -> np.ndarray:
     """Return the probabilities that share each row among its highest scores."""
-    is_best = scores == scores.max(axis=1, keepdims=True)
-    return np.asarray(is_best / is_best.sum(axis=1, keepdims=True))
+    is_best = (scores == scores.max(axis=1, keepdims=True)).astype(float)
+    return np.asarray(is_best / row_sums(is_best)[:, None])
 
 
 def chance_of_highest(mean: np.ndarray, spread: np.ndarray) -> np.ndarray:

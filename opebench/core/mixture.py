@@ -85,13 +85,13 @@ class Mixture:
         matters = log.reward.std() / log.n**0.5
         for j in np.flatnonzero(self.shares):
             is_own = self.logger == j
-            surprise = (is_own - credit[:, j]) * modelled * residual
-            shifts = (is_own - self.shares[j]) * contexts.T
-            if self._is_significant(surprise, count) or any(
-                abs(log.mean(x)) > matters and self._is_significant(x, count * len(shifts))
-                for x in shifts
-            ):
+            if self._goes_with(is_own, credit[:, j], modelled * residual, count):
                 return True
+            for each in contexts.T:
+                if abs(log.mean((is_own - self.shares[j]) * each)) > matters and self._goes_with(
+                    is_own, self.shares[j], each, count * contexts.shape[1]
+                ):
+                    return True
         return False
 
     def _credit(self, cutoffs: np.ndarray | float) -> np.ndarray:
@@ -107,11 +107,16 @@ class Mixture:
         propensity = np.full(self.log.n, np.inf)
         return np.asarray(np.divide(scaled, own, out=propensity, where=own * scaled > 1e-200))
 
-    def _is_significant(self, terms: np.ndarray, tests: int) -> bool:
+    def _goes_with(
+        self, is_own: np.ndarray, chance: np.ndarray | float, values: np.ndarray, tests: int
+    ) -> bool:
+        """Test whether values say more of which rows are a logger's than its chance does."""
         log = self.log
-        terms = terms if log.weight is None else terms * log.weight
+        values = values if log.weight is None else values * log.weight
+        terms = (is_own - chance) * values
         sums = terms if log.group is None else np.bincount(log.group, terms)
-        return bool(abs(sums.sum()) > -ndtri(FALSE_ALARMS / 2 / tests) * np.linalg.norm(sums))
+        variance = max(sums @ sums, (chance * (1 - chance) * values) @ values, values.var())
+        return bool(abs(sums.sum()) > -ndtri(FALSE_ALARMS / 2 / tests) * variance**0.5)
 
 
 def logger_means(log: PooledLog, logger: np.ndarray, values: np.ndarray) -> np.ndarray:

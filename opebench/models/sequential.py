@@ -1,7 +1,7 @@
 """The models of an adaptive log, in which a row's reward is predicted from earlier rows only."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, partial
 
 import numpy as np
@@ -33,21 +33,20 @@ class SequentialModels(FittedModels):
     log: AdaptiveLog
 
     def reward_models(self) -> Mapping[str, Prediction]:
-        return {"earlier rows": self.reward()}
+        return self._hindsight.reward_models()
 
     @cached_property
     def steady_rewards(self) -> np.ndarray:
-        """The rewards as they would have been, had the actions' shares been the same throughout.
+        """The rewards as they would have been, had the actions' shares stayed the same."""
+        log, model = self.log, self._hindsight.reward()
+        shares = np.bincount(log.action, minlength=log.n_actions) / log.n
+        usual = np.concatenate([model.table(block) @ shares for block, _, _ in log.blocks()])
+        return np.asarray(log.reward - model.logged + usual[log.context_index])
 
-        They come from one model of all the rows, and so serve checks of the log and no estimate.
-        """
-        log = self.log
-        predict = self._builtin(np.arange(log.n), self.features, None)
-        shares, steady = np.bincount(log.action, minlength=log.n_actions) / log.n, log.reward.copy()
-        for block, rows, place in log.blocks():
-            predicted = predict(np.arange(block.start, block.stop), None)
-            steady[rows] += (predicted @ shares)[place] - predicted[place, log.action[rows]]
-        return steady
+    @cached_property
+    def _hindsight(self) -> FittedModels:
+        """The usual cross-fitted models, which serve ``auto`` and the checks but no interval."""
+        return FittedModels(**{x.name: getattr(self, x.name) for x in fields(self) if x.init})
 
     def _fit_reward(self, weight: np.ndarray | None) -> Prediction:
         if isinstance(self.reward_model, np.ndarray):

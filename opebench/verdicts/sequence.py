@@ -7,12 +7,11 @@ import numpy as np
 from opebench.core.adaptive import time_order
 from opebench.core.log import Log
 from opebench.estimators.evidence import Evidence
-from opebench.estimators.score_interval import score_interval
-from opebench.estimators.sequences import level_of_a_look
+from opebench.estimators.sequences import time_uniform
 from opebench.verdicts.verdict import UNCLEAR, Judgement, Question, Verdict
 
-LOOKS = 16
-"""The log is looked at this often, and more often early, when the sequence narrows fastest."""
+SHARES = (np.arange(1, 17) / 16) ** 2
+"""The shares of the log that are looked at. They are closer early, when the sequence narrows."""
 FIRST_LOOK = 100
 
 
@@ -33,21 +32,24 @@ class Look:
 
 
 def looks_at(
-    log: Log, evidence: Evidence, baseline: Evidence | None, question: Question
+    log: Log,
+    evidence: Evidence,
+    baseline: Evidence | None,
+    question: Question,
+    shares: np.ndarray = SHARES,
 ) -> list[Look]:
     """Return the looks at a growing log, of which the last is at all of it.
 
     The sequences have the question's joint level, and its doubts rule out any verdict.
     """
     order = time_order(log)
-    sizes = np.unique((log.n * (np.arange(1, LOOKS + 1) / LOOKS) ** 2).astype(int))
+    sizes = np.unique((log.n * shares).astype(int))
     looks = []
     for size in sizes[sizes >= min(FIRST_LOOK, log.n)].tolist():
         if not evidence.weight[rows := order[:size]].any():
             continue
         part = evidence.take(rows)
-        level = level_of_a_look(part.units, question.joint_level)
-        score = score_interval(part, replace(question.limits, level=level))
+        score = time_uniform(part, replace(question.limits, level=question.joint_level))
         value, lift = score.value(), score.lift(baseline and baseline.take(rows))
         figures = np.array([value.centre, *value.bounds, lift.centre, *lift.bounds])
         verdict = UNCLEAR if question.doubts else Judgement.decide(lift.bounds, question.minimize)
