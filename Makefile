@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SITE := import sysconfig; print(sysconfig.get_path("purelib"))
 
-.PHONY: run test lint bench figures docs
+.PHONY: run test lint bench figures docs outputs site
 
 run: .venv/.installed  ## Print the default MSE table
 	@$(BIN)/opebench run
@@ -26,6 +26,15 @@ figures: .venv/.developing  ## Rebuild paper_figs; ONLY=name picks one, and SIZE
 docs: .venv/.installed  ## Rewrite the page of methods from the registry
 	printf '# Methods\n\nThe output of `opebench list --format markdown`.\n\n' > docs/methods.md
 	$(BIN)/opebench list --format markdown >> docs/methods.md
+
+outputs: .venv/.developing  ## Rewrite the output and figures that the manual shows; ONLY=name picks pages
+	REFRESH_MANUAL=1 $(BIN)/pytest -q tests/test_manual.py -k '$(ONLY)'
+
+# The pages are gathered as they lie in the repository, so that one link works in both places.
+site: .venv/.developing  ## Build the manual in build/site, and fail on a broken link or anchor
+	rm -rf build/manual && mkdir -p build/manual
+	cp -r README.md CHANGELOG.md docs examples paper_figs build/manual
+	$(BIN)/zensical build --clean --strict
 
 .venv/.installed: pyproject.toml
 	$(PYTHON) -m venv .venv

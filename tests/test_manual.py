@@ -1,10 +1,15 @@
-"""Every page's examples, run in their order in one folder, on small problems.
+"""Every page's examples, run in their order in one folder.
 
 A block whose first line is a comment such as ``# wary.py`` is saved as that file. Any other
-``python`` block is run, and so is an ``sh`` block that calls opebench or LaTeX.
+``python`` block is run, and so is an ``sh`` block that calls opebench or LaTeX. An ``output`` block
+must be what the block before it printed, and `make outputs` rewrites it to be so.
+
+A tutorial runs as written, in an empty folder. Other pages get stand-ins for the files that they
+name, and their jobs are made small unless the output is shown.
 """
 
 import math
+import os
 import re
 import runpy
 import shlex
@@ -13,22 +18,33 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+import warnings
+from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import replace
 from functools import wraps
 from importlib import import_module
 from inspect import signature
-from itertools import dropwhile
+from itertools import dropwhile, pairwise
 from pathlib import Path
-from textwrap import dedent
 
 import pytest
 from manual_files import write_data_sets, write_users_files
+from manual_pages import agrees, examples, excerpt
 
+import opebench as ob
 from opebench.experiments.cells import expand
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+REFRESH = bool(os.environ.get("REFRESH_MANUAL"))
+PUBLISHED = {
+    "tutorial-evaluate.md": {
+        "shop.csv": "examples/shop.csv",
+        "runs/shop/lifts.png": "docs/figures/lifts.png",
+    },
+    "tutorial.md": {"runs/wine/bias-variance-n.png": "docs/figures/bias-variance-n.png"},
+}
+"""The files that a page's examples write, and where the repository keeps a copy."""
 
 MOST = {"trials": 2, "n": 200, "contexts": 200, "actions": 20}
 MOST_IN_LEARNING = {"trials": 1, "budget": 1, "rounds": 1, "users": 30, "items": 40, "draws": 8}
@@ -36,34 +52,56 @@ MOST_CELLS = 10
 DASK_PORT = "8786"
 
 
-def examples(page):
-    """The language and the text of each block to save or to run."""
-    for _, language, text in re.findall(r"^( *)```(\w*)\n(.*?)^\1```", page, re.M | re.S):
-        text = dedent(text)
-        calls = re.search(r"^(\w+=\S* +)*opebench (run|evaluate|learn|report|list|--)", text, re.M)
-        assert language == "sh" or not calls, f"mark this block as sh:\n{text}"
-        if language == "python" or calls or file_name(text) or text.startswith("pdflatex"):
-            yield language, text
-
-
-def file_name(text):
-    found = re.match(r"[#%] ([\w/-]+\.\w+)\n", text)
-    return found and found[1]
-
-
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-@pytest.mark.usefixtures("folder", "small", "scratch_registry")
-def test_a_pages_examples_run(page, shell):
-    names = {"__name__": "__main__"}
-    for language, text in examples(page.read_text("utf-8")):
-        if name := file_name(text):
-            Path(name).parent.mkdir(parents=True, exist_ok=True)
-            Path(name).write_text(text, "utf-8")
-        elif language == "python":
-            exec(compile(text, f"<a block of {page.name}>", "exec"), names)
-        else:
-            for line in text.replace("\\\n", " ").splitlines():
-                shell(shlex.split(line, comments=True))
+@pytest.mark.usefixtures("folder", "in_this_process", "scratch_registry")
+def test_a_pages_examples_run_and_print_what_it_shows(page, shell, capsys):
+    text, names, printed, outputs = page.read_text("utf-8"), {"__name__": "__main__"}, "", {}
+    for block, following in pairwise([*examples(text), None]):
+        is_shown = following is not None and following.language == "output"
+        with nullcontext() if is_shown or is_tutorial(page) else small_jobs():
+            if block.language == "output":
+                outputs[block] = excerpt(printed, block.text)
+            elif name := block.file_name:
+                Path(name).parent.mkdir(parents=True, exist_ok=True)
+                Path(name).write_text(block.text, "utf-8")
+            elif block.language == "python":
+                exec(compile(block.text, f"<a block of {page.name}>", "exec"), names)
+                printed = capsys.readouterr().out
+            else:
+                lines = block.text.replace("\\\n", " ").splitlines()
+                printed = "".join(shell(shlex.split(line, comments=True)) for line in lines)
+    (refresh if REFRESH else compare)(page, outputs)
+
+
+def is_tutorial(page):
+    return page.name.startswith("tutorial")
+
+
+def compare(page, outputs):
+    for block, real in outputs.items():
+        assert agrees(block.text, real), f"run `make outputs`, since this is printed:\n{real}"
+    for made, kept in PUBLISHED.get(page.name, {}).items():
+        assert Path(made).exists()
+        if made.endswith(".csv"):
+            assert Path(made).read_text("utf-8") == (ROOT / kept).read_text("utf-8")
+
+
+def refresh(page, outputs):
+    text = page.read_text("utf-8")
+    for block, real in reversed(outputs.items()):
+        text = text[: block.span[0]] + real + text[block.span[1] :]
+    page.write_text(text, "utf-8")
+    for made, kept in PUBLISHED.get(page.name, {}).items():
+        shutil.copy(made, ROOT / kept)
+
+
+def test_shown_output_is_found_and_a_changed_result_is_noticed():
+    printed = "Verdict: better\nvalue  0.2321\nrows  6,000\nA note.\n"
+    assert excerpt(printed, "…\nvalue  0.19\n…\n") == "…\nvalue  0.2321\n…\n"
+    assert excerpt(printed, "") == printed
+    assert agrees(printed, printed.replace("0.2321", "0.2322"))
+    for old, new in [("0.2321", "0.25"), ("better", "worse"), ("A note.\n", "")]:
+        assert not agrees(printed, printed.replace(old, new))
 
 
 @pytest.fixture(scope="module")
@@ -73,35 +111,52 @@ def data_dir(tmp_path_factory):
 
 
 @pytest.fixture
-def folder(tmp_path, data_dir, monkeypatch):
+def folder(page, tmp_path, monkeypatch, request):
     """As much of a clone as the examples name. It is a copy, since they write in it."""
-    shutil.copytree(ROOT / "paper_figs", tmp_path / "paper_figs")
-    write_users_files(tmp_path)
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setenv("OPEBENCH_DATA", str(data_dir))
     monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setenv("OPEBENCH_DATA", str(tmp_path))
+    if not is_tutorial(page):
+        for name in ("paper_figs", "examples"):
+            shutil.copytree(ROOT / name, tmp_path / name)
+        write_users_files(tmp_path)
+        monkeypatch.setenv("OPEBENCH_DATA", str(request.getfixturevalue("data_dir")))
 
 
 @pytest.fixture
-def small(monkeypatch):
-    """Shrink each job once its options have been read, and let no method's failure pass."""
-    for name, most in {"run": MOST, "learn": MOST | MOST_IN_LEARNING, "evaluate": {}}.items():
+def in_this_process(monkeypatch):
+    """Start no workers, which change no result, and let no method's failure pass."""
+
+    def wrapped(command):
+        @wraps(command)
+        def call(*arguments, **options):
+            result = command(*arguments, **options | {"jobs": 1})
+            assert not result.failures
+            return result
+
+        return call
+
+    for name in ("run", "learn", "evaluate"):
         module = import_module(f"opebench.experiments.{name}")
-        monkeypatch.setattr(f"opebench.{name}", brief(getattr(module, name), most.get("trials")))
-        if most:
-            monkeypatch.setattr(module, "expand", shrunk(most))
+        monkeypatch.setattr(f"opebench.{name}", wrapped(getattr(module, name)))
+
+
+@contextmanager
+def small_jobs():
+    """Shrink each job once its options have been read."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name, most in {"run": MOST, "learn": MOST | MOST_IN_LEARNING}.items():
+            patch.setattr(ob, name, brief(getattr(ob, name), most["trials"]))
+            patch.setattr(import_module(f"opebench.experiments.{name}"), "expand", shrunk(most))
+        yield
 
 
 def brief(command, trials):
     @wraps(command)
     def call(*arguments, **options):
         bound = signature(command).bind(*arguments, **options)
-        if trials:
-            bound.arguments["options"] = bound.arguments.get("options", {}) | {"jobs": 1}
-            bound.arguments["trials"] = trials
-        result = command(*bound.args, **bound.kwargs)
-        assert not result.failures
-        return result
+        bound.arguments["trials"] = trials
+        return command(*bound.args, **bound.kwargs)
 
     return call
 
@@ -123,7 +178,7 @@ def shrunk(most):
 
 @pytest.fixture
 def shell(opebench, monkeypatch):
-    """Run one line's words. opebench and scripts run in this process, where jobs are small."""
+    """Run one line's words, and return what opebench printed. It runs in this process."""
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
@@ -132,12 +187,12 @@ def shell(opebench, monkeypatch):
         words = list(dropwhile(lambda word: re.match(r"\w+=|export$", word), words))
         words = [re.sub(rf"(^|:){DASK_PORT}$", rf"\g<1>{port}", word) for word in words]
         match words:
-            case [] | ["pip" | "make", *_]:  # these would change the checkout
+            case [] | ["pip" | "make" | "source", *_] | ["python3", "-m", "venv", *_]:  # installing
                 pass
             case ["opebench", *arguments, ">", file]:
                 Path(file).write_text(succeed(arguments), "utf-8")
             case ["opebench", *arguments]:
-                succeed(arguments)
+                return succeed(arguments)
             case ["python", script, *_]:
                 monkeypatch.setattr(sys, "argv", words[1:])
                 monkeypatch.syspath_prepend(Path(script).parent.resolve())
@@ -148,6 +203,7 @@ def shell(opebench, monkeypatch):
                 start_dask(arguments, port, running)
             case _:
                 pytest.fail(f"this test does not know how to run: {shlex.join(words)}")
+        return ""
 
     def succeed(arguments):
         done = opebench(*arguments)
@@ -161,7 +217,8 @@ def shell(opebench, monkeypatch):
 
 def compile_latex(words, source):
     if not shutil.which("pdflatex"):
-        pytest.skip("the last step needs pdflatex")
+        warnings.warn("the manual's LaTeX was not compiled, for lack of pdflatex", stacklevel=1)
+        return
     is_second_pass = source.with_suffix(".aux").exists()
     done = subprocess.run(words, capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
     assert done.returncode == 0, done.stdout[-2000:]
