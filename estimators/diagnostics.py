@@ -51,14 +51,15 @@ def excess_tilt(ratio: np.ndarray, own: np.ndarray) -> float:
 def pareto_k(ratio: np.ndarray) -> float:
     """The shape of the weights' tail (Vehtari et al. 2024). Above 0.5, the variance is infinite.
 
-    NaN where the tail has fewer than 5 distinct values, as under uniform logging.
+    NaN where the tail has fewer than 5 distinct values, as under uniform logging, and where it
+    spans less than a factor of 2, which is not heavy whatever its shape.
     """
     size = int(np.ceil(min(len(ratio) / 5, 3 * np.sqrt(len(ratio)))))
     if size < 5:
         return np.nan
     cutoff, *largest = np.sort(np.partition(ratio, -size - 1)[-size - 1 :])
     tail = np.array([each - cutoff for each in largest if each > cutoff * (1 + 1e-5)])
-    if len(np.unique(tail.round(9))) < 5:
+    if len(np.unique(tail.round(9))) < 5 or largest[-1] < 2 * cutoff:
         return np.nan
     size, points = len(tail), 30 + int(np.sqrt(len(tail)))
     spacing = 1 - np.sqrt(points / (np.arange(points) + 0.5))

@@ -178,5 +178,5 @@ def test_settings_keep_the_bounds_behind_an_alias():
 
 
 def test_the_first_rows_of_a_log_keep_only_their_own_contexts():
-    log = Log(action=[0, 1, 0], reward=[1, 0, 1], context=[[5], [6], [7]])
+    log = ob.Log(action=[0, 1, 0], reward=[1, 0, 1], context=[[5], [6], [7]])
     assert log.take(np.arange(2)).per_row().context.tolist() == [[5], [6]]

@@ -136,3 +136,7 @@ def test_pareto_k_finds_the_tails_shape(shape):
 
 def test_pareto_k_does_not_apply_to_a_few_values():
     assert np.isnan(pareto_k(np.tile([0.0, 10.0], 500)))
+
+
+def test_weights_that_pile_up_under_a_ceiling_have_no_heavy_tail():
+    assert not pareto_k(2 / (1 + np.random.default_rng(0).lognormal(0, 6, 20_000))) > 0.5
