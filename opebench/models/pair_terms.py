@@ -91,14 +91,14 @@ class PairBasis:
     def for_choices(self) -> PairBasis:
         """Add the terms that the choices call for."""
         rows, sets, chosen, weight = self.choices(MAX_CHOICE_ROWS)
-        fitted: list[tuple[Sequence[Term], Scorer]] = []
+        scorers: list[Scorer] = []
         taken = np.zeros(len(rows))
         taken[chosen] = 1
 
         def fit(basis: PairBasis) -> Fit:
             design = basis.design(rows)
             scorer = fit_choice(design, sets, chosen, weight, explores=True)
-            fitted.append((basis.terms, scorer))
+            scorers.append(scorer)
             scores = scorer(design)
             probs, mixed = sets.softmax(scores), scorer.probabilities(scores, sets)
             # A choice counts as far as it was not one of those made at random.
@@ -108,14 +108,12 @@ class PairBasis:
             variance = np.maximum(variance, residual**2) / 2 + variance / 2
             return Fit([Residuals(residual[:, None], variance[:, None])], taken[:, None])
 
-        basis, first = self._with_any_products(rows, fit)
-        basis = basis._with_terms(rows, fit, first)
+        linear, first = self._with_any_products(rows, fit)
+        scorer, basis = scorers[-1], linear._with_terms(rows, fit, first)
         # Where a linear model passes every test on the whole log, a network finds nothing either.
         if not basis.terms and self.log.sets.n_rows <= MAX_CHOICE_ROWS:
             return basis
-        if list(basis.terms) != list(fitted[-1][0]):  # the search ran out of rounds
-            fit(basis)
-        network = basis._network_term(fitted[-1][1])
+        network = linear._network_term(scorer)
         return basis if network is None else replace(basis, terms=[*basis.terms, network])
 
     def choices(
