@@ -11,8 +11,9 @@ from opebench.estimators.evidence import Evidence, Unsupported, evidence_of
 
 @logging_feature.register
 def _logging_feature(sample: CandidateSample) -> Prediction:
-    is_known = sample.source == "logged" and sample.log.candidate_probs is not None
-    return sample.models.logging("logged" if is_known else "held-out")
+    """The propensities themselves serve where every candidate has one, which spares a model."""
+    is_known = sample.source != "logged" or sample.log.candidate_probs is not None
+    return sample.models.logging(sample.source if is_known else "held-out")
 
 
 @evidence_of.register

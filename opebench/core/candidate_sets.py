@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -117,15 +118,26 @@ class CandidateSets(Runs):
 
     @classmethod
     def group(
-        cls, decision: np.ndarray, item: np.ndarray, labels: pd.Index, features: pd.DataFrame
+        cls,
+        decision: np.ndarray,
+        item: np.ndarray,
+        labels: pd.Index,
+        features: pd.DataFrame | Iterator[tuple[str, Any]],
     ) -> CandidateSets:
-        """Bring together the rows of each decision, given its index from 0 in each row."""
+        """Bring together the rows of each decision, given its index from 0 in each row.
+
+        The features may come as an iterator of names and columns, which can then be freed in turn.
+        """
         starts = np.concatenate([[0], np.bincount(decision).cumsum()])
-        features = features.reset_index(drop=True)
-        if np.all(decision[1:] >= decision[:-1]):
-            return cls(starts, item, labels, features, np.arange(len(decision), dtype=np.int32))
-        order = np.argsort(decision, kind="stable").astype(np.int32)
-        return cls(starts, item[order], labels, features.take(order).reset_index(drop=True), order)
+        in_order = bool(np.all(decision[1:] >= decision[:-1]))
+        # Sorting numbers that hold both the decision and the row is faster than a stable argsort.
+        order = np.sort((decision.astype(np.int64) << 32) + np.arange(len(decision))).astype(
+            np.int32
+        )
+        given = features.items() if isinstance(features, pd.DataFrame) else features
+        columns = {name: reordered(x, None if in_order else order) for name, x in given}
+        frame = pd.DataFrame(columns, index=pd.RangeIndex(len(decision)), copy=False)
+        return cls(starts, item[order], labels, frame, order)
 
     def take(self, decisions: np.ndarray) -> CandidateSets:
         """Return the sets of some decisions alone."""
@@ -153,3 +165,9 @@ class CandidatePolicy:
     def support(self, contexts: Index, /) -> tuple[Actions | None, np.ndarray]:
         rows = self.sets.padded(contexts)
         return rows, self.prob(contexts, rows)
+
+
+def reordered(values: Any, order: np.ndarray | None) -> pd.Series[Any]:
+    """Return a column's values at some rows, or all of them, without the cost of its index."""
+    array = pd.Series(values, copy=False).array
+    return pd.Series(array if order is None else array.take(order), copy=False)

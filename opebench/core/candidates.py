@@ -11,7 +11,7 @@ import pandas as pd
 from opebench.core import checks, log_fields
 from opebench.core.actions import ActionFn, Actions, ActionSpace
 from opebench.core.blocks import Index, read_only
-from opebench.core.candidate_sets import CandidatePolicy, CandidateSets
+from opebench.core.candidate_sets import CandidatePolicy, CandidateSets, reordered
 from opebench.core.errors import InputError, RowError
 from opebench.core.log import Log
 from opebench.core.policy import Target
@@ -79,8 +79,11 @@ class CandidateLog(Log):
             item, labels = np.arange(count), pd.Index(range(count))
         else:
             item, labels = coded("action", action, count)
-        features = _frame("action_features", action_features, count)
-        self.sets = sets = CandidateSets.group(owner, item, labels, features)
+        if not isinstance(action_features, Iterator):
+            action_features = _frame("action_features", action_features, count).copy(
+                deep=count < 2**20
+            )
+        self.sets = sets = CandidateSets.group(owner, item, labels, action_features)
         self._refuse_repeats()
         self.chosen = self.one_of_each("chosen", flags("chosen", chosen, count)[sets.source_row])
         source = sets.source_row[self.chosen]
@@ -106,7 +109,7 @@ class CandidateLog(Log):
             action=read_only(sets.item[self.chosen].astype(np.intp)),
             actions=labels,
             actions_known=True,
-            embedding=_as_numbers(features.take(source)),
+            embedding=_as_numbers(sets.features.take(self.chosen)),
             logging_probs=self._logging_table(),
         )
 
@@ -178,7 +181,7 @@ class CandidateLog(Log):
         """Put one value for each row of the user's table into the order of ``sets``."""
         if len(values) != (count := self.sets.n_rows):
             raise InputError(f"{field} has {len(values):,} rows, but the log has {count:,}")
-        return _series(field, values, count).take(self.sets.source_row)
+        return reordered(_series(field, values, count), self.sets.source_row)
 
     def numbers_by_candidate(self, field: str, values: Any) -> np.ndarray:
         """Do the same for values that must be finite numbers."""

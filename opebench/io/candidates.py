@@ -3,7 +3,6 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from opebench.core.candidates import CandidateLog, flags
 from opebench.core.errors import InputError
@@ -42,32 +41,30 @@ class CandidateBuilder(LogBuilder):
             )
 
     def build(self) -> LoggedData:
-        columns, names = self.columns, self.table.names
-        values = self.read()
+        columns, values = self.columns, self.read()
         [decision] = self.places(columns.decision)
-        features = {names[place]: self.feature(values, place) for place in self.features}
-        log = CandidateLog(
-            decision=values.identifiers(decision),
-            chosen=values.columns[self.chosen],
-            reward=self.reward_of(values, self.reward),
-            action=values.identifiers(self.action) if self.has_items else None,
-            context=self.context_of(values),
-            action_features=pd.DataFrame(features, copy=False) if features else None,
-            propensity=self.propensity_of(values),
-            **self.row_arguments(values),
-        )
-        targets = {
-            name: from_choices(log, self.column_title(name), values.identifiers(self.place[name]))
-            for name in columns.target_action
+        arguments = self.row_arguments(values) | {
+            "decision": values.identifiers(decision),
+            "chosen": values.columns[self.chosen],
+            "reward": self.reward_of(values, self.reward),
+            "action": values.identifiers(self.action) if self.has_items else None,
+            "context": self.context_of(values),
+            "propensity": self.propensity_of(values),
         }
-        for name in columns.target_prob:
-            probs = values.probabilities(self.place[name], gaps=True)
-            targets[name] = from_probabilities(log, self.column_title(name), probs)
-        rewards = {
-            name: self._of_chosen(log, name, each)
-            for name, each in self.several_rewards(values).items()
+        features = {self.table.names[k]: self.feature(values, k) for k in self.features}
+        choices = {name: values.identifiers(self.place[name]) for name in columns.target_action}
+        probs = {x: values.probabilities(self.place[x], gaps=True) for x in columns.target_prob}
+        rewards, notes = self.several_rewards(values), [*self.notes, *values.notes]
+        del values  # The log sorts the features one at a time, so they are never in memory twice.
+        log = CandidateLog(**arguments, action_features=((x, features.pop(x)) for x in [*features]))
+
+        title = self.column_title
+        targets = {name: from_choices(log, title(name), each) for name, each in choices.items()}
+        targets |= {
+            name: from_probabilities(log, title(name), each) for name, each in probs.items()
         }
-        return LoggedData(log, targets, [*self.notes, *values.notes], rewards)
+        rewards = {name: self._of_chosen(log, name, each) for name, each in rewards.items()}
+        return LoggedData(log, targets, notes, rewards)
 
     def reward_of(self, values: Values, place: int) -> np.ndarray:
         """Return one reward for each row of the table, with NaN where it is empty."""

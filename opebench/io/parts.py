@@ -87,8 +87,6 @@ class Parts(RawTable):
     def _joined(self, pieces: list[pd.Series[Any]]) -> pd.Series[Any]:
         if not all(isinstance(piece.dtype, pd.CategoricalDtype) for piece in pieces):
             return pd.concat(pieces, ignore_index=True)
-        if len({piece.cat.categories.dtype for piece in pieces}) > 1:
-            pieces = [x.cat.rename_categories(x.cat.categories.astype(object)) for x in pieces]
         joined = union_categoricals(pieces)
         check_limit(self.title, "distinct labels", len(joined.categories), tables.MAX_LABELS)
         return pd.Series(joined)

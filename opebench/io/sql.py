@@ -21,6 +21,8 @@ from opebench.io.tables import NoRowsError, RawTable, TypedColumns, check_limit
 CHUNK_CELLS = 2**21
 VECTOR_ROWS = 2048  # DuckDB hands over rows in multiples of this.
 SAMPLE_ROWS = 200
+NO_ID = -(2**63) + 1
+"""It stands for a gap among whole numbers that are labels, which floats would round."""
 
 # Nothing is downloaded, nothing spills into the working directory, and no file stays in memory.
 SETTINGS: dict[str, Any] = {
@@ -133,15 +135,21 @@ class Parquet(SqlTable):
             is_whole = kind.endswith(("int", "integer"))
             if place in labels and kind in ("float", "double"):
                 texts[place] = f"nullif({column}, 'nan')::VARCHAR"
+            elif place in labels and is_whole and "huge" not in kind and kind != "ubigint":
+                typed[place] = f"coalesce({column}::BIGINT, {NO_ID})"
             elif place in labels:
-                texts[place] = column if is_whole and "huge" not in kind else f"{column}::VARCHAR"
+                texts[place] = f"{column}::VARCHAR"
             elif is_whole or kind in ("float", "double", "decimal", "boolean"):
                 typed[place] = column if kind == "float" else f"{column}::DOUBLE"
             elif kind == "date" or kind.startswith("timestamp"):
                 typed[place] = f"make_timestamp(epoch_us({column}))"
             else:
                 texts[place] = f"{column}::VARCHAR"
-        return self.fetch(texts, typed)
+        columns = self.fetch(texts, typed)
+        for place in labels & typed.keys():
+            if (gaps := (ids := columns[place].to_numpy()) == NO_ID).any():
+                columns[place] = pd.Series(pd.arrays.IntegerArray(ids, gaps))
+        return columns
 
 
 @contextmanager
@@ -196,15 +204,14 @@ class _Labels:
     def add(self, column: pd.Series[Any]) -> None:
         codes, labels = pd.factorize(column)
         self.codes[self.rows : self.rows + len(codes)] = np.where(codes < 0, -1, codes + self.count)
-        is_whole = labels.dtype.kind in "iu" and not str(labels.dtype).lower().endswith("uint64")
-        self.parts.append(labels.to_numpy(np.int64 if is_whole else object))
+        self.parts.append(labels.to_numpy(object))
         self.rows, self.count = self.rows + len(codes), self.count + len(labels)
         if self.count > 4 * self.distinct + CHUNK_CELLS // 2:
             self._merge()
 
     def finished(self) -> pd.Series[Any]:
         self._merge()
-        labels = pd.Index(self.parts[0], dtype=self.parts[0].dtype)
+        labels = pd.Index(self.parts[0], dtype=object)
         return pd.Series(pd.Categorical.from_codes(self.codes[: self.rows], labels, validate=False))
 
     def _merge(self) -> None:

@@ -71,10 +71,7 @@ class Values:
     def identifiers(self, place: int) -> pd.Series[Any] | pd.Categorical:
         """Return labels of which there may be millions. Whole numbers are not made into text."""
         column = self.columns[place]
-        is_coded = isinstance(column.dtype, pd.CategoricalDtype)
-        if (column.cat.categories if is_coded else column).dtype.kind in "iu":
-            return column
-        return untyped(self.labels(place))
+        return column if column.dtype.kind in "iu" else untyped(self.labels(place))
 
     def numbers(self, place: int, gaps: bool = False) -> np.ndarray:
         """Return a column that must have a finite number in every row, or with ``gaps`` NaN."""

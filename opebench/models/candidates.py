@@ -8,7 +8,7 @@ from functools import cached_property, partial
 import numpy as np
 from scipy import sparse
 
-from opebench.core.blocks import blocks, read_only
+from opebench.core.blocks import BLOCK_CELLS, blocks, read_only
 from opebench.core.candidates import CandidateLog
 from opebench.core.errors import FitWarning, InputError
 from opebench.core.sample import Prediction, Source
@@ -17,13 +17,13 @@ from opebench.models.external import RewardRegression, logging_predictor
 from opebench.models.fitted import FittedModels
 from opebench.models.logging import MIN_PROPENSITY
 from opebench.models.pair_fits import Scorer, fit_choice, fit_reward
-from opebench.models.pair_terms import PairBasis
+from opebench.models.pair_terms import BLOCK_ROWS, PairBasis
 from opebench.models.pairs import Design
 from opebench.models.reward import Scale
 from opebench.models.variables import Variable, variables_of
 
-MAX_CHOICE_CELLS = 2**25
-"""The logging model is fitted to a sample of whole decisions with at most this many features."""
+MAX_CELLS = 2**25
+"""A model is fitted to a sample of whole decisions with at most this many features in all."""
 MAX_INDICATED_ITEMS = 64
 """A user's logging model gets an indicator for each of this many of the commonest items."""
 
@@ -82,10 +82,12 @@ class CandidateModels(FittedModels):
 
     def _flexible_reward(self, weight: np.ndarray | None = None) -> Prediction:
         log, basis, fold = self.log, self._reward_basis, self._more_folds
-        scale, design = Scale.of(log.reward, centred=True), basis.design(log.chosen)
-        fraction, weight = scale.fraction(log.reward), self._weight(weight)
+        some = basis.decisions(self._cells // basis.width)
+        scale, design = Scale.of(log.reward, centred=True), basis.design(log.chosen[some])
+        fraction, weight = scale.fraction(log.reward[some]), self._weight(weight)[some]
         scorers = [
-            fit_reward(design.take(rows), fraction[rows], weight[rows]) for rows in _training(fold)
+            fit_reward(design, fraction, weight * (fold[some] != part))
+            for part in range(fold.max() + 1)
         ]
         if not all(each.converged for each in scorers):
             warnings.warn("The reward model did not converge.", FitWarning, stacklevel=2)
@@ -106,7 +108,7 @@ class CandidateModels(FittedModels):
             regression = RewardRegression(self.reward_model, *data, self.seed)
             return lambda pairs: regression.at(*inputs(pairs))
 
-        predictors = [fit(rows) for rows in _training(self.fold)]
+        predictors = [fit(np.flatnonzero(self.fold != part)) for part in range(self.fold.max() + 1)]
         return self._prediction(self._scores(self._linear, predictors, self.fold))
 
     def _logged(self) -> Prediction:
@@ -120,7 +122,7 @@ class CandidateModels(FittedModels):
         if self.logging_model is not None:
             probs = self._external_probs
         elif source == "estimated":
-            scorer = self._fit_choice(self._choice_basis, None, MAX_CHOICE_CELLS)
+            scorer = self._fit_choice(self._choice_basis, None, self._cells)
             probs = scorer.probabilities(self._scores(self._choice_basis, [scorer]), self.log.sets)
         else:
             # Beside logged propensities "held-out" is only a feature, and not worth a search.
@@ -138,7 +140,7 @@ class CandidateModels(FittedModels):
 
     def _cross_fitted(self, basis: PairBasis) -> np.ndarray:
         scorers = [
-            self._fit_choice(basis, self.fold != part, MAX_CHOICE_CELLS // 8)
+            self._fit_choice(basis, self.fold != part, MAX_CELLS // 16)
             for part in range(self.fold.max() + 1)
         ]
         return self._calibrated(self._scores(basis, scorers, self.fold))
@@ -155,7 +157,7 @@ class CandidateModels(FittedModels):
             return np.hstack([pairs.shared, pairs.item[:, None] == common], dtype=np.float32)
 
         def fit(allowed: np.ndarray) -> Predictor:
-            rows = basis.choices(MAX_CHOICE_CELLS // basis.width, allowed)[0]
+            rows = basis.choices(MAX_CELLS // basis.width, allowed)[0]
             taken = self.log.was_chosen[rows].astype(int)
             features = inputs(basis.design(rows))
             predict = logging_predictor(self.logging_model, features, taken, 2, self.seed)
@@ -166,15 +168,28 @@ class CandidateModels(FittedModels):
 
     def _calibrated(self, scores: np.ndarray) -> np.ndarray:
         """Fit a temperature and a share of uniform choices to held-out scores."""
-        rows, *choices = self._linear.choices(MAX_CHOICE_CELLS // 64)
+        rows, *choices = self._linear.choices(MAX_CELLS // 64)
         fit = partial(fit_choice, explores=True)
         scorer = fit(Design(scores[rows, None].astype(np.float32)), *choices)
         return scorer.probabilities(scores * scorer.shared[0], self.log.sets)
 
+    @property
+    def _cells(self) -> int:
+        """A few shared weights are known well enough from a part of a large log."""
+        if self._linear.plain.encoder.items:
+            return MAX_CELLS
+        return int(np.clip(8 * self.log.sets.n_rows, MAX_CELLS // 4, MAX_CELLS // 2))
+
     def _fit_choice(self, basis: PairBasis, allowed: np.ndarray | None, cells: int) -> Scorer:
         rows, sets, chosen, weight = basis.choices(cells // max(basis.width, 16), allowed)
         scorer = fit_choice(
-            basis.design(rows), sets, chosen, weight, explores=True, loose=allowed is None
+            basis.design(rows),
+            sets,
+            chosen,
+            weight,
+            explores=True,
+            tolerance=1e-3,
+            loose=allowed is None,
         )
         if not scorer.converged:
             message = "The logging model did not converge, so estimated propensities may be off."
@@ -201,7 +216,7 @@ class CandidateModels(FittedModels):
         """Score every candidate, by the predictor of its decision's fold if there are folds."""
         sets = self.log.sets
         scores = np.empty(sets.n_rows)
-        for block in blocks(sets.n_rows, basis.width // 8 + 4):
+        for block in blocks(sets.n_rows, BLOCK_CELLS // BLOCK_ROWS):
             design = basis.design(block)
             if fold is None:
                 scores[block] = predictors[0](design)
@@ -218,8 +233,3 @@ class CandidateModels(FittedModels):
     def _weight(self, weight: np.ndarray | None) -> np.ndarray:
         own = np.ones(self.log.n) if self.log.weight is None else self.log.weight
         return own if weight is None else own * weight
-
-
-def _training(fold: np.ndarray) -> list[np.ndarray]:
-    """Return the decisions that each fold's model is fitted on."""
-    return [np.flatnonzero(fold != part) for part in range(fold.max() + 1)]

@@ -16,6 +16,7 @@ from opebench.core.candidate_sets import Runs
 from opebench.models.pairs import Design
 from opebench.models.ridge import Geometry, Pass, fit_ridge
 
+TOLERANCE = 1e-2
 MAX_EXPLORATION = 0.95
 MAX_GEOMETRY_ROWS = 50_000
 
@@ -55,6 +56,7 @@ def fit_choice(
     chosen: np.ndarray,
     weight: np.ndarray | None = None,
     explores: bool = False,
+    tolerance: float = TOLERANCE,
     loose: bool = False,
 ) -> Scorer:
     """Fit McFadden's (1974) conditional logit, P(candidate) ∝ exp(score), within each set.
@@ -65,14 +67,16 @@ def fit_choice(
         weight: How much each set counts, with a mean of about 1.
         explores: Whether an unknown share of the choices is uniform. The model then also holds
             ε-greedy logging, whose tails a logit makes far too thin.
+        tolerance: See `fit_ridge`.
         loose: This is for propensities of the very sets that are fitted. The penalty that predicts
             best leaves their weights too small, so it is relaxed as far as the sets allow.
     """
     own = np.ones(sets.n) if weight is None else weight
     even = 1 / sets.sizes
-    # A choice shows only the differences within a set.
-    means = sets.sum(design.shared) * even[:, None].astype(np.float32)
-    centred = replace(design, shared=design.shared - sets.spread(means))
+    # A choice shows only the differences within a set, so they give the curvature.
+    some, runs = sets.rows_of(np.arange(0, sets.n, sets.n_rows // MAX_GEOMETRY_ROWS + 1))
+    centred = design.shared[some]
+    centred -= runs.spread(runs.sum(centred) / runs.sizes[:, None]).astype(np.float32)
 
     def exploration_of(probs: np.ndarray) -> float:
         return _mixing_share(probs, even, own) if explores else 0.0
@@ -95,16 +99,28 @@ def fit_choice(
     presence[chosen] += own / 2
     own_weights = 0 if design.context is None else design.n_items * design.context.shape[1]
     relaxed = float(np.clip((design.shared.shape[1] + own_weights) / sets.n * 3, 0.1, 1))
-    scorer = _fit(centred, presence, loss, *((1e-3, relaxed) if loose else ()))
-    return replace(scorer, exploration=exploration_of(sets.softmax(scorer(centred))[chosen]))
+    scorer = _fit(
+        design,
+        _Groups(design, presence, centred, presence[some]),
+        loss,
+        tolerance,
+        relaxed if loose else 1,
+    )
+    return replace(scorer, exploration=exploration_of(sets.softmax(scorer(design))[chosen]))
 
 
 def fit_reward(design: Design, fraction: np.ndarray, weight: np.ndarray | None = None) -> Scorer:
-    """Fit E[reward] = sigmoid(score) to chosen pairs, with rewards as fractions of their range."""
+    """Fit E[reward] = sigmoid(score) to chosen pairs, with rewards as fractions of their range.
+
+    The first shared feature must be a constant.
+    """
     own = np.ones(len(fraction), np.float32) if weight is None else weight.astype(np.float32)
     mean = (own @ fraction + 0.5) / (own.sum() + 1)
     offset, is_binary = float(np.log(mean / (1 - mean))), not (fraction % 1).any()
     fraction = fraction.astype(np.float32)
+    # Chosen candidates are not average ones. Uncentred, a shrunk intercept would bend the slopes.
+    centre = own @ design.shared / (own.sum() + np.float32(1e-30))
+    centre[0] = 0
 
     def loss(scores: np.ndarray) -> tuple[float, np.ndarray, float, float | None]:
         scores += offset
@@ -115,31 +131,25 @@ def fit_reward(design: Design, fraction: np.ndarray, weight: np.ndarray | None =
         dispersion = None if is_binary else (float(own @ error**2) + 1e-2) / (curvature + 1e-2)
         return total, own * error, curvature, dispersion
 
-    return replace(_fit(design, own, loss), offset=offset)
+    some = slice(None, None, len(own) // MAX_GEOMETRY_ROWS + 1)
+    geometry = _Groups(design, own, design.shared[some] - centre, own[some])
+    scorer = _fit(replace(design, shared=design.shared - centre), geometry, loss)
+    return replace(scorer, offset=offset - float(centre @ scorer.shared))
 
 
 def _fit(
-    design: Design, presence: np.ndarray, loss: Loss, tolerance: float = 1e-2, share: float = 1
+    design: Design, geometry: Geometry, loss: Loss, tolerance: float = TOLERANCE, share: float = 1
 ) -> Scorer:
-    """Minimise a loss of the scores. ``presence`` is about each pair's share of its curvature."""
-    rows, width = design.shared.shape
-    context = np.empty((rows, 0), np.float32) if design.context is None else design.context
-    item = np.zeros(rows, np.int32) if design.item is None else design.item
-    by_item = sparse.csc_array(
-        (presence.astype(np.float32), item, np.arange(rows + 1, dtype=np.int32)),
-        (max(design.n_items, 1), rows),
-    )
-    geometry = _Groups(design, presence, np.asarray(by_item @ context**2))
+    """Minimise a loss of the scores."""
+    width = design.shared.shape[1]
 
     def scorer(weights: np.ndarray) -> Scorer:
-        own = weights[0, width:].reshape(context.shape[1], design.n_items)
+        own = weights[0, width:].reshape(-1, design.n_items or 1)
         return Scorer(weights[0, :width], np.ascontiguousarray(own.T))
 
     def one_pass(weights: np.ndarray) -> Pass:
-        total, by_item.data, curvature, dispersion = loss(scorer(weights)(design))
-        parts = [by_item.data @ design.shared]
-        if design.n_items:
-            parts.append((by_item @ context).T.ravel())
+        total, error, curvature, dispersion = loss(scorer(weights)(design))
+        parts = [error @ design.shared, _by_item(design, error)]
         return Pass(
             total, np.concatenate(parts, dtype=float)[None], np.array([curvature]), dispersion
         )
@@ -151,20 +161,33 @@ def _fit(
 class _Groups(Geometry):
     """One long vector of weights, whose Hessian is taken to be diagonal on each group's axes."""
 
-    def __init__(self, design: Design, presence: np.ndarray, item_squares: np.ndarray) -> None:
+    def __init__(
+        self, design: Design, presence: np.ndarray, x: np.ndarray, own: np.ndarray
+    ) -> None:
+        """``presence`` is about each pair's share of the curvature. ``x`` is a sample of the shared
+        features, whose ``own`` presence is given too."""
         self.rows = max(float(presence.sum()), 1)
-        step = len(presence) // MAX_GEOMETRY_ROWS + 1
-        x, share = design.shared[::step], presence[::step] / (presence[::step].sum() + 1e-30)
+        share = own / (own.sum() + 1e-30)
         second = (x.T @ (x * share[:, None].astype(np.float32))).astype(float)
         ends = np.cumsum([0, *(design.groups or [len(second)])]).tolist()
         found = [np.linalg.eigh(second[a:b, a:b]) for a, b in pairwise(ends)]
-        own = item_squares.T.ravel() / self.rows
+        squares = design if design.context is None else replace(design, context=design.context**2)
+        own = _by_item(squares, presence) / self.rows
         self.spread = np.concatenate([*(each.eigenvalues.clip(0) for each in found), own])
         axes = [*(each.eigenvectors for each in found), sparse.eye_array(len(own))]
         self.axes = sparse.block_diag(axes, format="csr")  # type: ignore[assignment]
         self.means = np.zeros((1, len(self.spread)))
         ends += [ends[-1] + design.n_items, len(self.spread)]  # the items' intercepts and slopes
         self.parts = [(slice(None), slice(a, b)) for a, b in pairwise(ends) if b > a]
+
+
+def _by_item(design: Design, values: np.ndarray) -> np.ndarray:
+    """Sum ``values`` × `Design.context` over each item's pairs, as one vector by feature."""
+    if design.item is None or design.context is None:
+        return np.zeros(0)
+    cells = values.astype(np.float32), design.item, np.arange(len(values) + 1, dtype=np.int32)
+    sums = sparse.csc_array(cells, (design.n_items, len(values))) @ design.context
+    return np.asarray(sums).T.ravel()
 
 
 def _mixing_share(probs: np.ndarray, even: np.ndarray, weight: np.ndarray) -> float:

@@ -22,10 +22,9 @@ from opebench.models.variables import Variable, variables_of
 
 MAX_REWARD_ROWS, MAX_CHOICE_ROWS = 40_000, 150_000
 """Terms are searched for on a sample of at most this many chosen candidates, or candidates."""
-MAX_WIDTH = 256
-MAX_NETWORK_CELLS, MAX_HELD_OUT_ROWS, MIN_NETWORK_DECISIONS = 2**24, 50_000, 500
-NETWORK_GAIN = 4.0
-"""The held-out log-likelihood that a network must add."""
+MAX_WIDTH, BLOCK_ROWS = 256, 2**15
+MAX_SEARCH_CELLS = 2**24
+MAX_HELD_OUT_ROWS, MIN_NETWORK_DECISIONS = 50_000, 500
 PRODUCTS_Z = 2.0
 """The z-score at which all products of a context's and a candidate's features join the model."""
 
@@ -63,6 +62,8 @@ class PairBasis:
 
     def design(self, rows: Index) -> Design:
         """Encode some rows of the log's sets."""
+        if not isinstance(rows, slice) and len(rows) > BLOCK_ROWS:
+            return self._by_block(rows)
         design = self.pairs.design(rows)
         if not self.terms:
             return design
@@ -71,7 +72,7 @@ class PairBasis:
     def for_rewards(self) -> PairBasis:
         """Add the terms that the rewards call for."""
         log = self.log
-        decisions = np.sort(self._shuffled[:MAX_REWARD_ROWS])
+        decisions = self.decisions(MAX_REWARD_ROWS)
         rows, weight = log.chosen[decisions], None if log.weight is None else log.weight[decisions]
         fraction = Scale.of(log.reward, centred=True).fraction(log.reward[decisions])
 
@@ -90,7 +91,9 @@ class PairBasis:
 
     def for_choices(self) -> PairBasis:
         """Add the terms that the choices call for."""
-        rows, sets, chosen, weight = self.choices(MAX_CHOICE_ROWS)
+        rows, sets, chosen, weight = self.choices(
+            min(MAX_CHOICE_ROWS, MAX_SEARCH_CELLS // self.width)
+        )
         scorers: list[Scorer] = []
         taken = np.zeros(len(rows))
         taken[chosen] = 1
@@ -108,13 +111,16 @@ class PairBasis:
             variance = np.maximum(variance, residual**2) / 2 + variance / 2
             return Fit([Residuals(residual[:, None], variance[:, None])], taken[:, None])
 
-        linear, first = self._with_any_products(rows, fit)
-        scorer, basis = scorers[-1], linear._with_terms(rows, fit, first)
-        # Where a linear model passes every test on the whole log, a network finds nothing either.
-        if not basis.terms and self.log.sets.n_rows <= MAX_CHOICE_ROWS:
+        basis, first = self._with_any_products(rows, fit)
+        basis = basis._with_terms(rows, fit, first)
+        # Where a linear model passes every test on much of the log, a network finds nothing either.
+        if not basis.terms and self.log.sets.n_rows <= 10 * len(rows):
             return basis
-        network = linear._network_term(scorer)
-        return basis if network is None else replace(basis, terms=[*basis.terms, network])
+        return basis._with_any_network(scorers[-1].exploration)
+
+    def decisions(self, count: int) -> np.ndarray:
+        """Sample at most so many decisions."""
+        return np.sort(self._shuffled[:count])
 
     def choices(
         self, max_rows: int, allowed: np.ndarray | None = None
@@ -134,6 +140,17 @@ class PairBasis:
         decisions = np.sort(decisions[is_usual][:count])
         weight = None if log.weight is None else log.weight[decisions]
         return *log.sets.choices_of(decisions, log.chosen), weight
+
+    def _by_block(self, rows: np.ndarray) -> Design:
+        """Encode many rows without copies of the whole."""
+        first, context, item = self.design(rows[:1]), None, None
+        shared = np.empty((len(rows), first.shared.shape[1]), np.float32)
+        for start in range(0, len(rows), BLOCK_ROWS):
+            block = slice(start, start + BLOCK_ROWS)
+            shared[block] = self.design(rows[block]).shared
+        if first.context is not None:  # these are the first of the shared features
+            context, item = shared[:, : first.context.shape[1]].copy(), self.plain.item[rows]
+        return replace(first, shared=shared, context=context, item=item)
 
     @cached_property
     def _shuffled(self) -> np.ndarray:
@@ -162,29 +179,32 @@ class PairBasis:
             return self, first
         return wider, fit(wider)
 
-    def _network_term(self, known: Scorer) -> Term | None:
-        """Return a network's score, if it adds to a known one on held-out decisions."""
+    def _with_any_network(self, exploration: float) -> PairBasis:
+        """Add a network's score, if the model then predicts held-out choices better."""
         width = self._inputs(slice(0, 1)).shape[1]
-        rows, sets, chosen, _ = self.choices(MAX_NETWORK_CELLS // max(width, 16))
-        if sets.n < MIN_NETWORK_DECISIONS or not self.plain.encoder.candidate.width > 1:
-            return None
+        rows, sets, chosen, _ = self.choices(MAX_SEARCH_CELLS // max(width, 16))
+        if sets.n < MIN_NETWORK_DECISIONS or self.plain.encoder.candidate.width == 1:
+            return self
         held_out = np.arange(sets.n) % max(5, sets.n_rows // MAX_HELD_OUT_ROWS) == 0
         inputs = self._inputs(rows)
-        network = fit_network(inputs, sets, chosen, held_out, known.exploration, self.seed)
+        network = fit_network(inputs, sets, chosen, held_out, exploration, self.seed)
+        scale = 1 / (network(inputs[:10_000]).std() + np.float32(1e-6))
+        term = Term(
+            "network",
+            frozenset(self.variables),
+            lambda x: scale * network(self._inputs(x))[:, None],
+        )
 
+        training = np.flatnonzero(~held_out)[: 3 * held_out.sum() + MAX_HELD_OUT_ROWS // 10]
+        seen, *choices = sets.choices_of(training, chosen)
         test, runs, taken = sets.choices_of(np.flatnonzero(held_out), chosen)
-        scores = np.column_stack([known(self.design(rows[test])), network(inputs[test])])
-        spread = scores.std(axis=0) + np.float32(1e-6)
 
-        def likelihood(design: Design) -> float:
-            scorer = fit_choice(design, runs, taken, explores=True)
-            return float(np.log(scorer.probabilities(scorer(design), runs)[taken] + 1e-30).sum())
+        def likelihood(basis: PairBasis) -> float:
+            scorer = fit_choice(basis.design(rows[seen]), *choices, explores=True)
+            probs = scorer.probabilities(scorer(basis.design(rows[test])), runs)
+            return float(np.log(probs[taken] + 1e-30).sum())
 
-        without, together = (likelihood(Design((scores / spread)[:, :k])) for k in (1, 2))
-        if together - without < NETWORK_GAIN:
-            return None
-        variables = frozenset(self.variables)
-        return Term("network", variables, lambda x: network(self._inputs(x))[:, None] / spread[1])
+        return max(self, replace(self, terms=[*self.terms, term]), key=likelihood)
 
     def _inputs(self, rows: Index) -> np.ndarray:
         return self.plain.design(rows).shared
