@@ -22,8 +22,11 @@ from opebench.estimators.evidence import Evidence, Unsupported, evidence_of
 from opebench.estimators.list_model import Predicted, can_draw, drawn_lists, list_predictions
 
 CLICK_MODELS: tuple[ClickModel, ...] = ("independent", "cascade", "whole")
-TOLERANCE = 2.0
-"""The standard errors by which a heavier correction must differ. A far noisier one needs more."""
+TRUST = 0.6
+"""The share of the steadiest correction that is made, unless all of it differs beyond chance."""
+TOLERANCE, CERTAIN = 2.2, 3.5
+"""The standard errors by which a heavier correction must differ to count, and to show a click model.
+One that is far noisier than the first needs more."""
 FEW_ROWS = 30
 """Below this effective sample size, a slot's interval does not rest on the heavier weights."""
 MODEL_DOUBT = 0.5
@@ -103,23 +106,23 @@ def _follow_heavier_weights(sample: RankingSample) -> _Choice:
     room = ((predicted.logged - low) * (high - predicted.logged)).clip(0)
     variance = (residual**2 + room * (residual @ residual) / (room.sum() + 1e-300)) / 2
 
-    first, *others = _corrections(sample, own)
-    error, shift, cap = np.sqrt(first.share**2 @ variance), 0.0, first.cap
-    for other in others:
-        change = other.share - first.share
+    corrections = _corrections(sample, own)
+    first, cap = corrections[0].share, corrections[0].cap
+    start = first * (TRUST if _has_list_model(sample) else 1)
+    error, shift = np.sqrt(start**2 @ variance) + 1e-300, 0.0
+    for other in corrections:
+        change = other.share - start
         difference, noise = change @ residual, np.sqrt(change**2 @ variance)
-        slack = noise * np.sqrt(TOLERANCE**2 + 2 * np.log(max(noise / (error + 1e-300), 1)))
+        slack = noise * np.sqrt(TOLERANCE**2 + 2 * np.log(max(noise / error, 1)))
         if abs(difference - shift) > slack:
             shift, cap = float(np.clip(shift, difference - slack, difference + slack)), other.cap
+        change = other.share - first
+        if abs(change @ residual) > CERTAIN * np.sqrt(change**2 @ variance):
             found = max(found, other.click_model, key=CLICK_MODELS.index)
-    value = float(
-        np.clip(sample.mean(predicted.target) + first.share @ residual + shift, low, high)
-    )
+    value = float(np.clip(sample.mean(predicted.target) + start @ residual + shift, low, high))
 
-    mean = np.bincount(log.slot, first.share * residual) / (
-        np.bincount(log.slot, first.share) + 1e-300
-    )
-    noise = predicted.target + log.n * first.share / (own + 1e-300) * (residual - mean[log.slot])
+    mean = np.bincount(log.slot, first * residual) / (np.bincount(log.slot, first) + 1e-300)
+    noise = predicted.target + log.n * first / (own + 1e-300) * (residual - mean[log.slot])
     return _Choice(value, value + noise - sample.mean(noise), found, cap)
 
 

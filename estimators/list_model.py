@@ -5,7 +5,6 @@ the attraction of the items above and below, which is their predicted reward in 
 the effects of particular pairs of items.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
@@ -23,6 +22,7 @@ from opebench.estimators.list_pairs import PairEffects
 
 DRAWN_ROWS, MAX_DRAWS = 300_000, 8
 """A random target's lists are drawn again, for about this many rows but at least twice."""
+LEVEL_DRAWS = 3
 FITTED_ROWS = 300_000
 KNOTS = 4
 """The intercept and the slope vary with the slot, through this many knots."""
@@ -79,89 +79,88 @@ class _Regression:
     sample: RankingSample
 
     def predictions(self) -> ListPredictions:
-        log, design = self.sample.log, self._design(self.sample.action)
+        log, (low, span) = self.sample.log, self._range
+        design = self._design(log.action)
         own = np.arange(design.shape[1] - 2 * SIDE)
-        above, below = np.arange(len(own), design.shape[1]).reshape(2, SIDE)
-        alone, pairs = self._fit(design, own)[0], None
-        if log.n_slots > 1:
-            predicted, (low, span) = sigmoid(design @ alone), self._range
-            residual = (log.reward - low) / span - predicted
-            pairs = PairEffects.fit(
-                log, residual, predicted * (1 - predicted), self.sample.models.seed
-            )
-
-        def with_pairs(design: np.ndarray, items: np.ndarray) -> np.ndarray:
-            if pairs is not None:
-                design[:, [above[-1], below[-1]]] = pairs(items).T
-            return design
-
-        everything, covariance = self._fit(
-            with_pairs(design, log.action), np.arange(design.shape[1])
-        )
+        sides = np.arange(len(own), design.shape[1]).reshape(2, SIDE)
+        everything, covariance = self._fit(design)
         strength = [
-            everything[x] @ np.linalg.solve(covariance[np.ix_(x, x)], everything[x])
-            for x in (above, below)
+            everything[x] @ np.linalg.solve(covariance[np.ix_(x, x)], everything[x]) for x in sides
         ]
-        useful = [x for x, each in zip((above, below), strength, strict=True) if each > USEFUL]
-        together = self._fit(design, np.concatenate([own, *useful]))[0] if useful else alone
-        slopes = np.array([alone, together], np.float32).T
+        slopes = np.zeros((design.shape[1], 2), np.float32)
+        slopes[own] = self._fit(design[:, own])[0][:, None]
+        if len(useful := sides[np.array(strength) > USEFUL].ravel()):
+            slopes[[*own, *useful], 1] = self._fit(design[:, [*own, *useful]])[0]
 
-        target = np.zeros((log.n, 2))
-        for items in self._draws:
-            target += sigmoid(with_pairs(self._design(items), items) @ slopes) / len(self._draws)
-        low, span = self._range
-        both = low + span * np.stack([sigmoid(design @ slopes), target]).transpose(2, 0, 1)
+        target = np.mean([sigmoid(self._design(items) @ slopes) for items in self._draws], axis=0)
+        both = low + span * np.stack([sigmoid(design @ slopes), target], dtype=float).T
         found: ClickModel = "cascade" if strength[0] > CERTAIN else "independent"
         found = "whole" if strength[1] > CERTAIN else found
-        return ListPredictions(Predicted(*both[0]), Predicted(*both[1]), found)
+        return ListPredictions(Predicted(*both[0].T), Predicted(*both[1].T), found)
 
-    def _fit(self, design: np.ndarray, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the slopes of a fit on some columns, with 0 for the others, and its covariance."""
-        log, (low, span) = self.sample.log, self._range
+    def _fit(self, design: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return the slopes of a regression of the rewards, and their covariance."""
+        log = self.sample.log
         rows = np.flatnonzero(log.decision % (log.n // FITTED_ROWS + 1) == 0)
-        x, fraction = design[rows][:, columns].astype(float), (log.reward[rows] - low) / span
-        prior, precision = np.zeros(len(columns)), np.full(len(columns), PRECISION)
+        x, fraction = design[rows].astype(float), self._fraction[rows]
+        prior, precision = np.zeros(x.shape[1]), np.full(x.shape[1], PRECISION)
         prior[: len(self._models)] = 1 / len(self._models)
         dispersion = dispersion_of(fraction, sigmoid(x @ prior))
         weight = (np.ones(len(rows)) if log.weight is None else log.weight[rows]) / dispersion
-        fitted = prior + ridge_logistic(x, x @ prior, fraction, weight, precision)
-        predicted = sigmoid(x @ fitted)
+        slopes = prior + ridge_logistic(x, x @ prior, fraction, weight, precision)
+        predicted = sigmoid(x @ slopes)
         hessian = (x.T * (weight * predicted * (1 - predicted))) @ x + np.diag(precision)
-        slopes = np.zeros(design.shape[1])
-        slopes[columns] = fitted
         return slopes, np.linalg.inv(hessian)
 
     def _design(self, items: np.ndarray) -> np.ndarray:
-        """Return the features of some lists, given as an item a row."""
-        return np.array(list(self._columns(items)), np.float32).T
-
-    def _columns(self, items: np.ndarray) -> Iterator[np.ndarray]:
-        log, everywhere = self.sample.log, np.arange(self.sample.n)
-        own = [self._log_odds(_at(x, everywhere, items[:, None])[:, 0]) for x in self._models]
-        yield from own
-        centred = np.mean(own, axis=0) - self._centre
-        for knot in self._knots:
-            yield from (knot, knot * centred)
-        yield centred**2 / 4
-        for policy in self._policies:
-            yield np.log(np.maximum(_inclusion(log, policy, items) * log.n_offered, 0.007))
+        """Return the features of some lists, given as an item a row. Each side's come last."""
+        log, preferences = self.sample.log, self._preferences(items)
+        columns = self._own(items, preferences)
         # What the other items' attraction says of the context alone must not pass for their effect.
         for level in self._levels:
-            yield from (level, level * log.slot / log.n_slots)
-
-        attraction = self._attraction(items)
+            columns += [level, level * log.slot / log.n_slots]
+        attraction = self._attraction(items, preferences)
         strength = log.by_list(-np.log1p(-attraction.clip(max=0.95)))
-        above, total = strength.cumsum(axis=1), strength.sum(axis=1, keepdims=True)
-        beside = np.pad(strength, [(0, 0), (1, 1)])
-        for side, nearest in ((above - strength, beside[:, :-2]), (total - above, beside[:, 2:])):
-            yield from (log.to_rows(side), log.to_rows(nearest), log.to_rows(side) * attraction)
-            yield np.zeros(log.n)  # the place of the pairs' effects
+        down, beside = strength.cumsum(axis=1), np.pad(strength, [(0, 0), (1, 1)])
+        totals, nearest = (down - strength, down[:, -1:] - down), (beside[:, :-2], beside[:, 2:])
+        pairs = np.zeros((2, log.n)) if self._pairs is None else self._pairs(items)
+        for total, near, of_pairs in zip(map(log.to_rows, totals), nearest, pairs, strict=True):
+            columns += [total, total * attraction, log.to_rows(near), of_pairs]
+        return np.array(columns, np.float32).T
 
-    def _attraction(self, items: np.ndarray) -> np.ndarray:
+    def _own(
+        self, items: np.ndarray, preferences: list[np.ndarray], on_top: bool = False
+    ) -> list[np.ndarray]:
+        """Return the features of each row's item alone, in its own slot or in the top one."""
         log = self.sample.log
-        shown = log.by_list(items, -1)
-        predicted = [log.to_rows(_at(x, log.first_rows, shown)) for x in self._models]
-        return sigmoid(np.mean([self._log_odds(each) for each in predicted], axis=0))
+        rows = log.first_rows[log.decision] if on_top else np.arange(log.n)
+        columns = [self._log_odds(_at(x, rows, items[:, None])[:, 0]) for x in self._models]
+        centred = np.mean(columns, axis=0) - self._log_odds(self.sample.reward.mean())
+        for knot in self._knots[:, log.slot[rows]]:
+            columns += [knot, knot * centred]
+        return [*columns, centred**2 / 4, *preferences]
+
+    def _preferences(self, items: np.ndarray) -> list[np.ndarray]:
+        log = self.sample.log
+        shares = (_inclusion(log, policy, items) * log.n_offered for policy in self._policies)
+        return [np.log(np.maximum(each, 0.007)) for each in shares]
+
+    def _attraction(self, items: np.ndarray, preferences: list[np.ndarray]) -> np.ndarray:
+        return sigmoid(self._first[0] @ np.array(self._own(items, preferences, on_top=True)))
+
+    @cached_property
+    def _first(self) -> tuple[np.ndarray, np.ndarray]:
+        """The slopes and the predictions of a first fit, on each row's own item alone."""
+        items = self.sample.action
+        design = np.array(self._own(items, self._preferences(items))).T
+        slopes = self._fit(design)[0]
+        return slopes, sigmoid(design @ slopes)
+
+    @cached_property
+    def _pairs(self) -> PairEffects | None:
+        sample, predicted = self.sample, self._first[1]
+        variance = predicted * (1 - predicted)
+        return PairEffects.fit(sample.log, self._fraction - predicted, variance, sample.models.seed)
 
     def _log_odds(self, reward: np.ndarray) -> np.ndarray:
         low, span = self._range
@@ -173,19 +172,19 @@ class _Regression:
         return float(self.sample.reward.min()), float(np.ptp(self.sample.reward))
 
     @cached_property
-    def _centre(self) -> float:
-        return float(self._log_odds(self.sample.reward.mean()))
+    def _fraction(self) -> np.ndarray:
+        return (self.sample.reward - self._range[0]) / self._range[1]
 
     @cached_property
     def _models(self) -> list[ActionFn]:
         return [each.table for each in self.sample.models.reward_models().values()]
 
     @cached_property
-    def _knots(self) -> list[np.ndarray]:
-        log = self.sample.log
-        count = min(KNOTS, log.n_slots)
-        places = np.log(np.unique(np.geomspace(1, log.n_slots, count).round()))
-        return [np.interp(np.log1p(log.slot), places, each) for each in np.eye(len(places))]
+    def _knots(self) -> np.ndarray:
+        """The (knots, slots) weights of a linear interpolation in the logarithm of the slot."""
+        slots = np.arange(1, self.sample.log.n_slots + 1)
+        places = np.log(np.unique(np.geomspace(1, slots[-1], KNOTS).round()))
+        return np.array([np.interp(np.log(slots), places, each) for each in np.eye(len(places))])
 
     @cached_property
     def _policies(self) -> list[Policy]:
@@ -203,10 +202,10 @@ class _Regression:
         log, seed = self.sample.log, self.sample.models.seed + 1
 
         def level(policy: Policy) -> np.ndarray:
-            mean = np.mean([self._attraction(x) for x in drawn_lists(log, policy, seed)], axis=0)
-            return np.asarray(
-                (np.bincount(log.decision, mean) / np.bincount(log.decision))[log.decision]
-            )
+            draws = drawn_lists(log, policy, seed)[:LEVEL_DRAWS]
+            mean = np.mean([self._attraction(x, self._preferences(x)) for x in draws], axis=0)
+            by_list = np.bincount(log.decision, mean) / np.bincount(log.decision)
+            return np.asarray(by_list[log.decision])
 
         return [level(each) for each in self._policies]
 

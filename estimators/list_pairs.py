@@ -1,4 +1,4 @@
-"""The effect of each item on each other in its list, as of two near copies that split the clicks."""
+"""The effects of particular pairs of items in a list, such as near copies that split the clicks."""
 
 from dataclasses import dataclass
 from typing import Self

@@ -38,8 +38,8 @@ def _find(data_dir: Path | None, name: str) -> Path:
     if paths := sorted(path for path in found if path.name in (name, f"{name}.gz")):
         return paths[0]
     raise InputError(
-        f"mq2008 needs {name}. Get MQ2008 from Microsoft Research's LETOR 4.0, put S1.txt to S5.txt "
-        "in a folder DIR/mq2008, and pass --data-dir DIR"
+        f"mq2008 needs {name}. Get MQ2008 from Microsoft Research's LETOR 4.0, put S1.txt to "
+        "S5.txt in a folder DIR/mq2008, and pass --data-dir DIR"
     )
 
 
