@@ -1,5 +1,7 @@
 """Cascade-DR, whose model predicts the reward from a slot to the end of its list."""
 
+from typing import Literal
+
 import numpy as np
 
 from opebench.core.ranking_sample import RankingSample
@@ -11,27 +13,26 @@ RIDGE = 2.0
 """The regressions are pulled towards independent clicks, with the force of this many rows."""
 
 
-def cascade_terms(sample: RankingSample, q_logged: np.ndarray, q_next: np.ndarray) -> np.ndarray:
-    """Return each row's term of Cascade-DR.
-
-    Args:
-        q_logged: Q(x, a_1:k), the predicted reward from the row's slot onwards.
-        q_next: Σ_b π(b | x, a_1:k−1) Q(x, a_1:k−1, b).
-    """
-    ratio = sample.assuming("cascade").ratio
-    return np.asarray(ratio * (sample.reward - q_logged) + sample.log.above(ratio) * q_next)
-
-
 @estimator("cascade-dr", needs=[CONDITIONALS, "reward-model"], source="Kiyohara et al. 2022")
-def cascade_dr(sample: RankingSample) -> np.ndarray:
+def cascade_dr(sample: RankingSample, q: Literal["fitted", "given"] = "fitted") -> np.ndarray:
     """Σ_k w_k (r_k − Q_k) + w_k−1 E_π[Q_k], with the weights w of rips.
 
     Q_k is the target's reward from slot k onwards. It is cross-fitted from the last slot upwards,
-    by regressions on the reward model's predictions for the slot and for those around it.
+    by regressions on the reward model's predictions for the slot and for those above it. With
+    q=given, those predictions are Q as they are, like obp's ``q_hat``.
     """
-    log, slots = sample.log, sample.slots("conditional")
-    q, weight = sample.q_logged, np.sqrt(sample.assuming("cascade").ratio)
-    expected = slots.under_target(sample.models.reward().table)
+    ratio, logged = sample.assuming("cascade").ratio, sample.q_logged
+    expected = sample.slots("conditional").under_target(sample.models.reward().table)
+    if q == "fitted":
+        logged, expected = _fit_backwards(sample, logged, expected, np.sqrt(ratio))
+    return np.asarray(ratio * (sample.reward - logged) + sample.log.above(ratio) * expected)
+
+
+def _fit_backwards(
+    sample: RankingSample, q: np.ndarray, expected: np.ndarray, weight: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Turn predictions of a slot's reward into those of Q, at the logged item and on average."""
+    log = sample.log
     earlier = log.to_rows(log.by_list(q).cumsum(axis=1)) - q
     later = expected[log.first_rows][log.decision]  # it depends on the context alone
     unit = log.decision if log.group is None else log.group
@@ -49,7 +50,7 @@ def cascade_dr(sample: RankingSample) -> np.ndarray:
             slopes = _regress(logged[~own], outcome[~own], weight[rows][~own])
             q_logged[rows[own]], q_next[rows[own]] = logged[own] @ slopes, mean[own] @ slopes
         onward[lists] = q_next[rows]
-    return cascade_terms(sample, q_logged, q_next)
+    return q_logged, q_next
 
 
 def _regress(design: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> np.ndarray:

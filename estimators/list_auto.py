@@ -25,8 +25,8 @@ CLICK_MODELS: tuple[ClickModel, ...] = ("independent", "cascade", "whole")
 TRUST = 0.6
 """The share of the steadiest correction that is made, unless all of it differs beyond chance."""
 TOLERANCE, CERTAIN = 2.2, 3.5
-"""The standard errors by which a heavier correction must differ to count, and to show a click model.
-One that is far noisier than the first needs more."""
+"""The standard errors by which a heavier correction must differ to count, and to show a click
+model. One that is far noisier than the first needs more."""
 FEW_ROWS = 30
 """Below this effective sample size, a slot's interval does not rest on the heavier weights."""
 MODEL_DOUBT = 0.5

@@ -2,7 +2,7 @@
 
 It is a logistic regression on the cross-fitted reward models. Its few further terms are sums of
 the attraction of the items above and below, which is their predicted reward in the top slot, and of
-the effects of particular pairs of items.
+the effects of particular pairs of items. If users stop after a click, a cascade is one more term.
 """
 
 from dataclasses import dataclass
@@ -20,16 +20,18 @@ from opebench.core.rankings import ClickModel, RankingLog
 from opebench.estimators.auto import PRECISION, dispersion_of, ridge_logistic
 from opebench.estimators.list_pairs import PairEffects
 
-DRAWN_ROWS, MAX_DRAWS = 300_000, 8
-"""A random target's lists are drawn again, for about this many rows but at least twice."""
+DRAWN_ROWS, MAX_DRAWS = 600_000, 8
+"""A random target's lists are drawn again, for about this many rows in all."""
 LEVEL_DRAWS = 3
-FITTED_ROWS = 300_000
+FITTED_ROWS = 250_000
 KNOTS = 4
 """The intercept and the slope vary with the slot, through this many knots."""
-SIDE = 4
+SIDE = 5
 """The number of terms for the items above a slot, and for those below it."""
-USEFUL, CERTAIN = 7.0, 16.0
+USEFUL, CERTAIN = 7.0, 17.0
 """The χ² at which the terms of one side enter the model, and at which they are beyond doubt."""
+STOPPING = 3.0
+"""The standard errors by which rewards must fall after a reward, for a cascade to be modelled."""
 
 
 class Predicted(NamedTuple):
@@ -57,7 +59,7 @@ def drawn_lists(log: RankingLog, policy: Policy, seed: int) -> list[np.ndarray]:
     """Draw a policy's list for each logged one a few times, each time as an item a row."""
     if isinstance(policy, Deterministic):
         return [policy.choice]
-    rng, count = np.random.default_rng(seed), int(np.clip(DRAWN_ROWS // log.n, 2, MAX_DRAWS))
+    rng, count = np.random.default_rng(seed), int(np.clip(DRAWN_ROWS // log.n, 1, MAX_DRAWS))
     if isinstance(policy, OnLists):
         return [policy.draw(rng) for _ in range(count)]
     drawn = np.empty((count, log.n), np.intp)
@@ -124,8 +126,11 @@ class _Regression:
         down, beside = strength.cumsum(axis=1), np.pad(strength, [(0, 0), (1, 1)])
         totals, nearest = (down - strength, down[:, -1:] - down), (beside[:, :-2], beside[:, 2:])
         pairs = np.zeros((2, log.n)) if self._pairs is None else self._pairs(items)
-        for total, near, of_pairs in zip(map(log.to_rows, totals), nearest, pairs, strict=True):
-            columns += [total, total * attraction, log.to_rows(near), of_pairs]
+        stops = self._cascade(items, np.mean(columns[: len(self._models)], axis=0)), np.zeros(log.n)
+        for total, near, *others in zip(
+            map(log.to_rows, totals), nearest, pairs, stops, strict=True
+        ):
+            columns += [total, total * attraction, log.to_rows(near), *others]
         return np.array(columns, np.float32).T
 
     def _own(
@@ -147,6 +152,28 @@ class _Regression:
 
     def _attraction(self, items: np.ndarray, preferences: list[np.ndarray]) -> np.ndarray:
         return sigmoid(self._first[0] @ np.array(self._own(items, preferences, on_top=True)))
+
+    def _cascade(self, items: np.ndarray, own: np.ndarray) -> np.ndarray:
+        """Return what a cascade of clicks adds to the log-odds ``own``, if users stop at one."""
+        log, (low, span) = self.sample.log, self._range
+        if (stopping := self._stopping) is None:
+            return np.zeros(log.n)
+        first = _at(self.sample.models.first_reward().table, np.arange(log.n), items[:, None])[:, 0]
+        chance = (first - low) / span / self._fraction[self._fraction > 0].mean()
+        reached = log.above(log.product(1 - stopping * chance.clip(0, 1), "cascade"))
+        return np.asarray(self._log_odds(low + reached * (first - low)) - own)
+
+    @cached_property
+    def _stopping(self) -> float | None:
+        """The chance of leaving after a reward, if the slots below one earn clearly less."""
+        log, (low, span) = self.sample.log, self._range
+        rows, predicted = log.earned_above == 1, self._first[1]
+        earned, expected = self._fraction[rows].sum(), predicted[rows].sum()
+        spread = predicted[rows].sum() * (self._fraction @ self._fraction) / self._fraction.sum()
+        if expected - earned <= STOPPING * spread**0.5:
+            return None
+        first = (self.sample.models.first_reward().logged[rows] - low) / span
+        return float(np.clip(1 - earned / first.sum(), 0, 1))
 
     @cached_property
     def _first(self) -> tuple[np.ndarray, np.ndarray]:

@@ -2,10 +2,18 @@
 
 from opebench.estimators import (
     cascade_dr,
+    cressie_read,
     list_auto,
     list_weights,
     position_based,
     pseudo_inverse,
 )
 
-__all__ = ["cascade_dr", "list_auto", "list_weights", "position_based", "pseudo_inverse"]
+__all__ = [
+    "cascade_dr",
+    "cressie_read",
+    "list_auto",
+    "list_weights",
+    "position_based",
+    "pseudo_inverse",
+]

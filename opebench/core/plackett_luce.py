@@ -65,13 +65,14 @@ def marginals(scores: np.ndarray, slots: int, continuation: np.ndarray | None = 
             is then the probability that the item is in the slot and that the user gets there.
     """
     found = np.empty((len(scores), slots, scores.shape[1]))
-    size = max(1, 2**13 // (slots * scores.shape[1]))  # the work then stays in the cache
+    # So many lists at a time keep the work near the cache, and the (slots, slots) sums small.
+    size = int(np.clip(2**18 // (slots**2 * scores.shape[1]), 1, 192))
     for block in blocks(*scores.shape):
         rates = _rates(scores[block])
         horizon = _horizon(rates, slots)
         for part in np.split(np.argsort(horizon), range(size, len(rates), size)):
             onward = None if continuation is None else continuation[block][part].T
-            found[block][part] = _integrate(rates[part].T, slots, horizon[part[-1]], onward)
+            found[block][part] = _integrate(rates[part].T.copy(), slots, horizon[part[-1]], onward)
     return found
 
 
@@ -100,19 +101,21 @@ def _integrate(
     if continuation is not None:
         arrived *= continuation[..., None]
 
-    # The distribution of the number of arrivals among the items before each item, and after it.
-    before, after = np.zeros((2, len(rates), slots, rates.shape[1], len(time)))
-    before[0, 0], after[-1, 0] = step * time * (1 + np.exp(-x)), 1
-    for counts, stay, move in (
-        (before, waiting, arrived),
-        (after[::-1], waiting[::-1], arrived[::-1]),
-    ):
-        for item in range(len(rates) - 1):
-            np.multiply(counts[item], stay[item], out=counts[item + 1])
-            counts[item + 1, 1:] += counts[item, :-1] * move[item]
-    before *= waiting[:, None]
-    joint = before.transpose(2, 0, 1, 3) @ after.transpose(2, 0, 3, 1)
-    totals = np.add.outer(np.arange(slots), np.arange(slots)).reshape(-1, 1) == np.arange(slots)
-    by_slot = joint.reshape(*rates.T.shape, -1) @ totals.astype(float)
-    probs: np.ndarray = (by_slot * rates.T[..., None]).transpose(0, 2, 1)
+    # These are the distributions of the number of arrivals among the items after each item, times
+    # the rule's weights, and among the items before it. No term is negative, so none cancels.
+    after = np.empty((len(rates), slots, rates.shape[1], len(time)))
+    after[-1], before = 0, np.zeros(after.shape[1:])
+    after[-1, 0], before[0] = step * time * (1 + np.exp(-x)), 1
+    for item in range(len(rates) - 1, 0, -1):
+        np.multiply(after[item], waiting[item], out=after[item - 1])
+        after[item - 1, 1:] += after[item, :-1] * arrived[item]
+    pairs = np.empty((*rates.shape, slots, slots))
+    for item in range(len(rates)):
+        moved = before[:-1] * arrived[item]
+        before *= waiting[item]
+        np.matmul(before.transpose(1, 0, 2), after[item].transpose(1, 2, 0), out=pairs[item])
+        before[1:] += moved
+    total = np.add.outer(np.arange(slots), np.arange(slots)).reshape(-1, 1)
+    by_slot = pairs.reshape(-1, slots**2) @ (total == np.arange(slots)).astype(float)
+    probs: np.ndarray = (by_slot.reshape(*rates.shape, slots) * rates[..., None]).transpose(1, 2, 0)
     return probs

@@ -23,6 +23,9 @@ class ListModels(Models, Protocol):
     def logging_in(self, view: View, source: Source) -> Prediction:
         """The logging policy's probabilities of each row's items, in one view."""
 
+    def first_reward(self) -> Prediction:
+        """Cross-fitted expected rewards, given that no slot above has earned any."""
+
     def ranker(self, source: Source) -> OnLists | None:
         """The logging policy as a whole, if its scores are known or fitted."""
 

@@ -153,6 +153,12 @@ class RankingLog(Log):
         matches = self.items[:, :, None] == self.offers[:, None, :]
         return read_only(np.where(self.items < 0, -1, matches.argmax(axis=2)))
 
+    @property
+    def earned_above(self) -> np.ndarray:
+        """The number of slots above each row that earned more than the lowest reward."""
+        earned = (self.reward > self.reward.min()).astype(np.intp)
+        return np.asarray(self.to_rows(self.by_list(earned).cumsum(axis=1)) - earned)
+
     @cached_property
     def has_gaps(self) -> bool:
         """Whether some list lacks a slot above one that it has."""

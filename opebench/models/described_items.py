@@ -58,6 +58,10 @@ class DescribedModels(RankingModels):
             return {"features": self._reward}
         return {"features": self._pair_reward(None), "yours": self._reward}
 
+    @cached_property
+    def _first_reward(self) -> Prediction:
+        return self._pair_reward(1.0 * (self.log.earned_above == 0))
+
     def _fit_reward(self, weight: np.ndarray | None) -> Prediction:
         is_ours = self.reward_model is None
         return self._pair_reward(weight) if is_ours else super()._fit_reward(weight)

@@ -4,6 +4,7 @@ That fit is a conditional logit, in which each slot chooses among the items that
 modelled by row, with the position as one more category of the context.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -20,9 +21,12 @@ from opebench.models.features import Encoder
 from opebench.models.fitted import FittedModels
 from opebench.models.flexible import Basis
 from opebench.models.logging import MIN_PROPENSITY, LoggingModel
+from opebench.models.reward import builtin_reward
 
 MAX_FITTED_CELLS = 2**24
 """The ranker is fitted on as many lists as keep their rows × items within this."""
+LONG_LOG = 300_000
+"""Past so many rows the weights correct a model well, so one reward model is fitted and no stack."""
 MAX_RANKED_CELLS = 2**24
 """Past so many rows × items, marginal propensities are estimated slot by slot."""
 
@@ -64,9 +68,30 @@ class RankingModels(FittedModels):
             self._rankers[source] = OnLists(ranker, log, np.arange(log.n_lists))
         return self._rankers[source]
 
+    def reward_models(self) -> Mapping[str, Prediction]:
+        if (
+            self.log.n <= LONG_LOG
+            or self.reward_model is not None
+            or self.log.action_features is not None
+        ):
+            return super().reward_models()
+        return {"flexible": self._one_reward}
+
+    def first_reward(self) -> Prediction:
+        return self._first_reward
+
     def uncertainty(self) -> np.ndarray:
         """U by the ranker's fit. A product of slots' probabilities has their U in quadrature."""
         return self._list_uncertainty
+
+    @cached_property
+    def _one_reward(self) -> Prediction:
+        return self._flexible_reward() if self._basis.terms and not self.flexible else self.reward()
+
+    @cached_property
+    def _first_reward(self) -> Prediction:
+        features = self._basis.features if self.flexible else self.features
+        return builtin_reward(self.log, features, self.fold, 1.0 * (self.log.earned_above == 0))
 
     def _find(self, view: View, source: Source) -> Prediction:
         log = self.log
