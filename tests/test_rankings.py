@@ -56,7 +56,7 @@ def test_marginals_of_long_and_of_short_offers():
     scores[0, 4:] = -np.inf
     marginals = plackett_luce.marginals(scores, 30)
     assert marginals[1:].sum(axis=2) == pytest.approx(1, abs=1e-9)
-    assert marginals[0].sum(axis=1) == pytest.approx(np.arange(30) < 4, abs=1e-9)
+    assert marginals[0].sum(axis=1) == pytest.approx(1.0 * (np.arange(30) < 4), abs=1e-9)
 
 
 @pytest.mark.parametrize("clicks", ["position-based", "independent", "cascade"])

@@ -113,7 +113,7 @@ def test_the_logging_policy_has_no_lift():
     result = evaluate(
         estimators="auto", propensity=None, logging_scores="old_", target_scores="old_"
     )
-    assert (result.value, result.lift) == pytest.approx((FRAME.click.sum() / 600, 0))
+    assert (result.value, result.targets["lift"][0]) == pytest.approx((FRAME.click.sum() / 600, 0))
 
 
 @pytest.mark.parametrize("click_model", ["independent", "cascade"])

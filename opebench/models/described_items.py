@@ -120,7 +120,7 @@ class DescribedModels(RankingModels):
             Runs(np.concatenate([[0], np.bincount(choice).cumsum()])),
             np.flatnonzero(items == log.action[rows][choice]),
             None if log.weight is None else log.weight[rows],
-            tolerance=1e-3,
+            loose=self.flexible,
         )
 
     def _slot_uncertainty(self) -> np.ndarray:

@@ -26,7 +26,7 @@ from opebench.models.reward import builtin_reward
 MAX_FITTED_CELLS = 2**24
 """The ranker is fitted on as many lists as keep their rows × items within this."""
 LONG_LOG = 300_000
-"""Past so many rows the weights correct a model well, so one reward model is fitted and no stack."""
+"""Past so many rows the weights correct a model well, so only one reward model is fitted."""
 MAX_RANKED_CELLS = 2**24
 """Past so many rows × items, marginal propensities are estimated slot by slot."""
 
