@@ -29,7 +29,7 @@ def estimator[F: Callable[..., Any]](
     """Register an estimator of a policy's value.
 
     The decorated function takes a `Sample` and its own parameters. It returns the value, or one
-    term a row whose mean is the value. Terms give it a standard error, and a ``grid`` needs them.
+    term per row whose mean is the value. Terms give it a standard error, and a ``grid`` needs them.
 
     Args:
         name: What to call it. Case is ignored.
@@ -57,7 +57,7 @@ def weight_rule[F: Callable[..., Any]](
     needs: Iterable[str] = (),
     source: str = "",
 ) -> Callable[[F], F]:
-    """Register a weight rule: a function from a `Sample` and its parameters to one weight a row.
+    """Register a weight rule: a function from a `Sample` and its parameters to one weight per row.
 
     It gives the estimators NAME, sn-NAME, dr-NAME and sndr-NAME, and the learner NAME. The
     arguments and the result are those of `estimator`.

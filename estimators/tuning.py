@@ -5,6 +5,7 @@ the index of its choice, and none depends on the reward's units.
 """
 
 from collections.abc import Callable, Iterable
+from functools import singledispatch
 
 import numpy as np
 
@@ -31,7 +32,7 @@ def moments(sample: Sample, candidates: Iterable[Estimate]) -> int:
     first. A regression of the reward on both turns the gaps into a bias, which self-normalising
     cannot hide. It needs the target's probability of every action.
     """
-    design = sample.cached("centred log probabilities", lambda: _centred_log_probs(sample))
+    design = sample.cached("centred log probabilities", lambda: moment_design(sample))
     line, scores = None, []
     for candidate in candidates:
         if (weight := candidate.weight) is None:
@@ -94,8 +95,12 @@ SELECTORS: dict[str, Callable[[Sample, Iterable[Estimate]], int]] = {
 }
 
 
-def _centred_log_probs(sample: Sample) -> np.ndarray:
-    """Return a constant, log π and log β̂, so that a regression's intercept is the target's mean."""
+@singledispatch
+def moment_design(sample: Sample) -> np.ndarray:
+    """Return a constant, log π and log β̂, so that a regression's intercept is the target's mean.
+
+    The sample of another kind of log may register its own.
+    """
     lowest = 1e-3 / sample.log.n_offered
 
     def centred(probs: Prediction) -> np.ndarray:

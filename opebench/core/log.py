@@ -30,16 +30,16 @@ class Log:
 
     Args:
         action: The action of each row. Without ``actions``, whole numbers index the actions.
-        reward: Any finite number a row.
+        reward: Any finite number per row.
         context: A (rows, features) array or a DataFrame, whose columns may be numeric or
             categorical, with gaps.
         propensity: The probability with which the logging policy took each row's action.
         actions: The label of every action, logged or not, in the order of a target's columns.
             A number stands for 0, 1, 2, ...
-        group: A label a row, such as the user, where the rows of a group are not independent.
+        group: A label per row, such as the user, where the rows of a group are not independent.
         position: The slot, counting from 0, in which the action was shown. Models take it as one
             more category of the context.
-        decision: A label a row, where one decision has several rows, such as the slots of a list.
+        decision: A label per row, where one decision has several rows, such as the slots of a list.
             A policy's value is then the mean of a decision's total reward.
         candidates: The actions that each context offered, as a (contexts, m) array of indices
             into ``actions``, padded with -1. By default every context offers every action.
@@ -55,10 +55,10 @@ class Log:
             was drawn from. Without them, MIPS uses the log's frequencies.
         weight: How much each row counts, such as 100 for a row that was kept with probability
             0.01. Only the weights' ratios matter.
-        segment: A label or a number a row, known before the action. `evaluate` then gives each
+        segment: A label or a number per row, known before the action. `evaluate` then gives each
             segment's lift too.
-        time: A time or a number a row. `evaluate` then gives the lift over time too.
-        logger: A label a row, of the logging policy that made it.
+        time: A time or a number per row. `evaluate` then gives the lift over time too.
+        logger: A label per row, of the logging policy that made it.
         minimize: Whether a lower reward is better, as with a cost.
     """
 
@@ -182,7 +182,7 @@ class Log:
         return 0.0 - self.reward if self.minimize else self.reward
 
     def mean(self, values: np.ndarray) -> float:
-        """Average one value a row, by the rows' weights if they have any."""
+        """Average one value per row, by the rows' weights if they have any."""
         return float(values.mean() if self.weight is None else self.weight @ values / self.n)
 
     def contents(self) -> list[Any]:

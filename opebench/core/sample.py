@@ -55,7 +55,7 @@ class Models(Protocol):
 class Sample:
     """A sample is one log under one target policy, as an estimator sees it.
 
-    It holds no true value and no reward that was not logged. Each array has one entry a row, is
+    It holds no true value and no reward that was not logged. Each array has one entry per row, is
     computed on first use, and is read-only, since all estimators share it.
     """
 
@@ -94,7 +94,7 @@ class Sample:
         return None
 
     def mean(self, values: np.ndarray) -> float:
-        """Average one value a row, by the rows' own weights if the log has any."""
+        """Average one value per row, by the rows' own weights if the log has any."""
         return self.log.mean(values)
 
     @property
@@ -167,7 +167,7 @@ class Sample:
                 shape. One that it does not read is not computed, and its model is not fitted.
 
         Returns:
-            One sum a row.
+            One sum per row.
         """
         tables: list[Callable[[Index, Actions | None], np.ndarray]] = [
             lambda *where: self.policy.prob(*where),

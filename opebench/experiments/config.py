@@ -138,7 +138,9 @@ class LogOptions(Options):
     ] = None
     continuous: Annotated[
         bool,
-        Option("Actions are numbers, and propensities are densities.", form="switch", column=True),
+        Option(
+            "Whether actions are numbers, and propensities densities.", form="switch", column=True
+        ),
     ] = False
     logger: Annotated[
         Column, Option("The column of the logging policy that made each row.", "COL", column=True)
@@ -153,16 +155,14 @@ class LogOptions(Options):
     ] = None
     adaptive: Annotated[
         bool,
-        Option(
-            "Say that the logging policy learned from earlier rows.", form="switch", column=True
-        ),
+        Option("Whether the logging policy learned from earlier rows.", form="switch", column=True),
     ] = False
     weight: Annotated[
         Column, Option("The column of the rows' sampling weights or counts.", "COL", column=True)
     ] = None
-    minimize: Annotated[bool, Option("A lower reward is better.", form="switch", column=True)] = (
-        False
-    )
+    minimize: Annotated[
+        bool, Option("Whether a lower reward is better.", form="switch", column=True)
+    ] = False
     baseline: Annotated[
         Any,
         Option("The target to compare with, in place of the logging policy.", "TARGET", data=True),
@@ -197,7 +197,7 @@ class TargetOptions(LogOptions):
     target: Annotated[
         Any,
         Option(
-            "always:LABEL, a policy of the zoo such as uniform, or an online policy to replay.",
+            "always:LABEL, a built-in policy such as uniform, or an online policy to replay.",
             "NAME",
             "repeated",
             data=True,

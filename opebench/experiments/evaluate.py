@@ -59,7 +59,7 @@ def evaluate(
         log: A `Log`, obp's ``bandit_feedback`` dict, a DataFrame or a file.
         target: ``"always:LABEL"``, a (rows, actions) array or DataFrame of probabilities, obp's
             ``action_dist``, a fitted scikit-learn model, a function of the DataFrame that returns
-            actions or probabilities, a trained policy, or the name of a policy of the zoo or of a
+            actions or probabilities, a trained policy, or the name of a built-in policy or of a
             learner. For several targets, a dict of these by name.
         estimators: The first gives the headline value. By default ``auto`` and a few rivals.
         target_action: The action that a deterministic target takes in each row, or its column.
