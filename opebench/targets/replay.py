@@ -9,6 +9,7 @@ import numpy as np
 
 from opebench.core.actions import offer_mask
 from opebench.core.adaptive import time_order
+from opebench.core.amounts import amount
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.method import Request, split_request
@@ -19,7 +20,7 @@ from opebench.policies.online import ONLINE, Sizes, batch_sizes, parse_online, r
 RARE = 0.02
 """c is this quantile of the propensities, since their minimum may keep almost no row (Dudík et al.
 2012). Rows of a lower propensity are kept too seldom, which slows the learning of their actions."""
-MOST_RUNS, ROWS_IN_ALL = 5, 100_000
+MOST_RUNS, ROWS_IN_ALL = 10, 200_000
 """A small log is replayed several times, with other random draws, and the runs are averaged."""
 
 
@@ -45,6 +46,13 @@ def replayed(name: str, log: Log, seed: int) -> tuple[Target, str]:
         f"{name} was replayed on the rows in order. Its value is its mean reward over its first "
         f"{steps:,} steps, which is as many as the log can stand for."
     )
+    if len(runs) > 1:
+        ratios = (prob / propensity for prob, _ in runs)
+        values = [ratio @ log.reward / (ratio.sum() or 1) for ratio in ratios]
+        note += (
+            f" It is the mean of {len(runs)} runs, which earned from {amount(min(values))} to "
+            f"{amount(max(values))}. Its interval leaves out how runs vary."
+        )
     return Target(prob=np.mean([prob for prob, _ in runs], axis=0)), note
 
 
