@@ -41,6 +41,7 @@ class Problem:
     n: int = 4000
     trend: float = 0.0
     """What is added to the rewards by the end of the log, whatever the action."""
+    is_logged: bool = True
 
     def world(self, seed: int) -> World:
         settings = {"actions": len(self.means) or 4, "features": 3, "contexts": 20_000}
@@ -63,7 +64,7 @@ class Problem:
         plain = ob.Log(
             action=log.action,
             reward=log.reward + added,
-            propensity=log.propensity,
+            propensity=log.propensity if self.is_logged else None,
             context=None if self.means else log.context,
             actions=log.actions,
         )
@@ -87,6 +88,8 @@ PROBLEMS = {
     "Thompson, rising rewards": Problem("ts", (0.3, 0.3, 0.4), {"noise": 0.5}, trend=0.4),
     "ε-greedy, equal arms": Problem("online-greedy:epsilon=0.05", (0.3,) * 4),
     "UCB with ε, Gaussian": Problem("ucb:epsilon=0.05", (0.9, 1, 1.1), {"noise": 1}),
+    "Thompson, no propensities": Problem("ts", (0.3, 0.3, 0.3), is_logged=False),
+    "UCB, no propensities": Problem("ucb", (0.3, 0.3, 0.3), is_logged=False),
     "Linear Thompson": Problem("lin-ts"),
     "LinUCB with ε, nonlinear": Problem("lin-ucb:epsilon=0.1", settings={"reward": "nonlinear"}),
     "Logistic Thompson, rare": Problem("logistic-ts:epsilon=0.02", settings={"offset": -3}),
@@ -95,7 +98,7 @@ PROBLEMS = {
 
 def measure(log: ob.Log, choice: np.ndarray, truth: Truth, adaptive: bool) -> dict[str, float]:
     """Judge one log, by the steps that `evaluate` takes."""
-    audit = audit_log(as_kind(log, adaptive), "logged")
+    audit = audit_log(as_kind(log, adaptive), "estimated" if log.propensity is None else "logged")
     sample = audit.sample(Target(Deterministic(choice, log.n_actions)))
     question = Question(Limits.of(log), 0.95, doubts=audit.doubts(sample.target))
     found, value, lift = judge(evidence_of(sample), None, question), truth.value[-1], truth.lift[-1]

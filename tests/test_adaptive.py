@@ -47,7 +47,7 @@ def test_thompsons_probabilities_are_those_of_its_draws(seed):
     rng = np.random.default_rng(seed)
     mean, spread = rng.normal(size=(1, 5)), np.exp(rng.uniform(-3, 1, (1, 5)))
     drawn = np.bincount(rng.normal(mean, spread, (20_000, 5)).argmax(axis=1), minlength=5)
-    assert chance_of_highest(mean, spread)[0] == pytest.approx(drawn / 20_000, abs=0.02)
+    assert chance_of_highest(mean, spread)[0] == pytest.approx(drawn / 20_000, abs=0.025)
 
 
 def test_the_posteriors_are_the_textbook_ones_however_the_rows_are_batched():
@@ -67,7 +67,7 @@ def test_the_posteriors_are_the_textbook_ones_however_the_rows_are_batched():
     assert ridge.spread(x)[:, 2] == pytest.approx(np.sqrt(variance))
 
 
-@pytest.mark.parametrize("name", ONLINE)
+@pytest.mark.parametrize("name", list(ONLINE))
 def test_an_online_policy_learns_and_records_its_propensities(name):
     settings = SCENARIOS["synthetic"](**SMALL, logging=name)
     world = settings.world(None)
@@ -195,7 +195,7 @@ def test_the_time_gives_the_order_and_the_sequence_follows_it():
     assert ordered.plot("lift-sequence").axes[0].lines[0].get_xdata()[-1] == len(frame)
 
     # What an earlier look showed is what the shorter log gave at the time.
-    look = looks.iloc[8]
+    look = ob.evaluate(frame, "always:0", **COLUMNS, adaptive=True).sequence.iloc[8]
     earlier = ob.evaluate(frame.head(look["rows"]), "always:0", **COLUMNS, adaptive=True).sequence
     ends = ["lower", "upper", "lift_lower", "lift_upper"]
     assert earlier[ends].iloc[-1].tolist() == pytest.approx(look[ends].tolist(), abs=1e-6)

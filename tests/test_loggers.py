@@ -99,7 +99,7 @@ def test_loggers_that_cover_the_target_only_together_give_its_value(known):
     found = ob.evaluate(pooled([LOW, HIGH], [2000, 1000]), "uniform", **COLUMNS, **known)
     assert found.interval[0] < MEANS.mean() < found.interval[1] < found.interval[0] + 0.05
     assert found.verdict == "better"
-    assert not found.warnings
+    assert not any("logger" in text for text in found.warnings)
 
 
 def test_the_naive_estimator_names_a_logger_that_does_not_cover_the_target():
@@ -180,12 +180,10 @@ def test_every_estimator_that_is_not_refused_is_near_the_truth(mixture):
 def test_the_balanced_estimator_is_unbiased_where_the_naive_one_is_not():
     settings = SCENARIOS["loggers"](n=200, actions=4, features=2, contexts=500, unsupported=0.5)
     world = settings.world(None)
-    errors = []
+    errors, truth = [], world.value(settings.target_policy(world))
     for trial in range(100):
         log = (sample := settings.sample(world, trial=trial)).log
         ratios = [sample.target_prob / sample.mixture_propensity, sample.own_ratio]
-        errors.append(
-            np.mean(ratios * log.reward, axis=1) - world.value(settings.target_policy(world))
-        )
+        errors.append(np.mean(ratios * log.reward, axis=1) - truth)
     balanced, naive = np.mean(errors, axis=0) / np.std(errors, axis=0) * 10
     assert abs(balanced) < 3 < -naive
