@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from measure import opebench, python, table
+from speed import COLUMNS
+lazy import duckdb
+lazy from speed_jobs import SHAPES, draw
 
-COLUMNS = "--action item --reward click --target-action new --context " + ",".join(
-    f"x{k}" for k in range(10)
-)
 JOBS = {
     "weighting, logged propensities": "--propensity p --estimators ips,snips,sn-shrinkage",
     "the defaults, logged propensities": "--propensity p",
@@ -18,21 +18,9 @@ JOBS = {
 
 
 def write(folder: str, rows: int) -> None:
-    import duckdb
-    import pandas as pd
-
-    from opebench.synthetic import SCENARIOS
-
-    settings = SCENARIOS["synthetic"](n=rows, contexts=rows, actions=50, target="model-greedy")
-    world = settings.world(None)
-    log = settings.sample(world).log
-    frame = pd.DataFrame(log.context.round(4)).add_prefix("x")
-    for name in ("x0", "x1", "x2"):
-        frame[name] = pd.qcut(frame[name], 8, labels=list("abcdefgh"))
-    new = world.model_scores(world.test).argmax(axis=1)
-    frame = frame.assign(item=log.action, click=log.reward.astype(int), p=log.propensity, new=new)
+    log = duckdb.from_df(draw(rows, *SHAPES["long"][1:]))
     for suffix in ("csv", "parquet", "jsonl"):
-        duckdb.sql(f"COPY frame TO '{Path(folder, f'log.{suffix}')}'")
+        log.query("log", f"COPY log TO '{Path(folder, f'log.{suffix}')}'")
 
 
 def rows() -> Iterator[list[str]]:

@@ -6,7 +6,8 @@ from collections.abc import Iterator
 from measure import table
 
 import opebench as ob
-from opebench.estimators import ESTIMATORS, RULES
+from opebench.estimators import RULES
+from opebench.estimators.apply import able_estimators
 from opebench.synthetic import SCENARIOS
 
 SHAPES = [(2000, 7), (200_000, 40), (20_000, 2000)]
@@ -21,7 +22,7 @@ def rows() -> Iterator[list[str]]:
         samples.append(settings.sample(settings.world(None)))
     targets = [sample.policy.prob(slice(None)) for sample in samples]
     forms = {prefix + name for name in RULES for prefix in ("sn-", "dr-", "sndr-")}
-    for name in ESTIMATORS:
+    for name in able_estimators(samples[0]):
         if name not in forms and not name.startswith("obp-"):
             seconds = []
             for sample, target in zip(samples, targets, strict=True):

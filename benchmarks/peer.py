@@ -94,12 +94,13 @@ def theirs(log: dict, policy: Callable, actions: int) -> tuple[float, list[float
     return time.process_time() - start + saved, values
 
 
-def side(name: str, rows: int, actions: int) -> None:
+def side(name: str, rows: int, actions: int, logs: int) -> None:
     """Print one side's median CPU seconds, and each estimator's root mean squared error."""
-    seconds, errors = [], []
-    for seed in range(SHAPES[rows, actions]):
+    seconds, errors, job = [], [], {"ours": ours, "theirs": theirs}[name]
+    job(*problem(1000, 10, 0)[:2], 10)  # which makes the imports that wait for a first call
+    for seed in range(logs):
         log, policy, value = problem(rows, actions, seed)
-        spent, values = {"ours": ours, "theirs": theirs}[name](log, policy, actions)
+        spent, values = job(log, policy, actions)
         seconds.append(spent)
         errors.append(np.subtract(values, value))
     print(json.dumps([np.median(seconds), np.sqrt(np.mean(np.square(errors), axis=0)).tolist()]))
@@ -110,7 +111,7 @@ def main() -> None:
 
     def rows() -> Iterator[list[str]]:
         for shape, logs in SHAPES.items():
-            both = [python(__file__, name, *shape, one_thread=True) for name in ("ours", "theirs")]
+            both = [python(__file__, x, *shape, logs, one_thread=True) for x in ("ours", "theirs")]
             (mine, my_errors), (other, other_errors) = (json.loads(u.output) for u in both)
             name = "{:,} × {:,}".format(*shape)
             pairs = zip(my_errors, other_errors, strict=True)

@@ -9,21 +9,16 @@ import json
 import os
 import subprocess
 import sys
-import tarfile
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
-from io import BytesIO
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from measure import table
+from measure import released, table
 
 import opebench as ob
 
-RELEASE = "fe7b21d"
-ROOT = Path(__file__).resolve().parent.parent
 RULES = (
     "ips bips cap bips-cap shrinkage switch minvar stablevar log-smoothing implicit-exploration "
     "power-mean exp-smoothing ips-c-ts approx-knn uips uips-constant uips-shuffled uips-p uips-o"
@@ -104,17 +99,6 @@ def readers() -> Results:
         for row in result.table.itertuples():
             yield f"evaluate, {name}, {row.estimator}", row.value
         yield f"evaluate, {name}, interval", float(np.ptp(result.interval))
-
-
-@contextmanager
-def released() -> Iterator[dict[str, str]]:
-    """Unpack the release, and give the environment in which Python imports it."""
-    archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=True)
-    with tempfile.TemporaryDirectory() as folder:
-        with tarfile.open(fileobj=BytesIO(archive.stdout)) as files:
-            files.extractall(Path(folder, "source"))
-        Path(folder, "opebench").symlink_to("source/opebench")
-        yield os.environ | {"PYTHONPATH": folder}
 
 
 def results(environment: dict[str, str]) -> dict[str, float]:

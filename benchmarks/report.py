@@ -6,11 +6,11 @@ from pathlib import Path
 
 from measure import opebench, table
 
-from opebench.estimators import ESTIMATORS
+from opebench.estimators import RULES
 
 LOG = Path(__file__).resolve().parent.parent / "tests/stored/format-1/log.csv"
 TINY = "--scenario synthetic --set contexts=200"
-MANY = ",".join([name for name in ESTIMATORS if not name.startswith(("obp-", "mips"))][:45])
+MANY = ",".join([form + rule for rule in RULES for form in ("", "sn-", "dr-")][:45])
 
 JOBS = {
     "An evaluation": f"evaluate {LOG} --action offer --reward paid --context age --target uniform",
