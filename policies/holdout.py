@@ -10,8 +10,12 @@ import numpy as np
 from opebench.core.actions import from_table
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.loggers import PooledLog
 from opebench.core.sample import Prediction, Source
 from opebench.models.fitted import FittedModels
+from opebench.models.loggers import PooledModels
+from opebench.policies.pair_inputs import PairInputs
+from opebench.policies.pair_regression import PairRegression
 from opebench.policies.ranker import Scorer
 from opebench.policies.regression.stacking import CrossFitted, RewardRegression
 from opebench.policies.rewards import RewardScale
@@ -58,11 +62,23 @@ class Holdout:
     refit: bool = False
     fitted: Scorer | None = None
 
+    @classmethod
+    def of(cls, whole: Task, scale: RewardScale, rng: np.random.Generator, refit: bool) -> Holdout:
+        """Hold out a random share of a task's rows."""
+        training, validation = split(whole.log, [1 - VALIDATION, VALIDATION], rng)
+        return cls(whole, training, validation, scale, refit)
+
+    @staticmethod
+    def no_rows_left(policy: Policy) -> float:
+        """Stand in for the validation of a task that has all the rows."""
+        raise ValueError("this task trains on all the rows, so none are left to validate")
+
     def task(self, models: FittedModels, space: Space | None = None) -> Task:
         """Return the task of the training rows, with models that are fitted as ``models`` are."""
         whole, log = self.whole, self.whole.log.select(self.training)[0]
         inputs, own = whole.inputs[self.training], replace(models, log=log)
-        return Task(log, inputs, space or whole.space, own, whole.source, self.snips, self)
+        space = space or whole.space
+        return Task(log, inputs, space, own, whole.source, self.snips, self, whole.split_log)
 
     def final_task(self) -> Task:
         """Return the task that trains on the validation rows too."""
@@ -120,7 +136,7 @@ class Holdout:
     def _regression(self) -> RewardRegression:
         if not len(self.validation):
             return regression_of(self.whole)
-        return RewardRegression(self.task(self._models))
+        return _new_regression(self.task(self._models))
 
     @property
     def _models(self) -> FittedModels:
@@ -157,29 +173,26 @@ def logged_task(
     # One fit to all the rows: out of sample, rare actions would get wild weights.
     all_models = replace(models, log=log, logging_fit="same")
     space = schema.space(train, inputs[training], log.action_features)
-    whole = Task(log, inputs, space, all_models, source, _no_rows_left)
+    whole = Task(log, inputs, space, all_models, source, Holdout.no_rows_left)
     holdout = Holdout(whole, training, validation, scale, refit)
     return holdout.task(models), schema
 
 
-def rescaled(log: Log) -> tuple[Log, RewardScale]:
+def rescaled[L: Log](log: L) -> tuple[L, RewardScale]:
     """Return a log as learners see it: a bad reward is 0 and a good one 1, whichever is higher."""
     scale = RewardScale.of(log.gain)
     if log.minimize:
         scale = RewardScale(-scale.origin, -scale.unit)
-    return log.with_reward(scale.apply(log.reward) + 0.0), scale
+    return log._with(reward=scale.apply(log.reward) + 0.0, minimize=False), scale
 
 
 def own_log_task(
     log: Log, source: Source, rng: np.random.Generator, user_column: str | None = None
 ) -> tuple[Task, Schema]:
     """Make the task of a user's log, whose models are flexible and whose rows are all used."""
-    fit = partial(FittedModels.for_own_log, source=source)
+    models = PooledModels if isinstance(log, PooledLog) else FittedModels
+    fit = partial(models.for_own_log, source=source)
     return logged_task(log, source, rng, fit, user_column, refit=True)
-
-
-def _no_rows_left(policy: Policy) -> float:
-    raise ValueError("this task trains on all the rows, so none are left to validate")
 
 
 def whole_of(task: Task) -> Task:
@@ -190,7 +203,11 @@ def whole_of(task: Task) -> Task:
 def regression_of(task: Task) -> RewardRegression:
     """Return the reward regression on all of a task's logged rows, which its learners share."""
     whole = whole_of(task)
-    return whole.cached("regression", lambda: RewardRegression(whole))
+    return whole.cached("regression", lambda: _new_regression(whole))
+
+
+def _new_regression(task: Task) -> RewardRegression:
+    return (PairRegression if isinstance(task.inputs, PairInputs) else RewardRegression)(task)
 
 
 def reward_scorer(task: Task) -> Scorer:

@@ -13,6 +13,8 @@ from opebench.core.settings import settings_of
 from opebench.estimators import RULES
 from opebench.policies.batch import Batch, Tensor
 from opebench.policies.device_rules import batch_weights
+from opebench.policies.pair_inputs import PairInputs
+from opebench.policies.pair_regression import FIXED
 from opebench.policies.ranker import Scorer
 from opebench.policies.task import Task
 from opebench.policies.training import OWN, Training
@@ -157,6 +159,8 @@ def check_learner(request: Request, task: Task, training: Training, where: str) 
             f"{request.label} cannot run on {where}: it needs a graph, "
             "as in `opebench learn --scenario graph`"
         )
+    if "catalogue" in task.log.lacks:
+        _check_kind(request, task, training, where)
     sizes = policy.arguments if policy else {}
     if sizes.get("layers") and sizes.get("dim", 0) % sizes.get("heads", 1):
         raise InputError(f"in {request.label}, dim must be a multiple of heads={sizes['heads']}")
@@ -164,6 +168,26 @@ def check_learner(request: Request, task: Task, training: Training, where: str) 
         if training.softmax == "batch" and source_of(request, task) is not None:
             request = request.needing("all-propensities")
         request.check(task.sample(), where)
+
+
+def _check_kind(request: Request, task: Task, training: Training, where: str) -> None:
+    """Refuse what only a log of single actions allows."""
+    method, opening = request.method, f"{request.label} cannot run on {where}, which is of"
+    is_foreign = method.kind == "fixed policy" and method.name not in FIXED
+    if method.name in ("tree", "potec") or (is_foreign and isinstance(task.inputs, PairInputs)):
+        raise InputError(
+            f"{opening} {task.log.kind}: it picks one action from a fixed catalogue. "
+            "Use best, dm, dr or any weight rule"
+        )
+    if trains(request) and training.softmax == "batch":
+        raise InputError(f"{opening} {task.log.kind}: softmax=batch needs single actions")
+
+
+def adapted(request: Request, task: Task) -> Request:
+    """Return a learner in the form that suits a task. Fixed policies have one for candidates."""
+    if request.method.kind != "fixed policy" or not isinstance(task.inputs, PairInputs):
+        return request
+    return replace(request, method=replace(request.method, function=FIXED[request.method.name]))
 
 
 def learner_names() -> list[str]:

@@ -7,6 +7,7 @@ from typing import ClassVar
 
 import numpy as np
 
+from opebench.core import plackett_luce
 from opebench.core.actions import offer_mask
 from opebench.core.blocks import blocks
 from opebench.policies import fixed
@@ -33,7 +34,7 @@ class Ranker:
 
     def scores(self, inputs: Inputs) -> np.ndarray:
         """Return (contexts, actions) scores, with −∞ for an action that is not on offer."""
-        return on_offer(self.scorer(inputs), inputs)
+        return on_offer(self.scorer(inputs.for_policy), inputs)
 
     def scores_at(self, inputs: Inputs, actions: np.ndarray) -> np.ndarray:
         """Return the scores of each context's own (contexts, m) ``actions``."""
@@ -42,8 +43,13 @@ class Ranker:
         return scores
 
     def probs(self, inputs: Inputs) -> np.ndarray:
-        """Return the (contexts, actions) probabilities with which the actions are taken."""
+        """Return the (contexts, actions) probabilities with which the actions are taken.
+
+        In a slot of a list, they are the marginal ones of the ranker that `as_list` describes.
+        """
         scores = self.scores(inputs)
+        if inputs.slot is not None:
+            return _in_slots(*self.as_list(scores), inputs.slot)
         if self.tau:
             return fixed.softmax(scores.__getitem__, self.tau)(slice(None))
         if inputs.candidates is None:
@@ -53,6 +59,32 @@ class Ranker:
         explore = offered / offered.sum(axis=1, keepdims=True, dtype=np.float32)
         probs: np.ndarray = (1 - self.epsilon) * greedy + self.epsilon * explore
         return probs
+
+    def as_list(self, scores: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return the scores and the temperature of the Plackett-Luce ranker that acts alike.
+
+        Its weights are this policy's probabilities. A greedy one sorts, unless all scores are 0.
+        """
+        if self.tau or not self.epsilon:
+            return scores, self.tau or float(_is_uniform(scores))
+        offered, greedy = np.isfinite(scores), fixed.eps_greedy(scores.__getitem__, 0)(slice(None))
+        probs = (1 - self.epsilon) * greedy + self.epsilon / offered.sum(axis=1, keepdims=True)
+        return np.where(offered, np.log(probs), -np.inf), 1.0
+
+
+def _is_uniform(scores: np.ndarray) -> bool:
+    return not scores[np.isfinite(scores)].any()
+
+
+def _in_slots(scores: np.ndarray, temperature: float, slot: np.ndarray) -> np.ndarray:
+    """Return each item's probability of being in a slot, which is given for each row of scores."""
+    rows, slots = np.arange(len(slot)), slot.max() + 1
+    if not temperature:
+        item = plackett_luce.sort(scores, slots)[rows, slot, None]
+        return np.asarray(item == np.arange(scores.shape[1]), np.float32)
+    if _is_uniform(scores):
+        return fixed.softmax(scores.__getitem__, 1)(slice(None))
+    return np.asarray(plackett_luce.marginals(scores / temperature, slots)[rows, slot])
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,7 +4,7 @@ arrays. Neither can carry code."""
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -16,11 +16,14 @@ lazy from safetensors.numpy import load, save
 
 from opebench.core.actions import Actions
 from opebench.core.blocks import Table, blocks
+from opebench.core.candidate_sets import CandidateSets
 from opebench.core.errors import InputError
+from opebench.core.log import MAX_ACTIONS
 from opebench.core.settings import Setting
 from opebench.datasets.graphs.graph import Graph, Relation
 from opebench.models.features import Column, Encoder
 from opebench.policies.devices import require
+from opebench.policies.pair_inputs import PairSchema
 from opebench.policies.ranker import Ranker, top
 from opebench.policies.schema import Schema, listing
 from opebench.policies.scorer_format import Writer, restore, restore_format_1
@@ -88,24 +91,23 @@ class TrainedPolicy:
         """
         return self.ranker.probs(self._inputs(context, offers))
 
-    def recommend(self, context: Any, k: int = 1, offers: Offers | None = None) -> np.ndarray:
+    def recommend(
+        self, context: Any, k: int | None = None, offers: Offers | None = None
+    ) -> np.ndarray:
         """Return the (contexts, k) labels of each context's best actions, best first.
 
-        The other arguments are those of `scores`. Where fewer than ``k`` actions are on offer, the
+        By default ``k`` is 1, or the length of the lists that the policy was learned from. The
+        other arguments are those of `scores`. Where fewer than ``k`` actions are on offer, the
         remaining places hold None.
         """
-        k = Setting("k", Annotated[int, Interval(ge=1, le=len(self.actions))], 1).read(k)
+        k = self._length(k, len(self.actions))
         inputs = self._inputs(context, offers)
         best, missing = np.empty((len(inputs), k), np.intp), np.empty((len(inputs), k), bool)
         for block in blocks(len(inputs), len(self.actions)):
             scores = self.ranker.scores(inputs[block])
             best[block] = top(scores, k)
             missing[block] = np.isneginf(np.take_along_axis(scores, best[block], axis=1))
-        labels = self.actions.to_numpy()[best]
-        if missing.any():
-            labels = labels.astype(object)
-            labels[missing] = None
-        return labels
+        return _with_gaps(self.actions.to_numpy()[best], missing)
 
     def on(self, context: Any, candidates: Actions | None = None) -> Table:
         """Return `probs` as a function that computes a block of these contexts at a time.
@@ -117,6 +119,11 @@ class TrainedPolicy:
         """
         inputs, ranker = self.schema.inputs(context, candidates), self.ranker
         return lambda contexts: ranker.probs(inputs[contexts])
+
+    def _length(self, k: Any, most: int) -> int:
+        if k is None:
+            return min(self.schema.slots, most)
+        return int(Setting("k", Annotated[int, Interval(ge=1, le=most)], 1).read(k))
 
     def _inputs(self, context: Any, offers: Offers | None) -> Inputs:
         return self.schema.inputs(context, self.schema.candidates(offers))
@@ -150,9 +157,79 @@ class TrainedPolicy:
                 "patterns": graph.patterns,
             },
         }
+        if isinstance(schema, PairSchema):
+            description["candidates"] = {
+                "columns": [asdict(column) for column in schema.candidate.encoder.columns],
+                "decision_column": schema.decision_column,
+                "item_column": schema.item_column,
+            }
         plain = json.loads(json.dumps(description, default=str))
         plain["sha256"] = _digests(plain, weights)
         return {WEIGHTS: weights, DESCRIPTION: json.dumps(plain, indent=1).encode()}
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class CandidateRanker(TrainedPolicy):
+    """This trained policy ranks candidates by their features, even ones that it has never seen.
+
+    Its methods take a DataFrame with a row for each candidate, in any order, and with the columns
+    of the training log: the decision, the item, the context and the candidates' features. Without
+    the decision's column, all the rows are one decision. Its `actions` are the items that recurred
+    in training, which have effects of their own.
+    """
+
+    schema: PairSchema
+
+    def __repr__(self) -> str:
+        return f"TrainedPolicy({self.about.get('learner')}, for candidates)"
+
+    def scores(self, context: Any, offers: Offers | None = None) -> np.ndarray:
+        """Return a score for each row of a frame of candidates, where higher is better."""
+        contexts, sets = self._decisions(context, offers)
+        return sets.in_source_order(self.schema.by_candidate(self.ranker.scores, contexts, sets))
+
+    def probs(self, context: Any, offers: Offers | None = None) -> np.ndarray:
+        """Return each row's probability of being chosen. They sum to 1 within each decision."""
+        contexts, sets = self._decisions(context, offers)
+        probs = self.schema.by_candidate(self.ranker.probs, contexts, sets)
+        return sets.in_source_order(sets.normalised(probs))
+
+    def recommend(
+        self, context: Any, k: int | None = None, offers: Offers | None = None
+    ) -> np.ndarray:
+        """Return the (decisions, k) labels of each decision's best candidates, best first.
+
+        The decisions are in the order in which they first appear. Without a column of items, a
+        candidate's label is its entry in the frame's index. See `TrainedPolicy.recommend` for k.
+        """
+        (contexts, sets), k = self._decisions(context, offers), self._length(k, MAX_ACTIONS)
+        scores = self.schema.by_candidate(self.ranker.scores, contexts, sets)
+        ranked, places = np.lexsort((-scores, sets.owner)), np.arange(k)
+        missing = places >= sets.sizes[:, None]
+        best = ranked[np.where(missing, 0, sets.starts[:-1, None] + places)]
+        return _with_gaps(sets.labels.to_numpy()[sets.item[best]], missing)
+
+    def _decisions(self, frame: Any, offers: Offers | None) -> tuple[pd.DataFrame, CandidateSets]:
+        if offers is not None or not isinstance(frame, pd.DataFrame):
+            raise InputError("this policy takes a DataFrame with a row for each candidate")
+        return self.schema.decisions(frame)
+
+
+def trained_policy(
+    ranker: Ranker,
+    schema: Schema,
+    space: Space,
+    about: Mapping[str, Any],
+    training_rows: np.ndarray | None = None,
+) -> TrainedPolicy:
+    """Return the kind of `TrainedPolicy` that a schema calls for."""
+    if isinstance(schema, PairSchema):
+        return CandidateRanker(ranker, schema, space, about, training_rows)
+    return TrainedPolicy(ranker, schema, space, about, training_rows)
+
+
+def _with_gaps(labels: np.ndarray, missing: np.ndarray) -> np.ndarray:
+    return np.where(missing, np.array(None), labels) if missing.any() else labels
 
 
 def write_policy(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -232,12 +309,17 @@ def _read(path: Path) -> TrainedPolicy:
         relations = {name: Relation(a, b, arrays[f"edges.{name}"]) for name, (a, b) in joins}
         graph = Graph(graph["sizes"], relations, graph["patterns"])
     space = Space(encoder.width, arrays["action_features"], arrays["history"], graph)
+    if own := described.get("candidates"):
+        features = Encoder(tuple(Column(**column) for column in own.pop("columns")))
+        candidate = replace(schema, encoder=features)
+        schema = PairSchema(encoder, schema.actions, None, users, candidate, **own)
+        space = schema.pair_space()
     if described["format"] == 1:
         scorer = restore_format_1(described["networks"], arrays, space)
     else:
         scorer = restore(described["scorer"], arrays, space)
     ranker = Ranker(scorer, described["tau"], described["epsilon"])
-    return TrainedPolicy(ranker, schema, space, described["about"], arrays.get("training_rows"))
+    return trained_policy(ranker, schema, space, described["about"], arrays.get("training_rows"))
 
 
 def _digests(description: Mapping[str, Any], weights: bytes) -> dict[str, str]:

@@ -10,12 +10,15 @@ import pandas as pd
 from opebench.core.actions import Actions
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.overlap import row_fingerprints
 from opebench.io.columns import find, fold
 from opebench.io.times import as_trained
 from opebench.models.features import Encoder
 from opebench.policies.task import Inputs, Space
 
 HISTORY = 20
+SLOT = "(slot)"
+"""The column of a list's slots, as text from "0". A context that lacks it is in the top slot."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,20 +45,31 @@ class Schema:
     @property
     def columns(self) -> list[str]:
         """The context columns that the policy reads."""
-        names = [column.name for column in self.encoder.columns]
+        names = [column.name for column in self.encoder.columns if column.name != SLOT]
         return names if self.user_column is None else [self.user_column, *names]
+
+    @property
+    def slots(self) -> int:
+        """The length of the lists that the policy was trained on, or 1."""
+        found = (x.shares or () for x in self.encoder.columns if x.name == SLOT)
+        return 1 + max(map(int, next(found, ())), default=0)
+
+    def fingerprints(self, log: Log) -> np.ndarray:
+        """Hash each of a log's rows by its action, its reward and what the policy reads of it."""
+        return row_fingerprints(log, self.read_from(log.context))
+
+    def read_from(self, frame: Any) -> list[str]:
+        """Name the columns that the policy reads, as a frame spells them."""
+        wanted = set(map(fold, self.columns))
+        return [str(name) for name in pd.DataFrame(frame) if fold(str(name)) in wanted]
 
     def inputs_of(self, log: Log) -> Inputs:
         """Encode the contexts of a log that has these actions, each with its offer."""
         return self.inputs(log.context, log.candidates)
 
-    def inputs(self, context: Any, candidates: Actions | None = None) -> Inputs:
-        """Encode contexts: a DataFrame's columns by name, and an array's in order."""
-        frame = self._aligned(context)
-        user = np.zeros(len(frame), np.intp)
-        if self.user_column is not None:
-            user = self.users.get_indexer(pd.Index(as_text(frame.pop(self.user_column))))
-            user[user < 0] = len(self.users)
+    def prepared(self, context: Any, whose: str = "context") -> pd.DataFrame:
+        """Return the columns that the policy reads, with the types that it was trained on."""
+        frame = self._aligned(context, whose)
         for column in self.encoder.columns:
             values = frame[column.name]
             if not pd.api.types.is_numeric_dtype(values):
@@ -66,6 +80,15 @@ class Schema:
                     )
             elif column.shares is not None:
                 frame[column.name] = as_text(values)
+        return frame
+
+    def inputs(self, context: Any, candidates: Actions | None = None) -> Inputs:
+        """Encode contexts: a DataFrame's columns by name, and an array's in order."""
+        frame = self.prepared(context)
+        user = np.zeros(len(frame), np.intp)
+        if self.user_column is not None:
+            user = self.users.get_indexer(pd.Index(as_text(frame.pop(self.user_column))))
+            user[user < 0] = len(self.users)
         features = self.encoder.transform(frame)
         if not np.isfinite(features).all():
             raise InputError("the context holds a number that is infinite, or far too large")
@@ -110,13 +133,16 @@ class Schema:
         indicators = [(column.name, "") for column in numeric if column.gaps]
         indicators += [(x.name, label) for x in self.encoder.columns for label in x.shares or ()]
         name, label = indicators[feature - 1 - len(numeric)]
+        shares = next((x.shares or {} for x in self.encoder.columns if x.name == name), {})
+        if not above and len(shares) == 2 and np.isclose(sum(shares.values()), 1):
+            above, [label] = True, shares.keys() - {label}
         return name, "is" if above else "is not", label or "missing"
 
     def check_categories(self, context: Any) -> None:
         """Refuse a log in which a column has none of the categories that were trained on."""
         frame = self._aligned(context)
         for column in self.encoder.columns:
-            if not column.shares:
+            if not column.shares or column.name == SLOT:
                 continue
             found = as_text(frame[column.name].drop_duplicates()).fillna("")
             if column.shares.keys().isdisjoint(found):
@@ -138,7 +164,13 @@ class Schema:
             action_features = np.zeros((log.n_actions, 0))
         return Space(self.encoder.width, action_features.astype(np.float32), history)
 
-    def _aligned(self, context: Any) -> pd.DataFrame:
+    def _aligned(self, context: Any, whose: str = "context") -> pd.DataFrame:
+        frame = self._given(context, whose)
+        if any(column.name == SLOT for column in self.encoder.columns):
+            frame = frame.assign(**{SLOT: np.asarray(_frame(context).get(SLOT, "0"))[()]})
+        return as_trained(frame, {column.name: column.shares for column in self.encoder.columns})
+
+    def _given(self, context: Any, whose: str) -> pd.DataFrame:
         frame, wanted = _frame(context), self.columns
         if not isinstance(context, pd.DataFrame) and wanted:
             if frame.shape[1] != len(wanted):
@@ -151,11 +183,10 @@ class Schema:
         present = set(map(fold, names))
         if missing := [name for name in wanted if fold(name) not in present]:
             raise InputError(
-                f"the policy reads the context columns {listing(missing)}, which are not among "
+                f"the policy reads the {whose} columns {listing(missing)}, which are not among "
                 f"those given ({listing(names) or 'none'})"
             )
-        frame = frame.iloc[:, [find(names, name) for name in wanted]].set_axis(wanted, axis=1)
-        return as_trained(frame, {column.name: column.shares for column in self.encoder.columns})
+        return frame.iloc[:, [find(names, name) for name in wanted]].set_axis(wanted, axis=1)
 
 
 def liked_history(log: Log, inputs: Inputs, n_users: int) -> np.ndarray:

@@ -15,6 +15,7 @@ from opebench.policies.devices import require
 from opebench.policies.graph.designs import with_later_parameters
 from opebench.policies.graph.hucb import PathBandit
 from opebench.policies.graph.item_models import EASE, ItemKNN
+from opebench.policies.pair_regression import PairScore
 from opebench.policies.potec import TwoStage
 from opebench.policies.ranker import Linear, Mixture
 from opebench.policies.regression.additive import Additive
@@ -37,7 +38,7 @@ def _networks(space: Space, specs: list[str], weights: Mapping[str, np.ndarray])
 
 _REGRESSIONS = (Additive, Correction, Preference, Rules, Stacked, Supported, Term, UserEffects)
 _FROM_FIELDS: dict[str, Any] = {
-    kind.saved_as: kind for kind in (Linear, Mixture, Tree, TwoStage, *_REGRESSIONS)
+    kind.saved_as: kind for kind in (Linear, Mixture, PairScore, Tree, TwoStage, *_REGRESSIONS)
 }
 _FROM_SPACE: dict[str, Callable[..., Any]] = {
     "networks": _networks,

@@ -1,9 +1,9 @@
 """What a learner sees: a training log, its fitted models, and a way to validate a policy."""
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field, fields
-from functools import cached_property
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import dataclass, field, fields, replace
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 import numpy as np
 
@@ -40,7 +40,7 @@ class Shared:
                 object.__setattr__(self, name, read_only(value))
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), tuple(getattr(self, each.name) for each in fields(self))
+        return partial(type(self), **{x.name: getattr(self, x.name) for x in fields(self)}), ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,18 +51,27 @@ class Inputs(Shared):
         features: (contexts, features) centred numbers, with a constant 1 first.
         user: Each context's user. An unknown user has the index ``Space.n_users``.
         candidates: The (contexts, m) actions on offer, padded with -1. None means all of them.
+        slot: Where each context is a slot of a list, which one it is, from 0.
+        top: Those same contexts in the top slot, where a ranker scores a list's items.
     """
 
     features: np.ndarray
     user: np.ndarray
     candidates: Actions | None = None
+    slot: np.ndarray | None = None
+    top: Inputs | None = None
 
     def __len__(self) -> int:
         return len(self.user)
 
-    def __getitem__(self, index: Index) -> Inputs:
-        offered = None if self.candidates is None else self.candidates[index]
-        return Inputs(self.features[index], self.user[index], offered)
+    def __getitem__(self, index: Index) -> Self:
+        own = ((name, getattr(self, name)) for name in Inputs.__match_args__)
+        return replace(self, **{name: each[index] for name, each in own if each is not None})
+
+    @property
+    def for_policy(self) -> Inputs:
+        """The inputs that a policy scores. All the slots of a list have the same."""
+        return self if self.top is None else self.top
 
     def arrays(self) -> tuple[np.ndarray, ...]:
         """Return the arguments of a network's ``forward``."""

@@ -13,8 +13,9 @@ from opebench.core.registry import Registry
 from opebench.models.fitted import FittedModels
 from opebench.policies.fixed import eps_greedy
 from opebench.policies.holdout import LOG_VALIDATION, logged_task
+from opebench.policies.ranker import Ranker
 from opebench.policies.schema import Schema
-from opebench.policies.task import Policy, Task
+from opebench.policies.task import Task
 from opebench.synthetic.metrics import Scores
 from opebench.synthetic.scenario import HasData, ScenarioSettings, Simulated, registrar
 from opebench.synthetic.scoring import RankingScorer, uncertainty_of
@@ -27,7 +28,7 @@ Cutoff = Annotated[int, Interval(ge=1, le=10**6), "The K of P@K, R@K, NDCG@K and
 class CrossFitted:
     """A way of scoring that runs the learner again, on tasks such as the folds of a log."""
 
-    score: Callable[[Callable[[Task], Policy]], Scores]
+    score: Callable[[Callable[[Task], Ranker]], Scores]
     """It gets a function that trains the learner on any task, its search included."""
 
 
@@ -37,7 +38,7 @@ class LearningTrial:
 
     task: Task
     schema: Schema
-    score: Callable[[Policy], Scores] | CrossFitted
+    score: Callable[[Ranker], Scores] | CrossFitted
     """It scores the policy that was trained on `task`, or else the learner itself."""
     validation: str
     """What ``task.validate`` measures, in words."""
@@ -47,6 +48,8 @@ class LearningTrial:
     """It gives the logging policy's true value and the optimum, where those are known."""
     training_rows: Callable[[], np.ndarray] | None = None
     """It gives the fingerprints of the rows that train the policies, on a user's log."""
+    size: str | None = None
+    """The size of the training log in words, where its rows and actions do not say it."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -104,8 +107,6 @@ class SimulatedLearning(Learning[World]):
 def drawn_task(settings: Simulated, world: World, rng: np.random.Generator) -> tuple[Task, Schema]:
     """Draw a log on a world's training contexts, to learn from."""
     for_log, for_separate, for_task = rng.spawn(3)
-    draw = partial(
-        world.draw, settings.logging_policy(world), world.train, settings.n or world.rows
-    )
+    draw = partial(settings.drawing(world), world.train, settings.n or world.rows)
     fit = partial(settings.models, separate=lambda: draw(for_separate)[0])
     return logged_task(draw(for_log)[0], settings.propensities, for_task, fit)

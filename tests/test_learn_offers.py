@@ -38,7 +38,7 @@ def offers_log(n=1500):
 @pytest.mark.parametrize("name", ["uniform", "popularity", "softmax", "eps-greedy", "ips"])
 def test_a_cross_fitted_target_keeps_to_the_offer(name):
     log = offers_log(600)
-    probs = cross_fitted(parse_target(name), log, 0)(slice(None))
+    probs = cross_fitted(parse_target(name), log, 0).policy.prob(slice(None))
     offered = offer_mask(log.candidates, 8)
     assert not probs[~offered].any()
     assert name == "ips" or probs[offered].all()
@@ -98,4 +98,4 @@ def test_a_tasks_arrays_are_read_only_in_a_worker_too():
         pickle.loads(pickle.dumps((task.inputs, task.space), 4)),
     ]:
         arrays = [*vars(inputs).values(), space.history, space.action_features, task.log.reward]
-        assert not any(each.flags.writeable for each in arrays)
+        assert not any(each.flags.writeable for each in arrays if each is not None)

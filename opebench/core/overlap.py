@@ -26,20 +26,23 @@ class Overlap:
     """The rows that are known not to have."""
 
 
-def row_fingerprints(log: Log, columns: Collection[str] | None = None) -> np.ndarray:
+def row_fingerprints(
+    log: Log, columns: Collection[str] | None = None, with_action: bool = True
+) -> np.ndarray:
     """Hash each row's action, reward and context to a 64-bit number.
 
     The order of the columns, their names and the types that they were read as do not count.
 
     Args:
         columns: The names of the context columns to use. By default, all of them.
+        with_action: Whether the actions' labels count.
     """
     context = np.zeros(log.n_contexts, np.uint64)
     for name, values in pd.DataFrame(log.context).items():
         if columns is None or str(name) in columns:
             context += _hashes(values)
     taken, place = np.unique(log.action, return_inverse=True)  # a catalogue may be far larger
-    action = _hashes(log.actions[taken].to_series())[place]
+    action = _hashes(log.actions[taken].to_series())[place] if with_action else np.uint64(0)
     parts = context[log.context_index] + 3 * action + 5 * _hashes(pd.Series(log.reward))
     return pd.util.hash_array(parts)
 

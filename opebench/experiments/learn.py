@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 from opebench.core.errors import InputError, unknown
@@ -26,6 +27,11 @@ from opebench.policies.training import Training
 from opebench.policies.zoo import parse_network
 from opebench.synthetic import LEARNING, SCENARIOS, Simulated
 from opebench.synthetic.learning import SimulatedLearning
+from opebench.synthetic.list_learning import ListLearning
+from opebench.synthetic.scenario import Estimation
+from opebench.synthetic.scenarios.slates import SimulatedLists
+
+_NOT_FOR_RANKERS = {"target_order", "logging_fit", "uncertainty", "logging_model", "reward_model"}
 
 
 @documents(LearnConfig)
@@ -98,6 +104,7 @@ def learn(
                 gpu_share,
                 f"policies/cell-{keys.index(cell.key()) + 1}" if len(cells) > 1 else "policies",
                 must_save=config.out is not None,
+                about={"file": Path(config.log).name} if isinstance(config.log, str | Path) else {},
             ).checked(config.seed)
             for cell, world in worlds.items()
         ]
@@ -108,7 +115,9 @@ def learn(
 def with_training(name: str) -> type[Any]:
     """Return the class of a scenario of ``learn``, which has the settings of training too."""
     if name in SCENARIOS:
-        if not issubclass(kind := SCENARIOS[name], Simulated):
+        if issubclass(kind := SCENARIOS[name], SimulatedLists):
+            return _combined(kind, ListLearning)
+        if not issubclass(kind, Simulated):
             raise InputError(f"{name} serves only estimators. Use: opebench run --scenario {name}")
         return _combined(kind, SimulatedLearning)
     if name in LEARNING:
@@ -129,9 +138,11 @@ def _combined(*bases: type[Any]) -> type[Any]:
 
 
 def _check_settings(cell: Cell[Any]) -> None:
-    if isinstance(cell.settings, Simulated) and {"target", "epsilon"} & set(cell.named):
+    if isinstance(cell.settings, Estimation) and {"target", "epsilon"} & set(cell.named):
         raise InputError(
             "target and epsilon are settings of `opebench run`. Learning has no target"
         )
+    if isinstance(cell.settings, SimulatedLists) and (unused := _NOT_FOR_RANKERS & {*cell.named}):
+        raise InputError(f"{min(unused)} is a setting of `opebench run`, which rankers do not use")
     if cell.settings.policy is not None:
         parse_network(cell.settings.policy)

@@ -1,30 +1,31 @@
 """A user's own log as a scenario of ``learn``."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
-import pandas as pd
 from annotated_types import Interval
 
 from opebench.core.adaptive import AdaptiveLog
-from opebench.core.blocks import Index, blocks
 from opebench.core.continuous import ContinuousLog
 from opebench.core.errors import InputError
 from opebench.core.log import Log
-from opebench.core.overlap import row_fingerprints
-from opebench.core.policy import Deterministic, Target
+from opebench.core.policy import Target
 from opebench.core.sample import Source
 from opebench.experiments.config import LearnConfig
 from opebench.experiments.fingerprint import log_digest
 from opebench.experiments.learn_estimates import PolicyEstimates, Questions
 from opebench.models.folds import assign_folds
-from opebench.policies.holdout import LOG_VALIDATION, own_log_task, split
+from opebench.policies.acting import Actor, target_of
+from opebench.policies.holdout import LOG_VALIDATION, split
+from opebench.policies.log_tasks import log_task
+from opebench.policies.pair_inputs import PairSchema
+from opebench.policies.ranker import Ranker
 from opebench.policies.schema import Schema
-from opebench.policies.task import Inputs, Policy, Task
+from opebench.policies.task import Task
 from opebench.synthetic.learning import CrossFitted, Learning, LearningTrial
 from opebench.synthetic.metrics import Scores
 
@@ -48,12 +49,15 @@ class OwnLog:
     log: Log
     questions: Questions
     notes: Sequence[str]
+    names: Mapping[str, Any] = field(default_factory=dict, kw_only=True)
+    """The columns of decisions and of items, as a `PairSchema` takes them."""
 
     @classmethod
     def read(cls, config: LearnConfig) -> OwnLog:
         found, questions = Questions.read(config)
         _check_learnable(found.log)
-        return cls(found.log, questions, found.notes)
+        names = {"decision_column": config.decision, "item_column": config.action}
+        return cls(found.log, questions, found.notes, names={k: x for k, x in names.items() if x})
 
     @cached_property
     def data(self) -> str:
@@ -106,11 +110,13 @@ class Logged(Learning[OwnLog]):
 
     def make_trial(self, world: OwnLog, rng: np.random.Generator) -> LearningTrial:
         log, source = world.log, self.source(world.log)
-        task_of = partial(own_log_task, source=source, user_column=self.user)
+        task_of = partial(log_task, source=source, user_column=self.user)
         seen, held_out = self._divided(log, rng)
         task, schema = task_of(seen, rng=rng)
+        if isinstance(schema, PairSchema):
+            schema = replace(schema, **world.names)
         estimates = PolicyEstimates(world.questions, log, source, task.models.seed, held_out)
-        score: Callable[[Policy], Scores] | CrossFitted
+        score: Callable[[Ranker], Scores] | CrossFitted
         if held_out is None:
             folds = _Folds(log, task_of, task.models.seed)
             score = CrossFitted(lambda train: estimates.of(folds.target(train), WIDENING))
@@ -120,9 +126,8 @@ class Logged(Learning[OwnLog]):
             )
         else:
 
-            def score(policy: Policy) -> Scores:
-                inputs = schema.inputs_of(log)
-                return estimates.of(Target.of(lambda x: policy.probs(inputs[x]), log.space))
+            def score(policy: Ranker) -> Scores:
+                return estimates.of(target_of(log, [Actor(policy, schema)]))
 
             note = f"Values are estimated on {len(held_out):,} held-out rows."
             if isinstance(log, AdaptiveLog):
@@ -133,7 +138,8 @@ class Logged(Learning[OwnLog]):
             score,
             LOG_VALIDATION,
             [note, *world.notes],
-            training_rows=partial(row_fingerprints, seen),
+            training_rows=partial(schema.fingerprints, seen),
+            size=seen.size if "catalogue" in seen.lacks else None,
         )
 
     def _divided(self, log: Log, rng: np.random.Generator) -> tuple[Log, np.ndarray | None]:
@@ -159,35 +165,17 @@ class _Folds:
     def count(self) -> int:
         return FOLDS if self.log.n < LONG_LOG else FOLDS - 1
 
-    def target(self, train: Callable[[Task], Policy]) -> Target:
+    def target(self, train: Callable[[Task], Ranker]) -> Target:
         """Return the target that acts on each fold as the policy from the other folds does."""
-        log, fold, policies = self.log, self._fold, [train(task) for task, _ in self._tasks]
-        place = pd.Series(fold).groupby(fold).cumcount().to_numpy()
-
-        def probs(contexts: Index) -> np.ndarray:
-            folds, places = fold[contexts], place[contexts]
-            block = np.empty((len(folds), log.n_actions), np.float32)
-            for k in np.unique(folds):
-                block[folds == k] = policies[k].probs(self._tasks[k][1][places[folds == k]])
-            return block
-
-        choice = np.empty(log.n_contexts, np.intp)
-        for contexts in blocks(log.n_contexts, log.n_actions):
-            if (block := probs(contexts)).max(axis=1).min() < 1:
-                return Target.of(probs, log.space)
-            choice[contexts] = block.argmax(axis=1)
-        return Target(Deterministic(choice, log.n_actions))  # which need not be scored again
+        actors = [Actor(train(task), schema) for task, schema in self._tasks]
+        return target_of(self.log, actors, self._fold)
 
     @cached_property
     def _fold(self) -> np.ndarray:
         return assign_folds(self.log, self.seed + 1, self.count)
 
     @cached_property
-    def _tasks(self) -> list[tuple[Task, Inputs]]:
-        found = []
-        for k in range(self.count):
-            own, others = (np.flatnonzero(x) for x in (self._fold == k, self._fold != k))
-            rng = np.random.default_rng([self.seed, k])
-            task, schema = self.task_of(self.log.select(others)[0], rng=rng)
-            found.append((task, schema.inputs_of(self.log.select(own)[0])))
-        return found
+    def _tasks(self) -> list[tuple[Task, Schema]]:
+        others = (self.log.select(np.flatnonzero(self._fold != k))[0] for k in range(self.count))
+        rngs = (np.random.default_rng([self.seed, k]) for k in range(self.count))
+        return [self.task_of(log, rng=rng) for log, rng in zip(others, rngs, strict=True)]

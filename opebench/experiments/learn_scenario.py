@@ -19,9 +19,9 @@ from opebench.experiments.outcomes import LearnerOutcome, MethodId, Outcome, err
 from opebench.experiments.runner import method_id
 from opebench.policies.devices import choose_device, within_memory
 from opebench.policies.holdout import whole_of
-from opebench.policies.learners import check_learner, source_of
+from opebench.policies.learners import adapted, check_learner, source_of
 from opebench.policies.ranker import Ranker
-from opebench.policies.saved import TrainedPolicy
+from opebench.policies.saved import trained_policy
 from opebench.policies.search import Search
 from opebench.policies.task import Task
 from opebench.policies.tree import rules_of
@@ -75,15 +75,18 @@ class LearningScenario:
         notes, budget = list(trial.notes), cell.settings.budget
         if cell.settings.is_tuned(trial.task):
             notes.append(
-                "Learners keep the settings that were tuned for them on ML-100K, unless "
-                f"tuned=false. For any others they chose among at most {budget} configurations."
+                "Learners keep the settings that one search of equal size chose for each of them, "
+                f"unless tuned=false. For any others they chose among at most {budget} "
+                "configurations."
             )
             budget = None
         about = {
+            **self.about,
             "shown": cell.shown,
             "settings": cell.coordinates,
             "rows": whole_of(trial.task).log.n,
             "actions": trial.task.log.n_actions,
+            "size": trial.size,
             "budget": budget,
             "validation": trial.validation,
             "notes": notes,
@@ -135,9 +138,9 @@ class LearningScenario:
         try:
             device = "cpu" if self.device == "cpu" else choose_device(self.device)
             with within_memory(device, self.gpu_share):
-                learned = search(trial.task)(learner)
+                learned = search(trial.task)(own := adapted(learner, trial.task))
                 if isinstance(trial.score, CrossFitted):
-                    scores = trial.score.score(lambda task: search(task)(learner).policy)
+                    scores = trial.score.score(lambda task: search(task)(own).policy)
                 else:
                     scores = trial.score(learned.policy)
         except Exception as error:  # one learner's fault must not cost the others their rows
@@ -169,7 +172,7 @@ class LearningScenario:
         try:
             if find_spec("safetensors"):
                 rows = trial.training_rows() if trial.training_rows else None
-                return TrainedPolicy(policy, trial.schema, trial.task.space, about, rows).files()
+                return trained_policy(policy, trial.schema, trial.task.space, about, rows).files()
         except InputError as error:
             if self.must_save:
                 warnings.warn(f"{learner.label} was not saved: {error}.", FitWarning, stacklevel=2)

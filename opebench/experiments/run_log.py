@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from opebench.core.candidates import CandidateLog
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.method import Request, parse_requests
@@ -25,7 +26,7 @@ from opebench.experiments.runner import run_scenarios
 from opebench.experiments.store import check_folder
 from opebench.experiments.target_scenario import sample_identity
 from opebench.models.fitted import FittedModels
-from opebench.models.refitted import fit_size
+from opebench.synthetic.own_log.kinds import kind_of
 from opebench.synthetic.own_log.simulation import Simulation, Trial
 
 MIN_TRIALS, MAX_TRIALS, BUDGET = 12, 60, 36
@@ -80,7 +81,7 @@ def run_log(config: RunConfig) -> RunResult:
 
 
 def _check_simulable(log: Log) -> None:
-    if log.decision is not None or type(log) not in (Log,):
+    if log.decision is not None or type(log) not in (Log, CandidateLog):
         raise InputError(_OTHER_KIND.format(log.kind))
 
 
@@ -123,9 +124,7 @@ def default_estimators(source: Source, knows_targets: bool) -> list[Request]:
 
 def default_trials(models: FittedModels) -> int:
     """Return the number of trials from the size of a fit, so that no clock changes the results."""
-    (width, has_trees), log = fit_size(models), models.log
-    microseconds_a_row = 25 + 40 * has_trees + 0.1 * width + 0.15 * log.n_actions
-    trials = BUDGET / (log.n * microseconds_a_row / 1e6)
+    trials = BUDGET / (models.log.n * kind_of(models).cost()[0] / 1e6)
     return int(np.clip(trials // 4 * 4, MIN_TRIALS, MAX_TRIALS))  # each shape has as many
 
 
@@ -155,7 +154,7 @@ class LogScenario:
             "shown": shown,
             "settings": shown | {"scenario": "log"},
             "rows": real.n,
-            "actions": real.log.n_actions,
+            "actions": round(real.log.n_offered),
             "truth": (simulation.value - simulation.baseline_value) * real.log.rows_per_decision,
             "target": self.target,
             "target_shows_rewards": False,
@@ -239,4 +238,4 @@ def _fit_logging(models: FittedModels, source: Source, methods: Sequence[Request
 
 
 def _memory(models: FittedModels) -> float:
-    return 2e8 + models.log.n * (2000 + 16 * fit_size(models)[0])
+    return 2e8 + models.log.n * kind_of(models).cost()[1]

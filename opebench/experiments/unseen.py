@@ -1,17 +1,18 @@
 """Scoring a saved policy only on those rows of a log that did not train it."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import singledispatch
 
 import numpy as np
-import pandas as pd
 
 from opebench.core.candidates import CandidateLog
 from opebench.core.log import Log
-from opebench.core.overlap import Overlap, find_overlap, row_fingerprints
-from opebench.core.policy import Target
+from opebench.core.overlap import Overlap, find_overlap
+from opebench.core.policy import Deterministic, Target
+from opebench.core.rankers import OnLists
+from opebench.core.rankings import RankingLog
 from opebench.experiments.fingerprint import log_digest
-from opebench.io.columns import fold
 from opebench.policies.saved import TrainedPolicy
 
 
@@ -20,9 +21,11 @@ def unseen_rows(policy: TrainedPolicy, log: Log) -> Overlap | None:
     if (training := policy.training_rows) is None:  # format 1 has only a digest
         is_same = policy.about.get("data", "").startswith(log_digest(log))
         return Overlap(log.n, np.zeros(0, np.intp)) if is_same else None
-    read = set(map(fold, policy.schema.columns))
-    columns = [str(name) for name in pd.DataFrame(log.context) if fold(str(name)) in read]
-    return find_overlap(training, row_fingerprints(log, columns))
+    found = find_overlap(training, policy.schema.fingerprints(log))
+    if found is None or log.decision is None:
+        return found
+    seen = np.delete(log.decision, found.fresh)  # a list is scored whole or not at all
+    return Overlap(found.count, np.flatnonzero(~np.isin(log.decision, seen)))
 
 
 @singledispatch
@@ -36,6 +39,8 @@ def on_rows(
         prob = None if target.prob is None else target.prob[rows]
         if (policy := target.policy) is None:
             return Target(prob=prob)
+        if isinstance(policy, Deterministic):
+            return Target(Deterministic(policy.choice[contexts], policy.n_actions), prob)
         return Target.of(lambda some: policy.prob(contexts[some]), part.space, prob)
 
     return part, {name: on_part(each) for name, each in targets.items()}
@@ -46,3 +51,16 @@ def _on_decisions(
     log: CandidateLog, targets: Mapping[str, Target], rows: np.ndarray
 ) -> tuple[Log, dict[str, Target]]:
     return log.with_targets_on(rows, targets)
+
+
+@on_rows.register
+def _on_lists(
+    log: RankingLog, targets: Mapping[str, Target], rows: np.ndarray
+) -> tuple[Log, dict[str, Target]]:
+    part, kept = on_rows.dispatch(Log)(log, targets, rows)
+    assert isinstance(part, RankingLog)
+    for name, target in targets.items():
+        if isinstance(policy := target.policy, OnLists):
+            index = policy.index[log.decision[rows[part.first_rows]]]
+            kept[name] = Target(replace(policy, log=part, index=index))
+    return part, kept

@@ -75,6 +75,15 @@ class PairEncoder:
         """Apply it to any decisions, whose columns are those that it was fitted on."""
         return Pairs(self, self.context.transform(context).clip(-MAX_FEATURE, MAX_FEATURE), sets)
 
+    def design(self, context: np.ndarray, own: np.ndarray, item: np.ndarray) -> Design:
+        """Put encoded contexts, candidates and items together. Each has a row for every pair."""
+        design = Design(context).beside(own, _products(context[:, 1:], own, self.products))
+        if not self.items:
+            return design
+        count = len(self.items) + 1
+        slopes = context if count * context.shape[1] <= MAX_ITEM_SLOPES else context[:, :1]
+        return replace(design, item=item, n_items=count, context=slopes)
+
 
 @dataclass(frozen=True, eq=False)
 class Pairs:
@@ -94,17 +103,15 @@ class Pairs:
         places = known.get_indexer(self.sets.labels.astype(str))
         return np.where(places < 0, len(known), places).astype(np.int32)[self.sets.item]
 
+    def own(self, rows: Index) -> np.ndarray:
+        """Encode the features of some candidates."""
+        own = self.encoder.candidate.transform(self.sets.features.iloc[rows])[:, 1:]
+        return np.asarray(own.clip(-MAX_FEATURE, MAX_FEATURE))
+
     def design(self, rows: Index = slice(None)) -> Design:
         """Encode some rows of the sets: a constant, the context, and the candidate's features."""
-        encoder, context = self.encoder, self.context[self.sets.owner[rows]]
-        own = encoder.candidate.transform(self.sets.features.iloc[rows])[:, 1:]
-        own = own.clip(-MAX_FEATURE, MAX_FEATURE)
-        design = Design(context).beside(own, _products(context[:, 1:], own, encoder.products))
-        if not encoder.items:
-            return design
-        count = len(encoder.items) + 1
-        slopes = context if count * context.shape[1] <= MAX_ITEM_SLOPES else context[:, :1]
-        return replace(design, item=self.item[rows], n_items=count, context=slopes)
+        context = self.context[self.sets.owner[rows]]
+        return self.encoder.design(context, self.own(rows), self.item[rows])
 
 
 def _products(context: np.ndarray, own: np.ndarray, wanted: bool) -> np.ndarray:

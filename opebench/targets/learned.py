@@ -4,17 +4,17 @@ from dataclasses import replace
 
 import numpy as np
 
-from opebench.core.actions import from_table
-from opebench.core.blocks import Table
 from opebench.core.errors import InputError, unknown
 from opebench.core.log import Log
 from opebench.core.method import Request, split_request
+from opebench.core.policy import Target
 from opebench.core.sample import Source
-from opebench.models.folds import assign_folds, by_fold
+from opebench.models.folds import assign_folds
+from opebench.policies.acting import Actor, target_of
 from opebench.policies.devices import require
-from opebench.policies.holdout import logged_task, own_log_task
-from opebench.policies.learners import check_learner, learner_names, parse_learner, trains
-from opebench.policies.saved import TrainedPolicy
+from opebench.policies.learners import adapted, check_learner, learner_names, parse_learner, trains
+from opebench.policies.log_tasks import log_task
+from opebench.policies.saved import TrainedPolicy, trained_policy
 from opebench.policies.search import Search
 from opebench.policies.training import Training
 from opebench.policies.zoo import POLICIES
@@ -46,22 +46,20 @@ def fit_target(learner: Request, log: Log, seed: int, whole: bool = False) -> Tr
     Otherwise its models are linear, and a network is not trained again on the validation rows.
     """
     source: Source = "estimated" if log.propensity is None else "logged"
-    task, schema = (own_log_task if whole else logged_task)(
-        log, source, np.random.default_rng(seed)
-    )
+    task, schema = log_task(log, source, np.random.default_rng(seed), thorough=whole)
     check_learner(learner, task, Training(), "this log")
     try:
-        learned = Search(task, Training(), seed)(learner)
+        learned = Search(task, Training(), seed)(adapted(learner, task))
     except ArithmeticError as error:
         raise InputError(f"the target {learner.label} cannot be trained: {error}") from None
-    return TrainedPolicy(
+    return trained_policy(
         learned.policy, schema, task.space, {"learner": learner.label, "chosen": learned.chosen}
     )
 
 
-def cross_fitted(learner: Request, log: Log, seed: int) -> Table:
+def cross_fitted(learner: Request, log: Log, seed: int) -> Target:
     """A target made from the very log that evaluates it: no row meets a policy that saw it."""
     fold = assign_folds(log, seed)
     others = (log.select(np.flatnonzero(fold != k))[0] for k in range(fold.max() + 1))
-    tables = [fit_target(learner, rest, seed).on(log.context, log.candidates) for rest in others]
-    return by_fold(np.arange(log.n_contexts), fold, [from_table(each) for each in tables])
+    policies = (fit_target(learner, rest, seed) for rest in others)
+    return target_of(log, [Actor(each.ranker, each.schema) for each in policies], fold)

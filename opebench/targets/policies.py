@@ -9,11 +9,15 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.blocks import Index, Table
+from opebench.core.candidates import CandidateLog
 from opebench.core.errors import FitWarning, InputError
 from opebench.core.log import Log
 from opebench.core.policy import Target
+from opebench.core.rankings import RankingLog
 from opebench.io.builder import LoggedData
+from opebench.policies.acting import Actor, target_of
 from opebench.policies.fixed import uniform
+from opebench.policies.pair_inputs import PairSchema
 from opebench.policies.saved import TrainedPolicy, load_policy, policy_folders
 from opebench.policies.schema import as_text, listing
 from opebench.targets.learned import cross_fitted, parse_target
@@ -36,6 +40,10 @@ def add_policies(
                 made[name], log = _trained(policy, log)
             except InputError as error:
                 raise InputError(f"the policy {name} does not match the log: {error}") from None
+            if isinstance(log, RankingLog) and len(absent := _unlogged(policy, log)):
+                notes.append(
+                    f"{name} is kept to this log's items, so it never shows {listing(absent)}."
+                )
             if share := policy.schema.unknown_users(log.context)[log.context_index].mean():
                 notes.append(
                     f"{share:.1%} of the rows are of users that {name} was not trained on. "
@@ -46,9 +54,7 @@ def add_policies(
         else:
             # The log's own models will give any warnings again.
             with warnings.catch_warnings(action="ignore", category=FitWarning):
-                made[name] = Target.of(
-                    cross_fitted(parse_target(policy), data.log, seed), data.log.space
-                )
+                made[name] = cross_fitted(parse_target(policy), data.log, seed)
             notes.append(
                 f"{name} was made from this log, three times, and each row is scored by the one "
                 "that did not see it. Its interval leaves out how that policy varies with the log."
@@ -60,6 +66,14 @@ def add_policies(
 
 def _trained(policy: TrainedPolicy, log: Log) -> tuple[Target, Log]:
     """The target, and the log with any actions that only the policy has put after its own."""
+    schema, actor = policy.schema, Actor(policy.ranker, policy.schema)
+    if isinstance(log, CandidateLog) and isinstance(schema, PairSchema):
+        schema.check(log)
+    if isinstance(log, CandidateLog | RankingLog):
+        schema.check_categories(log.context)
+        return target_of(log, [actor]), log
+    if isinstance(schema, PairSchema):
+        raise InputError("it ranks candidates, so the log needs a row for each (--chosen)")
     own, logged = (pd.Index(as_text(each.to_series())) for each in (policy.actions, log.actions))
     taken = np.bincount(log.action, minlength=log.n_actions) > 0
     if (strange := taken & ~logged.isin(own)).any():
@@ -82,6 +96,12 @@ def _trained(policy: TrainedPolicy, log: Log) -> tuple[Target, Log]:
         return probs
 
     return Target.of(reordered, log.space), log
+
+
+def _unlogged(policy: TrainedPolicy, log: Log) -> pd.Index:
+    """Return the items of a policy's catalogue that a log without offers never shows."""
+    own = policy.actions if log.candidates is None else policy.actions[:0]
+    return own[~as_text(own.to_series()).isin(as_text(log.actions.to_series()))]
 
 
 def _padded(target: Target, log: Log) -> Target:

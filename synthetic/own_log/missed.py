@@ -79,7 +79,7 @@ def signals_of(sample: Sample, pairs: Pairs) -> np.ndarray:
         pairs.read(sample.target_prob, policy.prob if policy else None),
         pairs.read(model.logged, model.table),
     )
-    target, logging = (np.log(np.maximum(each * log.n_actions, 1e-12)) for each in probs)
+    target, logging = (np.log(np.maximum(each * log.n_offered, 1e-12)) for each in probs)
     return np.array([target, logging, target - logging], np.float32).T
 
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from opebench.core.actions import ActionFn, Actions, pick
-from opebench.core.blocks import blocks, quantile_actions
+from opebench.core.blocks import quantile_actions
 from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.sample import Sample
@@ -20,6 +20,8 @@ class Pairs:
     """A log's own rows, followed by the actions of the target and any baseline in each context."""
 
     log: Log
+    logged: np.ndarray
+    """The action of each of the log's own rows."""
     actions: Actions
     """These are (contexts, m). A policy that is known only on the logged actions adds none."""
     shares: np.ndarray
@@ -27,15 +29,15 @@ class Pairs:
     baseline_shares: np.ndarray | None = None
 
     @classmethod
-    def of(cls, sample: Sample, baseline: Sample | None = None) -> Self:
+    def of(cls, sample: Sample, logged: np.ndarray, baseline: Sample | None = None) -> Self:
         """List the pairs of one log, its target and any baseline."""
         own, actions, mass = _support(sample)
         if baseline is None:
-            return cls(sample.log, actions, np.append(own, mass))
+            return cls(sample.log, logged, actions, np.append(own, mass))
         its_own, its_actions, its_mass = _support(baseline)
         shares = np.append(own, np.hstack([mass, 0 * its_mass]))
         its_shares = np.append(its_own, np.hstack([0 * mass, its_mass]))
-        return cls(sample.log, np.hstack([actions, its_actions]), shares, its_shares)
+        return cls(sample.log, logged, np.hstack([actions, its_actions]), shares, its_shares)
 
     @property
     def context(self) -> np.ndarray:
@@ -46,14 +48,16 @@ class Pairs:
     @property
     def action(self) -> np.ndarray:
         """The index of each pair's action."""
-        return np.append(self.log.action, self.actions)
+        return np.append(self.logged, self.actions)
 
     def read(self, logged: np.ndarray, table: ActionFn | None) -> np.ndarray:
         """Return a function's value at each pair, given its values at the log's own rows."""
         if table is None or not self.actions.size:
             return logged
-        parts = blocks(self.log.n_contexts, self.log.n_actions)
-        return np.concatenate([logged, *(table(x, self.actions[x]).ravel() for x in parts)])
+        values = np.empty(self.actions.shape)
+        for block in self.log.context_blocks():
+            values[block] = table(block, self.actions[block])
+        return np.append(logged, values)
 
 
 def _support(sample: Sample) -> tuple[np.ndarray, Actions, np.ndarray]:
@@ -67,11 +71,11 @@ def _support(sample: Sample) -> tuple[np.ndarray, Actions, np.ndarray]:
         return mass / mass.sum(), none, none
     most = max(MIN_ACTIONS, MAX_TARGET_PAIRS // log.n_contexts)
     rng = np.random.default_rng(sample.models.seed)
-    parts = [
-        _at_most(*sample.policy.support(block), most, rng)
-        for block in blocks(log.n_contexts, log.n_actions)
-    ]
-    actions, probs = map(np.concatenate, zip(*parts, strict=True))
+    parts = [(x, *_at_most(*sample.policy.support(x), most, rng)) for x in log.context_blocks()]
+    shape = log.n_contexts, max(own.shape[1] for _, own, _ in parts)
+    actions, probs = np.zeros(shape, np.intp), np.zeros(shape)
+    for block, own, its_probs in parts:
+        actions[block, : own.shape[1]], probs[block, : own.shape[1]] = own, its_probs
     mass = probs * np.bincount(log.context_index, weight, log.n_contexts)[:, None]
     return np.zeros(log.n), actions, mass / mass.sum()
 

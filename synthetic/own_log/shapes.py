@@ -13,10 +13,10 @@ from scipy.special import logit
 from opebench.core.blocks import blocks
 from opebench.core.sample import Prediction
 from opebench.models.boosting import fit_trees
-from opebench.models.fitted import FittedModels
 from opebench.models.flexible import MAX_ROWS
-from opebench.models.reward import Scale, builtin_reward
+from opebench.models.reward import Scale
 from opebench.models.row_weights import row_weights
+from opebench.synthetic.own_log.kinds import SingleActions
 from opebench.synthetic.own_log.noise import Noise
 from opebench.synthetic.own_log.pairs import Pairs
 from opebench.synthetic.own_log.thinning import redrawn
@@ -26,9 +26,9 @@ _TREES = {"learning_rate": 0.3, "num_leaves": 16}
 _RANDOM_TREES = {"learning_rate": 0.3, "num_leaves": 32, "extra_trees": True}
 
 
-def fit_shapes(models: FittedModels, pairs: Pairs, scale: Scale) -> dict[str, np.ndarray]:
+def fit_shapes(kind: SingleActions, pairs: Pairs, scale: Scale) -> dict[str, np.ndarray]:
     """Return by name each shape's log-odds at the pairs, on a ``scale`` of the rewards."""
-    log, fitted = pairs.log, models.reward_models()
+    log, models, fitted = pairs.log, kind.models, kind.models.reward_models()
     usual = _log_odds(models.reward(), pairs, scale)
     shapes = {"evaluate's reward model": usual}
     if kernel := fitted.get("kernel"):  # without a context there is none
@@ -39,12 +39,11 @@ def fit_shapes(models: FittedModels, pairs: Pairs, scale: Scale) -> dict[str, np
     start = float(logit(log.mean(fraction)))
     training = np.random.default_rng(models.seed).permutation(log.n)[:MAX_ROWS]
     weight = row_weights(log, fraction)[training]
-    categorical = [0, *(k + 1 for k, x in enumerate(models.variables) if not x.is_numeric)]
 
     def grown(extra: list[np.ndarray], settings: dict[str, Any]) -> np.ndarray:
         def inputs(some: np.ndarray) -> np.ndarray:
-            columns = [each.values[context[some]] for each in models.variables]
-            return np.column_stack([action[some], *columns, *(each[some] for each in extra)])
+            columns = kind.tree_inputs(context[some], action[some])
+            return np.column_stack([*columns, *(each[some] for each in extra)])
 
         scores, rows = np.full(len(context), start, np.float32), inputs(training)
         for part in range(fold.max() + 1):
@@ -52,33 +51,32 @@ def fit_shapes(models: FittedModels, pairs: Pairs, scale: Scale) -> dict[str, np
             if held_out.all() or not held_out.any():
                 continue
             given = rows, fraction[training], np.full(len(rows), start), held_out
-            trees = fit_trees(*given, "cross_entropy", categorical, weight, **settings)
+            trees = fit_trees(*given, "cross_entropy", kind.categorical, weight, **settings)
             for block in blocks(len(members), rows.shape[1]):
                 scores[members[block]] += trees(inputs(members[block]))
         return scores
 
     shapes["boosted trees"] = grown([usual], _TREES)
     shapes["randomised trees"] = grown([], _RANDOM_TREES)
-    lost = _lost_signals(models, pairs, scale)
+    lost = _lost_signals(kind, pairs, scale)
     return {name: each + next(lost) for name, each in shapes.items()}
 
 
-def _lost_signals(models: FittedModels, pairs: Pairs, scale: Scale) -> Iterator[np.ndarray]:
+def _lost_signals(kind: SingleActions, pairs: Pairs, scale: Scale) -> Iterator[np.ndarray]:
     """Yield draws of what a linear fit loses of the true log-odds, by a parametric bootstrap.
 
     A fit is flatter than the truth. Without these, a model of the simulated rewards would be shrunk
     twice, and look more biased than it is on the real log.
     """
-    log, rng = pairs.log, np.random.default_rng(models.seed)
-    real = builtin_reward(log, models.features, models.fold)
+    log, rng = pairs.log, np.random.default_rng(kind.models.seed)
+    real = kind.linear_fit(log, np.arange(log.n))
     noise, truth = (
         Noise.of(log.reward, real.logged, None, log.weight),
         _log_odds(real, pairs, scale),
     )
     while True:
-        again = redrawn(log, partial(noise.draw, real.logged, rng), rng)[0]
-        table = builtin_reward(again, models.features, models.fold).table
-        lost = truth - _log_odds(Prediction(log.at_logged(table), table), pairs, scale)
+        again = redrawn(log, partial(noise.draw, real.logged, rng), rng)
+        lost = truth - _log_odds(kind.linear_fit(*again), pairs, scale)
         yield (lost - lost[: log.n].mean()).clip(-MAX_LOST, MAX_LOST)
 
 

@@ -14,11 +14,10 @@ from scipy.optimize import brentq
 
 from opebench.core.blocks import blocks
 from opebench.core.errors import InputError
-from opebench.core.policy import Target
 from opebench.core.sample import Sample
-from opebench.models.refitted import RefittedModels
 from opebench.models.reward import Scale
 from opebench.models.row_weights import row_weights
+from opebench.synthetic.own_log.kinds import kind_of
 from opebench.synthetic.own_log.missed import Posterior, design_of, signals_of
 from opebench.synthetic.own_log.noise import Noise
 from opebench.synthetic.own_log.pairs import Pairs
@@ -70,13 +69,14 @@ class Simulation:
             raise InputError(f"a log needs {MIN_ROWS} rows to be simulated, and this has {log.n}")
         if np.ptp(log.reward) == 0:
             raise InputError(f"every reward is {log.reward[0]:g}, so there is nothing to simulate")
-        pairs, scale = Pairs.of(real, baseline), Scale.of(log.reward, centred=True)
+        kind, scale = kind_of(audit.models), Scale.of(log.reward, centred=True)
+        pairs = Pairs.of(real, kind.logged_actions, baseline)
         signals = signals_of(real, pairs)
         design, fraction = design_of(signals[: log.n]), scale.fraction(log.reward)
         weight = row_weights(log, fraction)
         shapes = [
             Shape(name, log_odds, Posterior.of(design, log_odds[: log.n], fraction, weight))
-            for name, log_odds in fit_shapes(audit.models, pairs, scale).items()
+            for name, log_odds in fit_shapes(kind, pairs, scale).items()
         ]
         predicted = [scale.reward(x.log_odds[: log.n] + design @ x.missed.mean) for x in shapes]
         noise = Noise.of(log.reward, np.mean(predicted, axis=0), log.group, log.weight)
@@ -123,11 +123,11 @@ class Simulation:
         rows = np.sort(rng.integers(real.n, size=real.n)) if self.resamples else np.arange(real.n)
         expected = self.expected_rewards(trial, rng)
         log, rows = redrawn(real.log, partial(self.noise.draw, expected, rng), rng, rows)
-        models = RefittedModels.of(self.audit.models, rows, log.reward, int(rng.integers(2**31)))
-        models = replace(models, log=models.log._with(weight=log.weight))
+        kind = kind_of(self.audit.models)
+        models = kind.refitted(log, rows, int(rng.integers(2**31)))
 
         def on_log(sample: Sample) -> Sample:
-            target = Target(sample.target.policy, sample.target_prob[rows])
+            target = kind.target_on(sample.target, sample.target_prob, rows)
             return replace(sample, log=log, target=target, models=models, _cache={})
 
         if self.baseline is None or (shares := self.pairs.baseline_shares) is None:

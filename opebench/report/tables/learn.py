@@ -35,13 +35,14 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
     leads: list[Row] = []
     verdicts, answers, extras = _answers(result)
     for cell, about in result.cells.items():
-        title = cell_name(about["shown"])
+        title = cell_name(about["shown"] | ({"scenario": about["file"]} if "file" in about else {}))
         scores: dict[str, dict[Metric, Row]] = {}
         for row in result.rows(cell):
             scores.setdefault(row["learner"], {})[result.metrics[row["metric"]]] = row
         metrics = list(next(iter(scores.values())))
         whole = [metric for metric in metrics if not split_of(metric)]
-        size = f"{title}: {about['rows']:,} training rows, {about['actions']:,} actions"
+        rows = f"{about['rows']:,} training rows, {about['actions']:,} actions"
+        size = f"{title}: {about.get('size') or rows}"
         if about["shown"]["scenario"] == "log":
             parts.append(_estimates_table(size, scores, result, extras))
         else:
@@ -57,11 +58,10 @@ def learn_document(result: LearnResult, versus: str | None = None) -> Document:
             parts.append(_versus_table(f"{title}: the lead of {versus}", found, scores, whole))
             leads += [{**about["settings"], "learner": versus, **row} for row in found]
     extras |= {"versus": leads} if leads else {}
-    rows = result.table.to_dict("records")
     parts = [replace(part, detail=len(result.cells) > OPEN_TABLES) for part in parts]
     alerts, extras = alerts_of(result), {**extras, "warnings": result.warnings}
     whole_text = [*verdicts, *parts, *answers, *_notes(result), *alerts]
-    return Document(whole_text, rows, extras, verdicts, alerts)
+    return Document(whole_text, result.table.to_dict("records"), extras, verdicts, alerts)
 
 
 def _scores_table(title: str, scores: Scores, metrics: list[Metric], about: Row) -> Table:
@@ -171,10 +171,11 @@ def _answers(result: LearnResult) -> tuple[list[str], list[Table | str], dict[st
         return [], [], {}
     every, own = result.evaluation(), result.evaluation(result.recommended)
     plan, first = every.plan, every.references.to_dict("records")
+    against = "baseline" if plan["baseline"] else "logging"
     parts: list[Table | str] = [
         *list(value_tables(every))[1:],
-        *breakdown_tables(own.segments, "segment", plan["level"]),
-        *breakdown_tables(own.periods, "period", plan["level"]),
+        *breakdown_tables(own.segments, "segment", plan["level"], against),
+        *breakdown_tables(own.periods, "period", plan["level"], against),
     ]
     values = (
         f"{x['target'] if x['target'] != 'logging' else 'The logging policy'} is worth "
@@ -194,7 +195,7 @@ def _answers(result: LearnResult) -> tuple[list[str], list[Table | str], dict[st
 
 def _notes(result: LearnResult) -> Iterator[str]:
     table, cells = result.table, result.cells.values()
-    if any(about["shown"]["scenario"] != "log" for about in cells):
+    if not (is_own_log := all(about["shown"]["scenario"] == "log" for about in cells)):
         yield (
             f"Each score is the mean ± standard error over {trials_text(result)}. The learner with "
             "the highest first score is marked, and the highest of each other score is bold. "
@@ -209,7 +210,10 @@ def _notes(result: LearnResult) -> Iterator[str]:
         if budget is None:
             yield f"Training stopped by {validation}."
         else:
-            yield f"Each learner chose among at most {budget} configurations, by {validation}."
+            yield (
+                f"Learners chose their settings by {validation}. One that trains a network tried "
+                f"at most {budget} configurations."
+            )
     for note in dict.fromkeys(note for about in cells for note in about["notes"]):
         holders = [cell_name(about["shown"]) for about in cells if note in about["notes"]]
         yield note if len(holders) == len(cells) else f"{'; '.join(holders)}: {note}"
@@ -218,7 +222,8 @@ def _notes(result: LearnResult) -> Iterator[str]:
     for label in table.loc[table["stand_in"], "learner"].unique():
         yield f"{label} is a stand-in: the published method's formula is not available."
     if result.folder is not None and table["saved"].notna().any():
-        yield "The first trial's policies are saved in the run's folder, under policies."
+        whose = "The" if is_own_log else "The first trial's"
+        yield f"{whose} policies are saved in {result.folder / 'policies'}."
 
 
 def _best(rows: Sequence[Row]) -> list[int]:
