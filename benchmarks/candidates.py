@@ -4,6 +4,7 @@ The rival is what a user would write by hand: a doubly robust estimate with a Wa
 scikit-learn's logistic regression on the context, the features and their products.
 """
 
+import re
 import tempfile
 import warnings
 from collections.abc import Iterator
@@ -20,7 +21,8 @@ from sklearn.linear_model import LogisticRegression
 import opebench as ob
 from opebench.core.candidate_sets import Runs
 
-LOGS, SEED = 100, 1000
+LOGS, SEED = 30, 1000
+DOUBTS = "does not fit the log|contradict the log|The mean weight is"
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,8 @@ class Problem:
     features: int = 4
     items: int | None = None
     """The size of the catalogue. By default no item is offered twice."""
+    hidden: int = 0
+    """The number of features that the log lacks, and that only the items' labels stand for."""
     offset: float = -1.5
     revenue: bool = False
 
@@ -74,8 +78,7 @@ class Problem:
 
     @property
     def known_features(self) -> list[str]:
-        """The models are not told the features of items that recur often."""
-        return [] if self.items is not None and self.items <= 100 else self._names(self.features)
+        return self._names(self.features - self.hidden)
 
     @staticmethod
     def _names(count: int) -> list[str]:
@@ -110,7 +113,8 @@ PROBLEMS = {
     "neural network": Problem("network", sharpness=1.2),
     "ε-greedy": Problem("products", exploration=0.3),
     "ε-greedy network": Problem("network", exploration=0.3),
-    "30 items, no features": Problem("products", items=30),
+    "30 items, no features": Problem("products", items=30, hidden=4),
+    "1,000 items, hidden quality": Problem(items=1000, hidden=2),
     "heavy weights": Problem("products", sharpness=2.5),
     "rare clicks": Problem(offset=-5),
     "skewed revenue": Problem("products", revenue=True),
@@ -141,7 +145,8 @@ def by_hand(frame: pd.DataFrame, features: list[str], logged: bool) -> tuple[flo
     return terms.mean() - half, terms.mean() + half
 
 
-def coverage(name: str, source: str, logs: int = LOGS, seed: int = SEED) -> list[str]:
+def coverage(name: str, source: str, logs: int = LOGS, seed: int = SEED) -> np.ndarray:
+    """Return a row of outcomes for each log."""
     problem, found = PROBLEMS[name], []
     for rng in np.random.default_rng([seed, list(PROBLEMS).index(name)]).spawn(logs):
         frame, features = problem.draw(rng), problem.known_features
@@ -163,15 +168,28 @@ def coverage(name: str, source: str, logs: int = LOGS, seed: int = SEED) -> list
                 ours["lift_lower"] <= truth - logging <= ours["lift_upper"],
                 lower <= truth <= upper,
                 ours["verdict"] == ("worse" if truth > logging else "better"),
-                ours["verdict"] == ("better" if truth > logging else "worse"),
+                bool(re.search(DOUBTS, " ".join(ours["warnings"]))),
                 (ours["upper"] - ours["lower"]) / (upper - lower),
                 (ours["value"] - truth) ** 2,
                 ((lower + upper) / 2 - truth) ** 2,
             ]
         )
-    *shares, _, error, rivals = np.mean(found, axis=0)
-    width = np.median(np.array(found)[:, 5])
-    return [name, source, *(f"{x:.0%}" for x in shares), f"{width:.2f}", f"{error / rivals:.2f}"]
+    return np.array(found, float)
+
+
+def summary(found: np.ndarray) -> list[str]:
+    *shares, _, error, rivals = found.mean(axis=0)
+    width = np.median(found[:, 5])
+    return [*(f"{x:.1%}" for x in shares), f"{width:.2f}", f"{error / rivals:.2f}"]
+
+
+def coverages() -> Iterator[list[str]]:
+    for source in ("logged", "estimated"):
+        every = []
+        for name in PROBLEMS:
+            every.append(coverage(name, source))
+            yield [source, name, *summary(every[-1])]
+        yield [source, "all", *summary(np.concatenate(every))]
 
 
 def write_large(path: Path, decisions: int) -> None:
@@ -196,7 +214,7 @@ def costs() -> Iterator[list[str]]:
 
 
 def main() -> None:
-    header = ["logging", "propensities", "value covered", "lift covered", "by hand, covered"]
-    header += ["wrong verdicts", "right verdicts", "width ratio", "MSE ratio"]
-    table(header, (coverage(name, x) for name in PROBLEMS for x in ("logged", "estimated")))
+    header = ["propensities", "logging", "value covered", "lift covered", "by hand, covered"]
+    header += ["wrong verdicts", "verdicts withheld", "width ratio", "MSE ratio"]
+    table(header, coverages())
     table(["rows", "propensities", "seconds", "CPU seconds", "peak MB"], costs())

@@ -63,6 +63,18 @@ def test_the_logging_model_follows_what_is_not_linear(logging):
     assert abs(found.value - value(frame, "new")) < 3 * found.standard_error()
 
 
+def test_an_items_hidden_quality_does_not_confound_when_it_has_few_offers():
+    quality = 1.3 * np.random.default_rng(0).normal(size=1500)
+    frame = requests(4000, score=lambda f: quality[number(f)], items=1500)
+    audit = audit_log(log := candidate_log(frame, propensity=None), "estimated")
+    sample = audit.sample(log.target(frame["new"].to_numpy()))
+    assert sample.ratio.mean() == pytest.approx(1, abs=0.08)
+    assert log.reward.mean() - value(frame, "new") > 0.1
+    assert estimate(parse_estimator("auto"), sample).value == pytest.approx(
+        value(frame, "new"), abs=0.025
+    )
+
+
 def test_the_reward_model_reaches_candidates_that_logging_avoids():
     log = candidate_log(FRAME)
     sample = audit_log(log, "logged").sample(log.target(FRAME["new"].to_numpy()))

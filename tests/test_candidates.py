@@ -129,7 +129,14 @@ def test_the_questions_of_other_logs_serve_this_one():
     assert ips(frame, target_prob="new", weight="w") == pytest.approx(expected)
 
 
-ROWS = FRAME.index[FRAME["request"] == 41]
+@pytest.mark.parametrize("old", [best(FRAME, "rating"), FRAME["p"]], ids=["flag", "probability"])
+def test_a_baseline_may_be_any_column_that_a_target_may(old):
+    options = COLUMNS | {"propensity": "p", "target_prob": "new", "baseline": "old"}
+    [lift] = ob.evaluate(FRAME.assign(old=old), None, "ips", **options).targets["lift"]
+    assert lift == pytest.approx(by_hand(FRAME, FRAME["new"] - old))
+
+
+ROWS = FRAME.index[FRAME["request"] == 42]
 CHOSEN, OTHER = (ROWS[FRAME["shown"][ROWS] == flag][0] for flag in (1, 0))
 
 
@@ -142,6 +149,7 @@ CHOSEN, OTHER = (ROWS[FRAME["shown"][ROWS] == flag][0] for flag in (1, 0))
         ("p", OTHER, FRAME["p"][OTHER] + 0.1, "sum to 1.1"),
         ("p", CHOSEN, np.nan, "missing"),
         ("new", OTHER, 0.99, "not to 1"),
+        ("new", OTHER, np.nan, "not to 1"),
         ("x", ROWS[1], 9.0, "differs between the candidates"),
         ("click", CHOSEN, np.nan, "missing"),
         ("pick", OTHER, "i-none", "two items"),
@@ -157,7 +165,7 @@ def test_bad_input_names_the_decision_and_the_line(opebench, tmp_path, column, r
     done = opebench("evaluate", path, *FLAGS, *more.split())
     error = " ".join(done.err.split())
     assert done.code == 2
-    assert all(part in error for part in ("decision '41'", f"column '{column}'", message))
+    assert all(part in error for part in ("decision '42'", f"column '{column}'", message))
     assert any(f"line {each + 2} " in error for each in ROWS)
 
 

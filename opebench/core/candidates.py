@@ -18,7 +18,8 @@ from opebench.core.policy import Target
 from opebench.core.sample import Sample
 
 TRUE = frozenset({"1", "1.0", "true", "t", "yes", "y"})
-FALSE = frozenset({"0", "0.0", "false", "f", "no", "n", ""})
+FALSE = frozenset({"0", "0.0", "false", "f", "no", "n", "", "na", "nan", "null", "none"})
+MISSING = "the value is missing"
 
 
 class CandidateLog(Log):
@@ -196,19 +197,19 @@ class CandidateLog(Log):
         sets, column = self.sets, _series(field, values, self.sets.n_rows)
         gaps = column.isna().to_numpy()[sets.source_row]
         probs = checks.probabilities(field, column.fillna(0), sets.n_rows)[sets.source_row]
-        totals, is_whole = sets.sum(probs), ~sets.max(gaps)
-        if not gaps.any() and np.array_equal(totals, probs[self.chosen]):
-            is_whole[:] = np.mean(totals == 1) > 0.5  # otherwise the zeros stand for gaps
-        is_whole |= np.abs(totals - 1) < 1e-9  # the gaps of such a decision can only be zeros
-        self.refuse(field, sets.spread(~is_whole) & gaps & self.was_chosen, "the value is missing")
-        is_whole |= totals > 1
+        others, own = ~self.was_chosen, probs[self.chosen]
+        if not probs[others].any() and np.mean(own == 1) <= 0.5:  # zeros stand for empty cells
+            gaps = gaps | others
+        is_whole = sets.max(others & ~gaps) | (own == 1)
+        self.refuse(field, gaps & self.was_chosen & sets.spread(sets.sum(probs) < 0.999), MISSING)
         for decisions in sets.by_size():
             if len(decisions := decisions[is_whole[decisions]]):
                 rows = sets.padded(decisions)
                 try:
                     probs[rows] = checks.distributions(field, probs[rows], rows.shape)
                 except RowError as error:
-                    raise self.error(field, rows[error.row, 0], error.problem) from None
+                    problem = f"{error.problem}. Give every candidate's, or only the chosen one's"
+                    raise self.error(field, rows[error.row, 0], problem) from None
         return probs[self.chosen], probs if is_whole.all() else None
 
     @cached_property
@@ -289,7 +290,7 @@ class _Offers(ActionSpace):
 def coded(field: str, values: Any, rows: int | None = None) -> tuple[np.ndarray, pd.Index]:
     """Number labels from 0 in order of first appearance, and return the distinct ones."""
     codes, distinct = pd.factorize(_series(field, values, rows))
-    checks.refuse(field, codes < 0, lambda _: "the value is missing")
+    checks.refuse(field, codes < 0, lambda _: MISSING)
     if isinstance(distinct, pd.CategoricalIndex):
         distinct = distinct.categories.take(distinct.codes)
     return codes.astype(np.int32), pd.Index(distinct)

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from opebench.core.candidates import FALSE, TRUE, CandidateLog, flags
+from opebench.core.candidates import FALSE, MISSING, TRUE, CandidateLog, flags
 from opebench.core.policy import Target
 from opebench.io.labels import plain
 
@@ -28,13 +28,13 @@ def from_choices(log: CandidateLog, field: str, values: Any) -> Target:
     differs = (codes >= 0) & (codes != sets.spread(named))
     item = np.append(find_items(labels, sets.labels), -1)[named]
     marked = sets.item == sets.spread(item)
-    if len(labels) <= 4 and {str(each).strip().lower() for each in labels} <= TRUE | FALSE:
+    if 0 < len(labels) <= 4 and {str(each).strip().lower() for each in labels} <= TRUE | FALSE:
         flagged = flags(field, values, sets.n_rows)[sets.source_row]
         if differs.any() or not marked.any() or np.all(sets.sum(flagged) == 1):
             log.one_of_each(field, flagged)
             return log.target(flagged.astype(np.float32))
     log.refuse(field, differs, "it names two items. Name one, or mark its row with 1")
-    log.refuse(field, sets.spread(named < 0), "the value is missing")
+    log.refuse(field, sets.spread(named < 0), MISSING)
     log.refuse(
         field,
         sets.spread(~sets.max(marked)),

@@ -4,11 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from opebench.core.candidates import CandidateLog, flags
+from opebench.core.candidates import MISSING, CandidateLog, flags
 from opebench.core.errors import InputError
 from opebench.io.builder import LogBuilder, LoggedData
 from opebench.io.candidate_targets import from_choices, from_probabilities
 from opebench.io.columns import Columns, Layout
+from opebench.io.numbers import parse_probability
 from opebench.io.tables import RawTable
 from opebench.io.values import Values
 
@@ -52,8 +53,13 @@ class CandidateBuilder(LogBuilder):
             "propensity": self.propensity_of(values),
         }
         features = {self.table.names[k]: self.feature(values, k) for k in self.features}
-        choices = {name: values.identifiers(self.place[name]) for name in columns.target_action}
-        probs = {x: values.probabilities(self.place[x], gaps=True) for x in columns.target_prob}
+        spread = [x for x in columns.target_action if self._is_spread_baseline(values, x)]
+        certain = [x for x in columns.target_action if x not in spread]
+        choices = {x: values.identifiers(self.place[x]) for x in certain}
+        probs = {
+            x: values.probabilities(self.place[x], gaps=True)
+            for x in [*columns.target_prob, *spread]
+        }
         rewards, notes = self.several_rewards(values), [*self.notes, *values.notes]
         del values  # The log sorts the features one at a time, so they are never in memory twice.
         log = CandidateLog(**arguments, action_features=((x, features.pop(x)) for x in [*features]))
@@ -78,9 +84,14 @@ class CandidateBuilder(LogBuilder):
         chosen = flags("chosen", values.columns[self.chosen], len(fixed))
         return np.where(chosen, fixed, np.nan)
 
+    def _is_spread_baseline(self, values: Values, name: str) -> bool:
+        """Say whether a column is the baseline, and holds probabilities and not labels."""
+        if name != self.columns.baseline:
+            return False
+        texts = values.labels(self.place[name]).categories[:1000]
+        return any(0 < parse_probability(text) < 1 for text in texts)
+
     def _of_chosen(self, log: CandidateLog, name: str, by_row: np.ndarray) -> np.ndarray:
         reward = by_row[log.sets.source_row]
-        log.refuse(
-            self.column_title(name), np.isnan(reward) & log.was_chosen, "the value is missing"
-        )
+        log.refuse(self.column_title(name), np.isnan(reward) & log.was_chosen, MISSING)
         return np.asarray(reward[log.chosen])

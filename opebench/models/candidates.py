@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -15,11 +15,14 @@ from opebench.core.sample import Prediction, Source
 from opebench.models import uncertainty
 from opebench.models.external import RewardRegression, logging_predictor
 from opebench.models.fitted import FittedModels
+from opebench.models.flexible import TERM_SCALE
+from opebench.models.item_appeal import Appeal, item_appeal
 from opebench.models.logging import MIN_PROPENSITY
 from opebench.models.pair_fits import Scorer, fit_choice, fit_reward
 from opebench.models.pair_terms import BLOCK_ROWS, PairBasis
 from opebench.models.pairs import Design
 from opebench.models.reward import Scale
+from opebench.models.terms import Term
 from opebench.models.variables import Variable, variables_of
 
 MAX_CELLS = 2**25
@@ -57,7 +60,19 @@ class CandidateModels(FittedModels):
 
     @cached_property
     def _reward_basis(self) -> PairBasis:
-        return self._choice_basis if self.confounded else self._linear.for_rewards()
+        if not self.confounded:
+            return self._linear.for_rewards()
+        basis, own = self._choice_basis, self._appeal.own
+        if own is None:
+            return basis
+        term = Term("the item's appeal", frozenset(), lambda rows: TERM_SCALE * own[rows, None])
+        return replace(basis, terms=[*basis.terms, term])
+
+    @cached_property
+    def _appeal(self) -> Appeal:
+        basis = self._choice_basis
+        scorer = self._fit_choice(basis, None, self._cells)
+        return item_appeal(self.log, basis.plain, scorer, self._scores(basis, [scorer]))
 
     @cached_property
     def _choice_basis(self) -> PairBasis:
@@ -122,13 +137,11 @@ class CandidateModels(FittedModels):
         if self.logging_model is not None:
             probs = self._external_probs
         elif source == "estimated":
-            scorer = self._fit_choice(self._choice_basis, None, self._cells)
-            probs = scorer.probabilities(self._scores(self._choice_basis, [scorer]), self.log.sets)
+            probs = self._appeal.probs
         else:
             # Beside logged propensities "held-out" is only a feature, and not worth a search.
-            probs = self._cross_fitted(
-                self._reward_basis if source == "held-out" else self._choice_basis
-            )
+            is_feature = source == "held-out" and not self.confounded
+            probs = self._cross_fitted(self._reward_basis if is_feature else self._choice_basis)
         if probs[self.log.chosen].min() < MIN_PROPENSITY:
             warnings.warn(
                 "The logging model gives some chosen candidates no probability. "
@@ -176,12 +189,13 @@ class CandidateModels(FittedModels):
     @property
     def _cells(self) -> int:
         """A few shared weights are known well enough from a part of a large log."""
-        if self._linear.plain.encoder.items:
+        if len(self._linear.plain.encoder.items) > self.log.n / 1000:
             return MAX_CELLS
         return int(np.clip(8 * self.log.sets.n_rows, MAX_CELLS // 4, MAX_CELLS // 2))
 
     def _fit_choice(self, basis: PairBasis, allowed: np.ndarray | None, cells: int) -> Scorer:
         rows, sets, chosen, weight = basis.choices(cells // max(basis.width, 16), allowed)
+        loose = allowed is None and not basis.plain.encoder.items
         scorer = fit_choice(
             basis.design(rows),
             sets,
@@ -189,7 +203,7 @@ class CandidateModels(FittedModels):
             weight,
             explores=True,
             tolerance=1e-3,
-            loose=allowed is None,
+            loose=loose,
         )
         if not scorer.converged:
             message = "The logging model did not converge, so estimated propensities may be off."

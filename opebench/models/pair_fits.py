@@ -97,8 +97,7 @@ def fit_choice(
 
     presence = sets.spread(own * even / 2)
     presence[chosen] += own / 2
-    own_weights = 0 if design.context is None else design.n_items * design.context.shape[1]
-    relaxed = float(np.clip((design.shared.shape[1] + own_weights) / sets.n * 3, 0.1, 1))
+    relaxed = float(np.clip(3 * design.shared.shape[1] / sets.n, 0.1, 1))
     scorer = _fit(
         design,
         _Groups(design, presence, centred, presence[some]),
@@ -149,7 +148,7 @@ def _fit(
 
     def one_pass(weights: np.ndarray) -> Pass:
         total, error, curvature, dispersion = loss(scorer(weights)(design))
-        parts = [error @ design.shared, _by_item(design, error)]
+        parts = [error @ design.shared, by_item(design, error)]
         return Pass(
             total, np.concatenate(parts, dtype=float)[None], np.array([curvature]), dispersion
         )
@@ -172,7 +171,7 @@ class _Groups(Geometry):
         ends = np.cumsum([0, *(design.groups or [len(second)])]).tolist()
         found = [np.linalg.eigh(second[a:b, a:b]) for a, b in pairwise(ends)]
         squares = design if design.context is None else replace(design, context=design.context**2)
-        own = _by_item(squares, presence) / self.rows
+        own = by_item(squares, presence) / self.rows
         self.spread = np.concatenate([*(each.eigenvalues.clip(0) for each in found), own])
         axes = [*(each.eigenvectors for each in found), sparse.eye_array(len(own))]
         self.axes = sparse.block_diag(axes, format="csr")  # type: ignore[assignment]
@@ -181,7 +180,7 @@ class _Groups(Geometry):
         self.parts = [(slice(None), slice(a, b)) for a, b in pairwise(ends) if b > a]
 
 
-def _by_item(design: Design, values: np.ndarray) -> np.ndarray:
+def by_item(design: Design, values: np.ndarray) -> np.ndarray:
     """Sum ``values`` × `Design.context` over each item's pairs, as one vector by feature."""
     if design.item is None or design.context is None:
         return np.zeros(0)

@@ -42,7 +42,7 @@ def _is_policy(target: Any) -> bool:
 
 
 def _target(log: CandidateLog, name: str, target: Any, rows: UserRows, notes: list[str]) -> Target:
-    field = f"the target {name}"
+    field = "the target" if name == "target" else f"the target {name}"
     if (label := always_label(target)) is not None:
         return _always(log, label)
     if isinstance(target, str):
