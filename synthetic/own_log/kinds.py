@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
@@ -126,20 +125,18 @@ class _RefittedCandidates(CandidateModels):
         return self.original.log.sets.rows_of(self.rows)[0]
 
     @cached_property
-    def _reward_basis(self) -> Any:
-        return _CopiedBasis(self.original._reward_basis, self._copied)
+    def _reward_basis(self) -> PairBasis:
+        found = self.original._reward_basis
+        settings = {x.name: getattr(found, x.name) for x in fields(PairBasis)} | {"log": self.log}
+        return _CopiedBasis(**settings, original=found, copied=self._copied)
 
 
-@dataclass(frozen=True, eq=False)
-class _CopiedBasis:
+@dataclass(frozen=True, eq=False, kw_only=True)
+class _CopiedBasis(PairBasis):
     """The features of copies of some candidates."""
 
     original: PairBasis
     copied: np.ndarray
-
-    @property
-    def width(self) -> int:
-        return self.original.width
 
     def design(self, rows: Index) -> Design:
         return self.original.design(self.copied[rows])
