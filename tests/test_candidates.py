@@ -76,6 +76,7 @@ def test_whole_number_ids_keep_their_digits_and_their_gaps(tmp_path):
         {"shown": FRAME["shown"] == 1},
         {"shown": np.where(FRAME["shown"], "Yes", None)},
         {"new": FRAME["new"].where(FRAME["shown"] == 1)},
+        {"request": FRAME["request"].astype(str) + np.where(FRAME["shown"], " ", "")},
         {"item": [f"once-{k}" for k in range(len(FRAME))]},
     ],
     ids=lambda change: next(iter(change)),
@@ -136,7 +137,8 @@ def test_a_baseline_may_be_any_column_that_a_target_may(old):
     assert lift == pytest.approx(by_hand(FRAME, FRAME["new"] - old))
 
 
-ROWS = FRAME.index[FRAME["request"] == 42]
+REQUEST = FRAME["request"].value_counts().idxmax()
+ROWS = FRAME.index[FRAME["request"] == REQUEST]
 CHOSEN, OTHER = (ROWS[FRAME["shown"][ROWS] == flag][0] for flag in (1, 0))
 
 
@@ -165,7 +167,7 @@ def test_bad_input_names_the_decision_and_the_line(opebench, tmp_path, column, r
     done = opebench("evaluate", path, *FLAGS, *more.split())
     error = " ".join(done.err.split())
     assert done.code == 2
-    assert all(part in error for part in ("decision '42'", f"column '{column}'", message))
+    assert all(part in error for part in (f"decision '{REQUEST}'", f"column '{column}'", message))
     assert any(f"line {each + 2} " in error for each in ROWS)
 
 

@@ -4,6 +4,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,6 +19,18 @@ def plain(label: str) -> str:
     if whole := _WHOLE_FLOAT.fullmatch(label):
         return whole[1]
     return label.lower() if label.lower() in ("true", "false") else label
+
+
+def are_plain(labels: pd.Index | pd.Series[Any]) -> bool:
+    """Tell at one go whether all labels are ASCII text without padding, and not typed values."""
+    if pd.api.types.infer_dtype(labels) != "string" or labels.hasnans or not len(labels):
+        return False
+    texts = labels.tolist()
+    joined = f"|{'|'.join(texts)}|"
+    is_padded = any(edge in joined for edge in ("| ", " |", "||"))
+    return (
+        joined.isascii() and joined.isprintable() and not is_padded and plain(texts[0]) == texts[0]
+    )
 
 
 def untyped(labels: pd.Categorical) -> pd.Categorical:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from opebench.core.checks import refuse
 from opebench.io.columns import tidy
-from opebench.io.labels import relabel, untyped
+from opebench.io.labels import are_plain, relabel, untyped
 from opebench.io.numbers import (
     AMBIGUOUS,
     DECIMAL_MARKS,
@@ -69,9 +69,12 @@ class Values:
         return self._labels[place]
 
     def identifiers(self, place: int) -> pd.Series[Any] | pd.Categorical:
-        """Return labels of which there may be millions. Whole numbers are not made into text."""
+        """Return labels of which there may be millions, as they are unless they need tidying."""
         column = self.columns[place]
-        return column if column.dtype.kind in "iu" else untyped(self.labels(place))
+        is_coded = isinstance(column.dtype, pd.CategoricalDtype)
+        if column.dtype.kind in "iu" or are_plain(column.cat.categories if is_coded else column):
+            return column
+        return untyped(self.labels(place))
 
     def numbers(self, place: int, gaps: bool = False) -> np.ndarray:
         """Return a column that must have a finite number in every row, or with ``gaps`` NaN."""
