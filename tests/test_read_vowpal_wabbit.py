@@ -1,6 +1,7 @@
 """Vowpal Wabbit's logs, in dsjson and in its text format, need no column options."""
 
 import json
+from itertools import permutations
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from test_read_layouts import shared
 
+import opebench as ob
 from opebench.core.errors import InputError
 from opebench.io.columns import Columns
 from opebench.io.logs import read_log
@@ -17,6 +19,17 @@ def decision(a=(2, 1), p=(0.75, 0.25), cost=-1, tags="xy", **fields):
     context = {"User": [{"age": 30, "city": "Oslo"}], "_multi": [{"_tag": tag} for tag in tags]}
     label = {"_label_cost": cost, "_label_probability": p[0], "_label_Action": a[0]}
     return label | {"a": a, "p": p, "c": context} | fields
+
+
+def slots(first=1, second=2, costs=(-1, 0), **fields):
+    """A line of --ccb_explore_adf, with uniform logging of two among three actions."""
+    last = 3 - first - second
+    outcomes = [
+        {"_label_cost": costs[0], "_a": [first, second, last], "_p": [1 / 3] * 3},
+        {"_label_cost": costs[1], "_a": [second, last], "_p": [0.5] * 2},
+    ]
+    context = {"u": 1, "_multi": [{"_tag": tag} for tag in "xyz"], "_slots": [{}, {}]}
+    return {"c": context, "_outcomes": outcomes} | fields
 
 
 @pytest.fixture
@@ -63,14 +76,17 @@ def test_dsjson_skipped_lines_are_counted(read):
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"c": {}, "_outcomes": []}, "several slots"),
+        ({"c": {}, "_outcomes": []}, "an object for each slot"),
+        (slots(), "has several slots, but the earlier ones have one action"),
         (decision(cost=None), "'_label_cost' is missing"),
         (decision(cost="high"), "column '_label_cost': 'high' is not a number"),
         (decision(p=(0.5, 0.2)), "field 'p': .* sum to 0.7"),
         (decision(p=(1.0,)), "one probability for each"),
         (decision(_label_Action=3), "which 'a' does not list"),
         (decision(_label_probability=0.25), "but 'p' says 0.75"),
-        (decision(pdrop=0.5), "'pdrop' changes"),
+        (decision(pdrop=1), "'pdrop' is 1, but must be at least 0 and below 1"),
+        (json.dumps(decision())[:-9], "not one whole JSON object"),
+        (json.dumps(decision())[:-1] + ', "p": [0.5, 0.5]}', "the key 'p' is repeated"),
     ],
 )
 def test_dsjson_faults(read, record, message):
@@ -129,12 +145,122 @@ def test_a_repeated_tag_is_one_action_with_both_probabilities(read):
     assert offers(log)[2] == ["x", "y"]
 
 
-def test_actions_keep_the_features_that_do_not_vary(read):
-    def line(stock):
-        actions = [{"_tag": "x", "i": {"price": 2, "stock": stock}}, {"_tag": "y", "kind": "hot"}]
-        return decision(c={"_multi": actions})
+def stocked(stock, **fields):
+    actions = [{"_tag": "x", "i": {"price": 2, "stock": stock}}, {"_tag": "y", "kind": "hot"}]
+    return decision(c={"_multi": actions}, **fields)
 
-    assert sorted(read(line(1), line(5)).log.action_features.T.tolist()) == [[0, 1], [2, 0]]
+
+def test_a_catalogues_actions_keep_the_features_that_do_not_vary(read):
+    lines = [stocked(stock, new_x=1, new_y=0) for stock in (1, 5)]
+    log = read(*lines, target_probs=["new_"]).log
+    assert sorted(log.action_features.T.tolist()) == [[0, 1], [2, 0]]
+
+
+def test_features_that_vary_make_each_action_a_candidate(read):
+    lines = [stocked(stock, new="x", q=0.5, pdrop=0.5 * (stock > 1)) for stock in (1, 5)]
+    data = read(*lines, target_action=["new"], target_prob=["q"])
+    log = data.log
+    assert log.sets.features["i.stock"].tolist() == [1, 0, 5, 0]
+    assert log.chosen.tolist() == [1, 3]  # in the order of _multi, and not with the chosen first
+    assert log.candidate_probs.tolist() == [0.25, 0.75] * 2
+    assert (log.reward.tolist(), log.weight[1] / log.weight[0]) == ([1, 1], 2)
+    assert data.targets["new"].policy.probs.tolist() == [1, 0] * 2
+    assert data.targets["q"].prob.tolist() == [0.5] * 2
+
+
+def test_the_models_read_the_features_of_actions_that_never_recur(tmp_path):
+    rng, lines, best = np.random.default_rng(0), [], []
+    for quality in rng.random((500, 3)).round(3):
+        order = rng.permutation(3)
+        context = {"_multi": [{"quality": each} for each in quality]}
+        cost, new = -int(rng.random() < quality[order[0]]), int(quality.argmax()) + 1
+        lines.append(decision((order + 1).tolist(), [1 / 3] * 3, cost, c=context, new=new))
+        best.append(quality.max())
+    result = ob.evaluate(saved(tmp_path, lines), target_action="new", estimators="dm")
+    assert result.value == pytest.approx(np.mean(best), abs=0.06)
+
+
+def saved(folder, records):
+    (folder / "log.json").write_text("\n".join(map(json.dumps, records)))
+    return folder / "log.json"
+
+
+def test_a_pdrop_that_varies_weights_the_lines(read, tmp_path):
+    lines = [decision(w=1), decision(cost=0, pdrop=0.75, w=3)]
+    assert read(*lines).log.weight.tolist() == pytest.approx([0.4, 1.6])
+    assert read(*lines, weight="w").log.weight.tolist() == pytest.approx([2 / 13, 24 / 13])
+    assert read(decision(pdrop=0.5), decision(pdrop=0.5)).log.weight is None
+    # Three in ten earn a reward, and nine in ten of the others were dropped.
+    fair = [decision(a, (0.5, 0.5)) for a in [(1, 2), (2, 1)] * 30]
+    kept = [decision(a, (0.5, 0.5), 0, pdrop=0.9) for a in [(1, 2), (2, 1)] * 7]
+    result = ob.evaluate(saved(tmp_path, fair + kept), "always:1", "snips")
+    assert result.value == pytest.approx(0.3)
+
+
+@pytest.mark.parametrize("varies", [False, True], ids=["catalogue", "candidates"])
+def test_the_questions_take_a_lines_fields(tmp_path, varies):
+    lines = []
+    for k in range(240):
+        taken, stock = k % 2, k % 5 * varies
+        context = {
+            "U": {"city": "ab"[k // 2 % 2]},
+            "_multi": [{"_tag": "x", "s": stock}, {"_tag": "y"}],
+        }
+        fields = {"new": "y", "old": 1, "spend": 3 * taken, "Timestamp": f"2026-01-0{1 + k // 80}"}
+        lines.append(decision((1 + taken, 2 - taken), (0.5, 0.5), taken - 1, c=context, **fields))
+    asked = {"target_action": "new", "baseline": "old", "estimators": "snips"}
+    path = saved(tmp_path, lines)
+    table = ob.evaluate(path, reward="_label_cost,spend", by="U.city", **asked).targets
+    assert table.sort_values("reward")["lift"].tolist() == pytest.approx([-1] * 3 + [3] * 3)
+    costs = ob.evaluate(path, minimize=True, time="Timestamp", **asked).targets
+    assert (costs["lift"].iloc[0], costs["verdict"].iloc[0]) == (pytest.approx(1), "worse")
+
+
+def test_always_takes_a_tag_where_actions_go_by_number(tmp_path):
+    path = saved(tmp_path, [decision(a, (0.5, 0.5), 1 - a[0]) for a in [(1, 2), (2, 1)] * 30])
+    table = ob.evaluate(path, "always:y", "snips", baseline="x").targets
+    assert table[["value", "lift"]].iloc[0].tolist() == pytest.approx([1, 1])
+
+
+def test_a_line_with_slots_is_a_list(tmp_path):
+    """Each of the six lists is logged alike, and only z in the top slot or x below it earns."""
+    lists = [
+        slots(a, b, (-(a == 2), -(b == 0)), new=["z", 0]) for a, b in permutations(range(3), 2)
+    ]
+    path = saved(tmp_path, lists * 20)
+    log = read_log(path, Columns()).log
+    assert (log.n_lists, log.click_model) == (120, "cascade")
+    assert log.propensity[:2].tolist() == [1 / 3, 0.5]
+    result = ob.evaluate(path, ["uniform", "always:y+z"], "rips", target_action="new")
+    assert result.targets["value"].tolist() == pytest.approx([2 / 3, 0, 2])
+    assert not any("never took" in "".join(each) for each in result.targets["warnings"])
+
+
+def test_a_slot_keeps_to_the_actions_that_it_includes(read):
+    line = slots()
+    line["c"]["_slots"][1]["_inc"] = [0, 2]
+    assert offers(read(line | {"new": [0, 2]}, target_action=["new"]).log)[1] == ["x", "z"]
+
+
+def test_a_slate_has_one_cost_and_each_slot_counts_its_own_actions(tmp_path):
+    actions = [{"_slot_id": k // 2, "_tag": tag} for k, tag in enumerate("wxyz")]
+    lines = [
+        {"_label_cost": -a - 2 * b, "c": {"_multi": actions}, "new": ["x", 1]}
+        | {"_outcomes": [{"_a": [a, 1 - a], "_p": [0.5, 0.5]}, {"_a": b, "_p": 0.5}]}
+        for a, b in [(0, 0), (0, 1), (1, 0), (1, 1)] * 20
+    ]
+    table = ob.evaluate(saved(tmp_path, lines), None, "sips,pi", target_action="new").table
+    assert table["value"].tolist() == pytest.approx([3, 3])
+
+
+def test_a_continuous_action_in_either_format(read):
+    rows = [(18.5, 0.6, 0.01), (-2.0, -1.0, 2.5)]
+    labels = (dict(zip(("action", "cost", "pdf_value"), each, strict=True)) for each in rows)
+    from_json = read(*({"_label_ca": label, "c": {"u": 1}} for label in labels)).log
+    from_text = read(*("ca {}:{}:{} | u".format(*each) for each in rows), name="log.vw").log
+    for log in (from_json, from_text):
+        assert isinstance(log, ob.ContinuousLog)
+        assert list(zip(log.action, -log.reward, log.propensity, strict=True)) == rows
 
 
 def test_rewards_alone_and_checkpoints_are_skipped_and_counted(read):
@@ -200,7 +326,7 @@ def test_text_with_several_lines_an_example(tmp_path_factory, random, has_shared
         (["1 1:0:0.5 | a"], "line 1: the label lists an action twice"),
         (["shared | u", "0:1:0.5 | a", "shared | u"], "line 3: a new example starts here"),
         (["ccb shared | u", "ccb action | a"], "line 1: this decision has several slots"),
-        (["ca 18.5:0.6:0.01 | u"], "line 1: this decision has a continuous action"),
+        (["1:0:0.5 | a", "ca 18.5:0.6:0.01 | u"], "line 2: this decision has a continuous action"),
     ],
 )
 def test_text_faults(read, lines, message):
@@ -226,3 +352,10 @@ def test_the_dsjson_sample():
     assert (log.n, log.n_actions, log.reward.sum()) == (23, 4, 12)
     logged = log.logging_probs(slice(None))[np.arange(log.n), log.action]
     np.testing.assert_allclose(logged, log.propensity, rtol=1e-12)
+
+
+@pytest.mark.parametrize("name", ["cats_room_temp.json", "ccb_data.json"])
+def test_the_samples_of_other_kinds_evaluate_as_they_are(name):
+    result = ob.evaluate(shared(f"vw/{name}"), "uniform")
+    assert not result.failures
+    assert result.interval[0] <= result.value <= result.interval[1]

@@ -23,7 +23,8 @@ from opebench.io.labels import natural_order
 from opebench.io.parts import Parts, partitions
 from opebench.io.sql import Parquet
 from opebench.io.tables import Frame, RawTable, check_limit
-from opebench.io.vowpal_wabbit.decisions import Decisions
+from opebench.io.vowpal_wabbit.candidates import Candidates
+from opebench.io.vowpal_wabbit.decisions import Decisions, read_decisions
 from opebench.io.vowpal_wabbit.dsjson import is_dsjson, read_dsjson
 from opebench.io.vowpal_wabbit.text import is_text_format, read_text
 
@@ -81,14 +82,15 @@ def _open_file(file: File, columns: Columns) -> RawTable:
             start = text.read(HEAD_CHARACTERS)
         head = start.split("\n", 1000)[:1000]
         if is_dsjson(head):
-            return Decisions(file, read_dsjson(file), columns)
+            has_lists = bool(columns.target_action or columns.baseline)
+            return read_decisions(file, read_dsjson(file, has_lists=has_lists), columns)
         start = "".join(start[:4096].split())
         if start.startswith("[") and (file.suffix == ".json" or start.startswith('[{"')):
             return JsonLines(file, array=True)
         if start and (file.suffix in JSON or start.startswith('{"')):
             return JsonLines(file, array=False)
         if is_text_format(head):
-            return Decisions(file, read_text(file, head), columns, sparse=True)
+            return read_decisions(file, read_text(file, head), columns, sparse=True)
     return open_table(
         file, [*columns.names, *(columns.reward or "").split(","), *open_bandit.COLUMNS.names]
     )
@@ -104,7 +106,7 @@ def _open_files(title: str, files: Sequence[File], root: str, columns: Columns) 
     by_title = {file.title: file for file in files}
 
     def open_part(file: File) -> RawTable:
-        if isinstance(table := _open_file(file, columns), Decisions):
+        if isinstance(table := _open_file(file, columns), Decisions | Candidates):
             raise InputError(
                 f"{file.title} is a Vowpal Wabbit log, which must be one file. "
                 "Join the parts with cat, and give - as the log"

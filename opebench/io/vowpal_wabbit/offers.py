@@ -1,30 +1,33 @@
 """The actions that each decision offered, and what tells them apart between decisions."""
 
 from array import array
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.sparse import csr_array
 
 from opebench.core import checks
-from opebench.core.errors import RowError
+from opebench.core.errors import InputError, RowError
 from opebench.io import tables
 from opebench.io.columns import Columns, tidy, with_prefix
 from opebench.io.labels import plain
 from opebench.io.tables import check_limit
 
+type Kind = Literal["one action", "several slots", "a slate", "a continuous action"]
+
 MAX_DESCRIPTIONS = 200_000
+"""Past this many distinct sets of features, no set is taken to recur."""
 MAX_ACTION_FEATURES = 256
 MIN_RECURRENCE = 5
 """How often, on average, a set of features must be offered for it to count as one action."""
 
 
 class Decision(NamedTuple):
-    """One decision, as either format gives it."""
+    """One decision, or one slot of it, as either format gives it."""
 
     line: int
     fields: dict[str, Any]
@@ -33,10 +36,10 @@ class Decision(NamedTuple):
     shared: dict[str, Any]
     """The context's features, by dotted name."""
 
-    numbers: Sequence[int | str]
+    numbers: Sequence[int | str] = ()
     """The actions on offer, by the numbers that this decision gives them."""
 
-    taken: int
+    taken: int = 0
     """The place in ``numbers`` of the action that was taken."""
 
     probs: Sequence[float] = ()
@@ -48,6 +51,8 @@ class Decision(NamedTuple):
     offers_all: bool = False
     """Whether every action was on offer, although ``numbers`` lists only the one taken."""
 
+    kind: Kind = "one action"
+
 
 class Listing(NamedTuple):
     """One way in which decisions list an action."""
@@ -55,7 +60,7 @@ class Listing(NamedTuple):
     number: int | str
     tag: str
     description: int
-    """An index into ``Offers.descriptions``, or -1."""
+    """The index of its set of features, or -1."""
 
 
 class Offers:
@@ -64,12 +69,23 @@ class Offers:
     def __init__(self) -> None:
         self.listings: dict[Listing, int] = {}
         self.descriptions: dict[str, tuple[int, dict[str, Any]]] = {}
+        self.described = 0
+        self.features: dict[str, tuple[array[int], list[Any]]] = defaultdict(
+            lambda: (array("q"), [])
+        )
+        """For each feature, the descriptions that have it, and its value in each."""
         self.entries, self.probs = array("q"), array("d")
         self.starts, self.taken = array("q", [0]), array("q")
         self.offers_all = array("b")
+        self.kind: Kind | None = None
 
     def add(self, decision: Decision) -> None:
         """Append one decision's list."""
+        if self.kind not in (None, decision.kind):
+            raise InputError(
+                f"this decision has {decision.kind}, but the earlier ones have {self.kind}"
+            )
+        self.kind = decision.kind
         descriptions = decision.descriptions or [{}] * len(decision.numbers)
         self.taken.append(len(self.entries) + decision.taken)
         for number, description in zip(decision.numbers, descriptions, strict=True):
@@ -84,10 +100,16 @@ class Offers:
     def _index(self, description: dict[str, Any]) -> int:
         if not description:
             return -1
-        key = repr(description)
-        if key not in self.descriptions and len(self.descriptions) < MAX_DESCRIPTIONS:
-            self.descriptions[key] = len(self.descriptions), dict(flatten(description))
-        return self.descriptions.get(key, (-1,))[0]
+        if (key := repr(description)) in self.descriptions:
+            return self.descriptions[key][0]
+        index, features = self.described, dict(flatten(description))
+        self.described += 1
+        if index < MAX_DESCRIPTIONS:
+            self.descriptions[key] = index, features
+        for name, value in features.items():
+            self.features[name][0].append(index)
+            self.features[name][1].append(value)
+        return index
 
 
 class NamedOffers:
@@ -109,9 +131,14 @@ class NamedOffers:
         self.tags = [tidy(listing.tag) for listing in self.listings]
         self.names = [str(listing.number) for listing in self.listings]
         self.naming = "number"
-        if all(self.tags) and self._vary(self.tags) and self._mostly_distinct(self.tags):
+        is_list = offers.kind != "one action"
+        if (
+            all(self.tags)
+            and (is_list or self._vary(self.tags))
+            and self._mostly_distinct(self.tags)
+        ):
             self.naming, self.names = "_tag", self.tags
-        elif by_features and all(listing.description >= 0 for listing in self.listings):
+        elif by_features and all(0 <= x.description < MAX_DESCRIPTIONS for x in self.listings):
             texts = [_as_text(self.features[listing.description]) for listing in self.listings]
             recur = MIN_RECURRENCE * len(set(texts)) <= len(self.entries)
             if recur and all(texts) and self._vary(texts) and self._mostly_distinct(texts):
@@ -119,6 +146,26 @@ class NamedOffers:
         self.labels = list(dict.fromkeys(self.names))
         self.has_clash = False
         """Whether ``meant`` has met a value that is one action's tag and another's number."""
+
+    @property
+    def has_probs(self) -> bool:
+        """Whether every decision gives the probability of every action that it offers."""
+        return len(self.offers.probs) == len(self.entries)
+
+    @cached_property
+    def described(self) -> pd.DataFrame:
+        """Each listing's commonest features, where these differ. A number left out is 0."""
+        found, every = self.offers.features, [each.description for each in self.listings]
+        columns = {}
+        for name in sorted(found, key=lambda name: -len(found[name][0]))[:MAX_ACTION_FEATURES]:
+            column = pd.Series(found[name][1], np.asarray(found[name][0]))
+            if column.dtype.kind in "biuf":
+                column = column.astype(float).reindex(every, fill_value=0)
+            else:
+                column = column.astype(str).astype("category").reindex(every)
+            if column.nunique(dropna=False) > 1:
+                columns[name] = column.reset_index(drop=True)
+        return pd.DataFrame(columns, index=pd.RangeIndex(len(every)))
 
     def taken(self) -> list[str]:
         """Return the label of each decision's action."""
@@ -135,6 +182,12 @@ class NamedOffers:
             return text
         found = by_tag + by_number if isinstance(value, str) else by_number + by_tag
         return found[0] if found else value
+
+    def aliases(self) -> dict[str, str]:
+        """Return the label that each tag means, where it means just one and is no label itself."""
+        pairs = set(zip(self.tags, self.names, strict=True))
+        counts, labels = Counter(tag for tag, _ in pairs), {"", *self.labels}
+        return {tag: name for tag, name in pairs if counts[tag] == 1 and tag not in labels}
 
     def renamed(self, names: Sequence[str], columns: Columns) -> dict[str, str]:
         """Give a target's columns of probabilities the actions' labels, if they have their tags."""
@@ -171,22 +224,22 @@ class NamedOffers:
         sizes, taken = np.diff(self.starts), np.asarray(self.offers.taken)
         # An action that a decision lists twice could have been taken through either entry.
         twin = places == np.repeat(places[taken], sizes)
-        if not self.offers.probs:
+        if not self.has_probs:
             if (repeats := np.add.reduceat(twin, self.starts[:-1], dtype=int) > 1).any():
                 problem = "it is listed twice, so its total probability is not known"
                 raise RowError("action", int(repeats.argmax()), problem)
             return arguments
-        probs = self._normalised()
+        probs = self.probs()
         exact = _is_rounded(propensity, probs[taken]) | np.isclose(
             propensity, np.asarray(self.offers.probs)[taken], rtol=1e-6, atol=0
         )
         twin[taken] = False
         others = np.add.reduceat(probs * twin, self.starts[:-1])
-        table = csr_array((probs, places, self.starts), shape=(len(sizes), len(actions)))
-        return arguments | {
-            "propensity": np.where(exact, probs[taken], propensity) + others,
-            "logging_probs": lambda contexts: table[contexts].toarray(),
-        }
+        arguments["propensity"] = np.where(exact, probs[taken], propensity) + others
+        if self.offers.kind != "several slots":  # whose lists depend on the slots above
+            table = csr_array((probs, places, self.starts), shape=(len(sizes), len(actions)))
+            arguments["logging_probs"] = lambda contexts: table[contexts].toarray()
+        return arguments
 
     @cached_property
     def _tag_set(self) -> set[str]:
@@ -210,7 +263,7 @@ class NamedOffers:
         repeated = pd.Index(rows * len(names) + codes).duplicated()
         return bool(2 * len(np.unique(rows[repeated])) <= len(self.starts) - 1)
 
-    def _normalised(self) -> np.ndarray:
+    def probs(self) -> np.ndarray:
         """Check each decision's probabilities, and scale them to sum to 1."""
         probs, sizes = np.array(self.offers.probs), np.diff(self.starts)
         for size in np.unique(sizes):
@@ -247,15 +300,15 @@ class NamedOffers:
 
     def _action_features(self, actions: pd.Index) -> np.ndarray | None:
         """Encode the features that each action has in every decision that offers it."""
-        stable: dict[str, dict[str, float]] = {}
-        for name, listing in zip(self.names, self.listings, strict=True):
-            features = self.features[listing.description] if listing.description >= 0 else {}
-            encoded = dict(_encoded(features))
-            stable[name] = dict(stable.get(name, encoded).items() & encoded.items())
-        counts = Counter(key for features in stable.values() for key in sorted(features))
-        common = [key for key, _ in counts.most_common(MAX_ACTION_FEATURES)]
-        frame = pd.DataFrame(list(stable.values()), index=list(stable), columns=common)
-        matrix = frame.reindex(actions).to_numpy(np.float64, na_value=0)
+        by_name = self.described.groupby(np.array(self.names, dtype=object))
+        stable = by_name.first().where(by_name.nunique(dropna=False) == 1)
+        if stable.columns.empty:
+            return None
+        levels = stable.select_dtypes("category").astype(object).melt().value_counts()
+        numbers = stable.select_dtypes("number")
+        common = levels.index[: MAX_ACTION_FEATURES - numbers.shape[1]]
+        encoded = pd.concat([numbers, *(stable[name] == level for name, level in common)], axis=1)
+        matrix = encoded.astype(float).reindex(actions).to_numpy(na_value=0)
         informative = np.isfinite(matrix).all(axis=0) & (matrix != matrix[0]).any(axis=0)
         return matrix[:, informative] if informative.any() else None
 
@@ -271,14 +324,6 @@ def flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
             yield from flatten(inner, name if isinstance(inner, dict) else f"{name}.{place}")
     elif name:
         yield name, value
-
-
-def _encoded(features: dict[str, Any]) -> Iterator[tuple[str, float]]:
-    for name, value in features.items():
-        if isinstance(value, str):
-            yield f"{name}={value}", 1.0
-        elif value is not None:
-            yield name, float(value)
 
 
 def _as_text(features: dict[str, Any]) -> str:

@@ -7,17 +7,17 @@ from typing import Any, NamedTuple
 
 from opebench.core.errors import InputError
 from opebench.io.files import File, at_line
-from opebench.io.vowpal_wabbit.decisions import COST, PROBABILITY
+from opebench.io.vowpal_wabbit.decisions import ACTION, COST, PROBABILITY
 from opebench.io.vowpal_wabbit.offers import Decision
 
 SHARED = "shared"
-OTHER_PROBLEMS = {"ccb": "several slots", "slates": "several slots", "ca": "a continuous action"}
 UNLABELLED = "with no cost and probability"
 
 # The start of a line that no table has: a shared line, or a label action:cost:probability.
 _TELLTALE = re.compile(
     r"""\s*(?: (?:(?:ccb|slates)\ )?shared\s(?:[^|]*\s)?
-             | (?:(?:\d+|ca)\s+)*[\w.]+:[-+.\deE]+:(?:0?\.\d+|[01]\.?0*|[\d.]+[eE]-\d+)\s[^|]*
+             | ca\s+[-+.\deE]+:[-+.\deE]+:[-+.\deE]+[^|]*
+             | (?:\d+\s+)*[\w.]+:[-+.\deE]+:(?:0?\.\d+|[01]\.?0*|[\d.]+[eE]-\d+)\s[^|]*
         )\|""",
     re.VERBOSE,
 )
@@ -68,7 +68,10 @@ def _has_several_lines(head: Sequence[str]) -> bool:
 
 
 def _from_line(file: File, line: Line) -> Decision | str:
-    """Read ``action:cost:probability | features``. Any further labels are the other actions."""
+    """Read ``action:cost:probability | features``. Any further labels are the other actions.
+
+    After the word ``ca``, the action is a number and the probability a density.
+    """
     actions = [label.partition(":")[0] for label in line.labels]
     with at_line(file, line.number):
         if len(set(actions)) < len(actions):
@@ -77,6 +80,9 @@ def _from_line(file: File, line: Line) -> Decision | str:
             return UNLABELLED
     taken, fields = outcome
     fields |= {"_tag": line.tag} if line.tag else {}
+    if actions[0] == "ca":
+        fields[ACTION] = _number(actions[taken])
+        return Decision(line.number, fields, line.features, kind="a continuous action")
     return Decision(line.number, fields, line.features, actions, taken, offers_all=len(actions) < 2)
 
 
@@ -119,10 +125,10 @@ def _outcome(labels: list[str]) -> tuple[int, dict[str, Any]] | None:
 def _parse_line(file: File, number: int, text: str) -> Line:
     start, *namespaces = text.split("|")
     labels, tag = start.split(), ""
-    if not namespaces or (labels and labels[0] in OTHER_PROBLEMS):
+    if not namespaces or labels[:1] in (["ccb"], ["slates"]):
         with at_line(file, number):
             raise InputError(
-                f"this decision has {OTHER_PROBLEMS[labels[0]]}, which cannot be evaluated"
+                "this decision has several slots, which are read from dsjson alone"
                 if namespaces
                 else "the line has no | before its features"
             )
