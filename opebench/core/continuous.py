@@ -16,6 +16,8 @@ from opebench.core.log import Log
 MIN_DISTINCT = 12
 """Actions that recur, and take no more values than this, are not continuous."""
 MAX_ATOMS = 8
+SLACK = 10
+"""A target may lie as far beyond the last action as that lies beyond this many others."""
 NODES = 8
 """The number of actions in each context over which a density's expectation is summed."""
 
@@ -32,6 +34,8 @@ class ContinuousLog(Log):
 
     Attributes:
         bounds: The lowest and the highest action, each moved out by half of ``spacing``.
+        reach: The range of a target's actions on which the log has something to say. It is a little
+            wider, since no logged action is exactly at the end of the logging policy's range.
         spacing: The usual gap between neighbouring actions, which shows any rounding.
         atoms: The numbers that were taken far more often than their neighbours, such as a default
             or a limit at which the policy was clipped. They have a probability, and no density.
@@ -67,8 +71,8 @@ class ContinuousLog(Log):
         distinct, counts = np.unique(numbers, return_counts=True)
         if len(distinct) <= min(MIN_DISTINCT, max(1, n // 4)):
             raise InputError(
-                f"the {n:,} actions take only {len(distinct)} of all the numbers, so they are not "
-                "continuous. Leave out --continuous, and give probabilities as the propensities"
+                f"the actions are not continuous: their number of distinct values is only "
+                f"{len(distinct)}. Leave out --continuous, and give probabilities as propensities"
             )
         if propensity is not None:
             propensity = densities("propensity", propensity, n)
@@ -83,6 +87,9 @@ class ContinuousLog(Log):
         self.spacing = float(np.median(np.diff(distinct)))
         self.bounds = float(distinct[0] - self.spacing / 2), float(distinct[-1] + self.spacing / 2)
         self.atoms = _atoms(distinct, counts)
+        ends = np.sort(numbers)[[0, min(SLACK, n - 1), max(n - 1 - SLACK, 0), -1]]
+        slack = np.diff(ends)[[0, 2]].clip(self.spacing / 2, np.ptp(ends) / 10)
+        self.reach = float(ends[0] - slack[0]), float(ends[-1] + slack[1])
         own = {"action": numbers, "propensity": propensity, "actions": pd.Index(["NUMBER"])}
         self.__setstate__(rows.__getstate__() | own)
 
@@ -105,6 +112,10 @@ class ContinuousLog(Log):
     def is_atom(self, actions: np.ndarray) -> np.ndarray:
         """Say which of some actions, of any shape, are among the atoms."""
         return np.isin(actions, self.atoms)
+
+    def is_outside(self, actions: np.ndarray) -> np.ndarray:
+        """Say which of some actions are too far beyond the logged ones to be within their range."""
+        return np.asarray((actions < self.reach[0]) | (actions > self.reach[1]))
 
     def labelled(self, action: np.ndarray, labels: pd.Index) -> Log:
         """Return the same rows as a log of single actions, given an index of a label for each."""

@@ -10,6 +10,8 @@ from opebench.core.blocks import Table, blocks
 from opebench.core.continuous import ContinuousLog
 from opebench.core.errors import InputError
 from opebench.core.log import Log
+from opebench.core.loggers import PooledLog
+from opebench.io.obp_slates import from_obp_slates
 
 MAX_DENSE_CELLS = 2**26
 """The largest rows × actions array that is built for obp: half a gigabyte."""
@@ -25,10 +27,13 @@ def from_obp(feedback: Mapping[str, Any], continuous: bool = False) -> Log:
             if the dict has no ``n_actions`` and some actions have fractions.
 
     Returns:
-        The log, without true values such as ``expected_reward``.
+        The log, without true values such as ``expected_reward``. It is a `RankingLog` if the dict
+        has ``slate_id``, and a `PooledLog` if it has ``stratum_idx``.
     """
     if missing := [key for key in ("action", "reward") if key not in feedback]:
         raise InputError(f"the bandit_feedback dict has no {missing[0]!r}")
+    if "slate_id" in feedback:
+        return from_obp_slates(feedback)
     action, keys = np.asarray(feedback["action"]), ("action", "reward", "context")
     rows: dict[str, Any] = {key: feedback.get(key) for key in keys}
     rows["propensity"] = feedback.get("pscore")
@@ -37,7 +42,12 @@ def from_obp(feedback: Mapping[str, Any], continuous: bool = False) -> Log:
         return ContinuousLog(**rows)
     position, logging = feedback.get("position"), feedback.get("pi_b")
     by_dimension = feedback.get("p_e_a")
-    return Log(
+    kind = Log
+    if "stratum_idx" in feedback:
+        kind = PooledLog
+        rows["logger"], rows["mixture"] = feedback["stratum_idx"], feedback.get("pscore_avg")
+        rows["mixture_probs"] = at_positions("pi_b_avg", feedback.get("pi_b_avg"), position)
+    return kind(
         **rows,
         actions=range(feedback["n_actions"]) if "n_actions" in feedback else None,
         position=position,

@@ -1,1 +1,0 @@
-"""Estimators for continuous actions."""
