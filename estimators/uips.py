@@ -74,7 +74,12 @@ def uips(
     sample: Sample, lam: Positive, gamma: NonNegative, eta1: Positive = 1, eta2: Positive = 1
 ) -> np.ndarray:
     """ω = ρ · min(λ / (λ/η₁ e^−γU + η₁ρ² e^γU), η₂ / cosh γU)."""
-    return sample.ratio * uips_phi(sample.ratio, sample.uncertainty, lam, gamma, eta1, eta2)
+    ratio, uncertainty = sample.ratio, sample.uncertainty
+    if is_torch_array(ratio) or ratio.all():
+        return ratio * uips_phi(ratio, uncertainty, lam, gamma, eta1, eta2)
+    rows, weight = np.flatnonzero(ratio), np.zeros(len(ratio))  # few, if the target is greedy
+    weight[rows] = ratio[rows] * uips_phi(ratio[rows], uncertainty[rows], lam, gamma, eta1, eta2)
+    return weight
 
 
 @weight_rule("uips-constant", grid=GRID, propensities="estimated", source=CONTROL)

@@ -121,7 +121,7 @@ class Audit:
         if self.source == "logged":
             return None
         log, size = self.log, len(CALIBRATION_EDGES)
-        rows = np.random.default_rng(0).permutation(log.n)[: 2**19 // log.n_actions + 1]
+        rows = np.random.default_rng(0).permutation(log.n)[: 2**17 // log.n_actions + 1]
         probs = self.models.logging(self.source).table(log.context_index[rows])
         bands = np.searchsorted(CALIBRATION_EDGES, probs, side="right") - 1
         own = np.ones(len(rows)) if log.weight is None else log.weight[rows]

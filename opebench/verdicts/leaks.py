@@ -29,7 +29,7 @@ def explained_shares(log: Log, variables: Sequence[Variable]) -> dict[str, float
         outcomes.append((reward.rank().to_numpy(), 25))
 
     def share(variable: Variable) -> float:
-        order = np.argsort(variable.values[contexts], kind="stable")
+        order = np.argsort(variable.values[contexts])  # ties stay in an order that is random
         left = (
             np.mean(np.diff(y[order]) ** 2) / (2 * y.var()) * strictness
             for y, strictness in outcomes
