@@ -16,7 +16,7 @@ lint: .venv/.developing .venv/types/.installed  ## Check style, types and the di
 	.venv/types/bin/mypy
 	$(BIN)/lint-imports
 
-bench: .venv/.developing  ## Measure time and memory; ONLY=name picks one benchmark
+bench: .venv/.developing  ## Print the table of speed-ups; ONLY=name runs another benchmark
 	$(BIN)/pip install -q doubleml torch_geometric
 	$(BIN)/python benchmarks/main.py $(ONLY)
 
