@@ -113,6 +113,13 @@ def test_uncertainty_is_highest_for_unusual_features():
     assert width[unusual].mean() > 1.2 * np.median(width)
 
 
+def test_uncertainty_is_highest_for_items_that_are_seldom_chosen():
+    frame = requests(500, items=8, score=lambda f: -3.0 * (f["item"] == "i0"))
+    log = candidate_log(frame, action_features=None)
+    width, rare = audit_log(log, "logged").models.uncertainty(), log.actions[log.action] == "i0"
+    assert width[rare].min() > width[~rare].max()
+
+
 def test_an_encoder_serves_candidates_that_it_has_not_seen():
     old, new = (candidate_log(requests(100, seed, items=10 + seed)) for seed in (0, 1))
     design = PairEncoder.fit(old.context, old.sets).on(new.context, new.sets).design()

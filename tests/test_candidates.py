@@ -120,6 +120,12 @@ def test_always_needs_its_item_in_every_decision():
         ips(frame, "always:tea")
 
 
+def test_a_learner_is_a_target_and_an_online_policy_is_refused():
+    assert ips(FRAME, "best") > ips(FRAME, "uniform")
+    with pytest.raises(ob.InputError, match="cannot rank candidates"):
+        ips(FRAME, "ts")
+
+
 def test_the_questions_of_other_logs_serve_this_one():
     frame = FRAME.assign(cost=1 - FRAME["click"], side=FRAME["x"] > 0, w=1 + (FRAME["x"] > 0))
     options = COLUMNS | {"reward": "click,cost", "propensity": "p", "target_prob": "new"}

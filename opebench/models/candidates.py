@@ -18,7 +18,7 @@ from opebench.models.fitted import FittedModels
 from opebench.models.flexible import TERM_SCALE
 from opebench.models.item_appeal import Appeal, item_appeal
 from opebench.models.logging import MIN_PROPENSITY
-from opebench.models.pair_fits import Scorer, fit_choice, fit_reward
+from opebench.models.pair_fits import Scorer, by_item, fit_choice, fit_reward
 from opebench.models.pair_terms import BLOCK_ROWS, PairBasis
 from opebench.models.pairs import Design
 from opebench.models.reward import Scale
@@ -214,15 +214,15 @@ class CandidateModels(FittedModels):
     def _uncertainty(self) -> np.ndarray:
         """The score's gradient has a shared part and the item's own, which count alike."""
         design, rows = self._linear.design(self.log.chosen), np.arange(self.log.n)
-
-        def width(features: np.ndarray, item: np.ndarray) -> np.ndarray:
-            counts = sparse.csr_array((np.ones(len(rows)), (rows, item)))
-            return uncertainty.per_action(features, counts, features, rows, item)
-
-        widths = [width(design.shared, 0 * rows)]
-        if design.item is not None and design.context is not None:
-            widths.append(width(design.context, design.item))
-        return read_only(np.sqrt(np.mean(np.square(widths), axis=0)))
+        counts = sparse.csr_array(np.ones((self.log.n, 1)))
+        shared = uncertainty.per_action(design.shared, counts, design.shared, rows, 0 * rows)
+        if design.item is None or design.context is None:
+            return read_only(shared)
+        # Items may be many, so only the diagonal of each one's matrix is kept.
+        squares = design.context**2 / (design.context**2).sum(axis=1, keepdims=True)
+        seen = by_item(replace(design, context=squares), np.ones(self.log.n))
+        own = (squares / (1 + seen.reshape(-1, design.n_items).T[design.item])).sum(axis=1)
+        return read_only(np.sqrt((shared**2 + own) / 2))
 
     def _scores(
         self, basis: PairBasis, predictors: Sequence[Predictor], fold: np.ndarray | None = None

@@ -18,6 +18,7 @@ from opebench.targets.arrays import Choices, LoggedProbs
 from opebench.targets.functions import UserRows, is_model
 from opebench.targets.names import always_label, find_label
 from opebench.targets.policies import add_policies
+from opebench.targets.replay import is_online
 from opebench.targets.resolve import Given, with_targets
 
 
@@ -37,7 +38,8 @@ def _with_targets(log: CandidateLog, data: LoggedData, given: Given) -> LoggedDa
 def _is_policy(target: Any) -> bool:
     """Say whether a target is a trained policy, or the name of one that is to be trained."""
     if isinstance(target, str):
-        return always_label(target) is None and target.strip().lower() != "uniform"
+        is_own = always_label(target) is not None or target.strip().lower() == "uniform"
+        return not (is_own or is_online(target))
     return isinstance(target, TrainedPolicy)
 
 
@@ -45,6 +47,8 @@ def _target(log: CandidateLog, name: str, target: Any, rows: UserRows, notes: li
     field = "the target" if name == "target" else f"the target {name}"
     if (label := always_label(target)) is not None:
         return _always(log, label)
+    if isinstance(target, str) and is_online(target):
+        raise InputError(f"{target} learns a catalogue's actions, so it cannot rank candidates")
     if isinstance(target, str):
         return log.target(log.sets.uniform())
     if isinstance(target, Choices):
