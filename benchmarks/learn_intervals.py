@@ -16,7 +16,7 @@ import opebench as ob
 from opebench.synthetic.scenarios.slates import Slates
 from opebench.synthetic.scenarios.tabular import TEST_CONTEXTS, Tabular
 
-LOGS, ROWS, SEED = 60, 1500, 70_000
+LOGS, OTHER_LOGS, ROWS, SEED = 40, 20, 1500, 70_000
 PROBLEMS = {
     "2 actions, uniform": {"actions": 2, "logging": "uniform"},
     "4 actions, uniform, revenue": {"actions": 4, "logging": "uniform", "reward": "revenue"},
@@ -75,12 +75,17 @@ def rows() -> Iterator[list[str]]:
         seeds = range(start := SEED + number * 1000, start + LOGS)  # no two logs share their noise
         found = [one_log(Tabular(n=ROWS, problem=k, **settings), k) for k in seeds]
         covers, width, better = np.array(found).T
-        yield [name, f"{covers.sum():.0f}", f"{np.median(width):.2f}", f"{better.sum():.0f}"]
+        yield [
+            name,
+            f"{covers.sum():.0f} of {LOGS}",
+            f"{np.median(width):.2f}",
+            f"{better.sum():.0f}",
+        ]
     for name, one in {"candidates": of_candidates, "lists": of_lists}.items():
-        covered, verdicts = np.sum([one(SEED + k) for k in range(LOGS)], axis=0)
-        yield [name, str(covered), "", str(verdicts)]
+        covered, verdicts = np.sum([one(SEED + k) for k in range(OTHER_LOGS)], axis=0)
+        yield [name, f"{covered} of {OTHER_LOGS}", "", str(verdicts)]
 
 
 def main() -> None:
     with warnings.catch_warnings(action="ignore"):
-        table(["logs", f"covered, of {LOGS}", "median width ÷ Wald's", '"better"'], rows())
+        table(["logs", "covered", "median width ÷ Wald's", '"better"'], rows())
