@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import ndtri
 
+from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.policy import Target
 from opebench.core.sample import Sample, Source
@@ -129,7 +130,17 @@ class PolicyEstimates:
         fresh, held_out = self.questions.fresh, self.held_out
         if fresh is None or held_out is None:
             return held_out if fresh is None else fresh
-        return np.intersect1d(fresh, held_out)
+        if len(rows := np.intersect1d(fresh, held_out)) < MIN_UNSEEN_ROWS:
+            raise InputError(
+                f"only {len(rows)} of the held-out rows did not train the baseline. Hold out more "
+                "rows, or leave out the setting test"
+            )
+        return rows
+
+    @property
+    def count(self) -> int:
+        """The number of rows that are scored."""
+        return self.log.n if self.rows is None else len(self.rows)
 
     def of(self, target: Target, widening: float = 1.0) -> Scores:
         """Estimate a target. ``widening`` allows for one that was learned from the same rows."""

@@ -129,7 +129,7 @@ class Logged(Learning[OwnLog]):
             def score(policy: Ranker) -> Scores:
                 return estimates.of(target_of(log, [Actor(policy, schema)]))
 
-            note = f"Values are estimated on {len(held_out):,} held-out rows."
+            note = f"Values are estimated on {estimates.count:,} held-out rows."
             if isinstance(log, AdaptiveLog):
                 note += " They are the latest, since later rows' actions depend on earlier rewards."
         return LearningTrial(
