@@ -25,7 +25,8 @@ class Training:
         Literal["auto", "adam", "adagrad"], "auto is AdaGrad on a graph, as in MGPolicy, else Adam."
     ] = "auto"
     tuned: Annotated[
-        bool, "On a graph, take the settings that were tuned on ML-100K, and search only the rest."
+        bool,
+        "On a graph, take the settings that were tuned once for each learner, and search only the rest.",
     ] = True
     decay: Annotated[
         float | None,

@@ -24,6 +24,7 @@ from opebench.models.score_tests import Column, Residuals
 from opebench.models.softmax import action_counts, fit_softmax
 from opebench.models.term_search import Fit, search_terms
 from opebench.models.terms import Term, smooth_term
+from opebench.models.threads import for_each, in_threads
 from opebench.models.variables import Variable
 
 MAX_ROWS = 50_000
@@ -68,8 +69,11 @@ class Basis:
             return self.linear
         width = self.linear.shape[1] + sum(term.width for term in terms)
         features = np.empty((len(self.linear), width), np.float32)
-        for block in blocks(len(features), width // 8):
+
+        def fill(block: slice) -> None:
             features[block] = self._features(terms, block)
+
+        for_each(fill, blocks(len(features), width // 2))
         return read_only(centred(features))
 
     @property
@@ -191,15 +195,16 @@ class Basis:
         order = np.argsort(-counts, kind="stable")[: np.count_nonzero(counts)]
         return order[: 1 if len(order) <= 2 else MAX_OUTPUTS]
 
-    def _tree_inputs(self, contexts: Index) -> np.ndarray:
+    def _tree_inputs(self, contexts: np.ndarray) -> np.ndarray:
         """The columns as they are, and the products that trees could not find by themselves."""
-        products = (
-            x
-            for x in self.terms
-            if x.width <= NARROW and not any(x.variables == {v} for v in self.variables)
-        )
+        chosen: list[int] = []
+        start = self.features.shape[1] - sum(term.width for term in self.terms)
+        for term in self.terms:
+            if term.width <= NARROW and not any(term.variables == {x} for x in self.variables):
+                chosen += range(start, start + term.width)
+            start += term.width
         columns = [each.values[contexts] for each in self.variables]
-        return np.column_stack([*columns, *(term.values(contexts) for term in products)])
+        return np.column_stack([*columns, self.features[np.ix_(contexts, chosen)]])
 
     def _grow(
         self,
@@ -211,30 +216,37 @@ class Basis:
     ) -> list[Trees] | None:
         """Grow each fold's trees, unless those of the first gain no more than chance would."""
         categorical = [k for k, each in enumerate(self.variables) if not each.is_numeric]
-        trees: list[Trees] = []
         weight = row_weights(self._sample, outcome if objective == "cross_entropy" else None)
-        for part, start in enumerate(scores):
-            held_out = fold[self._sample.context_index] == part
-            if min(held_out.sum(), (~held_out).sum()) < 50:
-                return None
-            trees.append(
-                fit_trees(inputs, outcome, start, held_out, objective, categorical, weight)
+        own = fold[self._sample.context_index]
+        sizes = np.bincount(own, minlength=len(scores))
+        if min(sizes.min(), len(own) - sizes.max()) < 50:
+            return None
+
+        def grow(part: int) -> Trees:
+            held_out = own == part
+            return fit_trees(
+                inputs, outcome, scores[part], held_out, objective, categorical, weight
             )
-            if trees[0].gain < 0.001 + 4 / held_out.sum():
-                return None
-        return trees
+
+        if (first := grow(0)).gain < 0.001 + 4 / sizes[0]:
+            return None
+        return [first, *in_threads(grow, range(1, len(scores)), least=2)]
 
     def _by_fold(
         self, trees: Sequence[Trees], fold: np.ndarray, action: int | None = None
     ) -> np.ndarray:
-        order, parts = np.argsort(fold, kind="stable"), []
-        for part, own in enumerate(np.split(order, np.bincount(fold).cumsum()[:-1])):
-            for block in blocks(len(own), len(self.variables) // 8):
-                inputs = self._tree_inputs(own[block])
-                if action is not None:
-                    inputs = np.column_stack([inputs, np.full(len(inputs), action)])
-                parts.append(trees[part](inputs).reshape(len(inputs), -1).astype(np.float32))
-        return np.concatenate(parts).take(np.argsort(order), axis=0)
+        def predict(contexts: np.ndarray) -> np.ndarray:
+            inputs = self._tree_inputs(contexts)
+            if action is not None:
+                inputs = np.column_stack([inputs, np.full(len(inputs), action)])
+            return trees[fold[contexts[0]]](inputs).reshape(len(inputs), -1).astype(np.float32)
+
+        members = [np.flatnonzero(fold == part) for part in range(len(trees))]
+        parts = [own[block] for own in members for block in blocks(len(own), len(self.variables))]
+        found = np.concatenate(list(in_threads(predict, parts)))
+        added = np.empty_like(found)
+        added[np.concatenate(members)] = found
+        return added
 
 
 def _is_skewed(values: np.ndarray) -> bool:

@@ -122,7 +122,7 @@ def fit_ridge(
 def fit_folds(fit: Callable[[int], Fit], folds: int, n_weights: int) -> list[Fit]:
     """Fit each fold. With many weights the search itself is slow, so the folds run side by side."""
     is_wide = WIDE[0] <= n_weights <= WIDE[1]
-    return list(in_threads(fit, range(folds), least=2) if is_wide else map(fit, range(folds)))
+    return list(in_threads(fit, range(folds), least=2 if is_wide else np.inf))
 
 
 class _Search:

@@ -5,6 +5,7 @@ against its residuals, and adds the clearest. Trees alone miss an interaction wh
 effect by themselves, and early stopping leaves them short of a sharp threshold's full height.
 """
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from itertools import combinations, combinations_with_replacement
@@ -16,11 +17,13 @@ from opebench.core.blocks import Index
 from opebench.models.cutoff import fit_cutoff
 from opebench.models.score_tests import THRESHOLD, Column, Residuals, pair_tests
 from opebench.models.terms import Features, Term, product_term
+from opebench.models.threads import in_threads
 from opebench.models.variables import Variable
 
 ROUNDS, TERMS_A_ROUND = 5, 6
 MAX_CROSSED_WIDTH, MAX_IN_TRIPLES = 12, 10
 MAX_RECUT_OUTPUTS = 128
+MIN_THREADED_ROWS = 20_000
 MAX_SCORE_FEATURES, MAX_IN_QUADRATIC = 16, 5
 
 
@@ -77,8 +80,10 @@ def _candidates(
     columns: Sequence[Column], terms: Sequence[Term], contexts: np.ndarray, residuals: Residuals
 ) -> Iterator[tuple[float, Term]]:
     """Yield the terms that the residuals call for, each with its z-score."""
-    singles = {column: list(column.candidates(residuals)) for column in columns}
-    yield from (each for found in singles.values() for each in found if each[0] > THRESHOLD)
+    least = 2 if len(contexts) >= MIN_THREADED_ROWS else math.inf
+    found = in_threads(lambda column: list(column.candidates(residuals)), columns, least)
+    singles = dict(zip(columns, found, strict=True))
+    yield from (each for own in singles.values() for each in own if each[0] > THRESHOLD)
 
     known = (part for term in terms for part in term.parts or [term])
     factors = [(x, x.values(contexts)) for x in known if x.width <= MAX_CROSSED_WIDTH]
@@ -93,18 +98,20 @@ def _candidates(
     factors += sorted(own, key=lambda each: each[0].width > MAX_CROSSED_WIDTH) + doubles
 
     continuous = {frozenset([x.variable]): x for x in columns if x.is_continuous}
-    for z, first, second in sorted(pair_tests(factors, residuals), key=lambda x: -x[0])[
-        :TERMS_A_ROUND
-    ]:
-        product = product_term(first, second)
+
+    def placed(test: tuple[float, Term, Term]) -> tuple[float, Term]:
+        z, product = test[0], product_term(*test[1:])
         movable = [x for x in product.factors if x.width == 1 and x.variables in continuous]
         if movable and product.width * residuals.values.shape[1] <= MAX_RECUT_OUTPUTS:
             better, recut = _recut(product, continuous, contexts, residuals)
             if all(factor.cut is not None for factor in movable):  # it was only a first guess
-                product = recut
-            elif better > z:
-                z, product = better, recut
-        yield z, product
+                return z, recut
+            if better > z:
+                return better, recut
+        return z, product
+
+    clearest = sorted(pair_tests(factors, residuals), key=lambda x: -x[0])[:TERMS_A_ROUND]
+    yield from in_threads(placed, clearest, least)
 
 
 def _quadratic(columns: Sequence[Column], terms: Sequence[Term]) -> Iterator[Features]:

@@ -21,7 +21,7 @@ def thread_count() -> int:
 
 
 def in_threads[T, R](
-    work: Callable[[T], R], parts: Iterable[T], least: int = MIN_PARTS
+    work: Callable[[T], R], parts: Iterable[T], least: float = MIN_PARTS
 ) -> Iterator[R]:
     """Yield ``work(part)`` for each part, in order. With under ``least`` parts, use no threads."""
     parts, count = list(parts), thread_count()
@@ -34,7 +34,7 @@ def in_threads[T, R](
         yield from pool.map(lambda x: context.copy().run(work, x), parts, buffersize=2 * count)
 
 
-def for_each[T](work: Callable[[T], object], parts: Iterable[T]) -> None:
+def for_each[T](work: Callable[[T], object], parts: Iterable[T], least: float = MIN_PARTS) -> None:
     """Do work that writes each part's results to a place of its own."""
-    for _ in in_threads(work, parts):
+    for _ in in_threads(work, parts, least):
         pass

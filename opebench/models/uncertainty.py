@@ -42,11 +42,8 @@ def per_action(
             values[rows[block]] = width(features.take(context[rows[block]], axis=0))
 
     parts = np.split(order, np.flatnonzero(np.diff(action[order])) + 1)
-    if len(action) * features.shape[1] < MIN_THREADED_CELLS * len(parts):
-        for rows in parts:
-            of_action(rows)
-    else:
-        for_each(of_action, parts)
+    is_long = len(action) * features.shape[1] >= MIN_THREADED_CELLS * len(parts)
+    for_each(of_action, parts, least=2 if is_long else np.inf)
     return values
 
 

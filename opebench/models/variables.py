@@ -1,18 +1,18 @@
 """A log's context columns, in the forms that tests of fit and searches for features need."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from opebench.core.blocks import Index
+from opebench.core.blocks import Index, read_only
 from opebench.models import transforms
 
 REFERENCE_ROWS, KNOTS = 4096, 128
-MAX_KEPT_ROWS = 20_000
+MAX_KEPT_ROWS, MAX_SAMPLE = 20_000, 50_000
 MAX_LEVELS = 400
 MIN_LEVEL_ROWS = 5
 
@@ -26,6 +26,10 @@ class Variable:
     """One number for each context: NaN for a gap, and the index of its label for a category."""
     labels: pd.Index | None = None
     """The labels of a categorical column."""
+    _whole: dict[str, np.ndarray] = field(default_factory=dict, init=False, repr=False)
+    _sampled: dict[str, tuple[np.ndarray, np.ndarray]] = field(
+        default_factory=dict, init=False, repr=False
+    )
 
     @property
     def is_numeric(self) -> bool:
@@ -33,15 +37,11 @@ class Variable:
 
     def rank(self, contexts: Index) -> np.ndarray:
         """Return each value's quantile, from 0 to 1. A gap counts as the median."""
-        if self._is_small:
-            return self._ranks[contexts]
-        return transforms.rank(self.values[contexts], self._knots)
+        return self._kept("rank", contexts, lambda x: transforms.rank(self.values[x], self._knots))
 
     def normal_score(self, contexts: Index) -> np.ndarray:
         """Return the standard normal number of the same rank, which no outlier can distort."""
-        if self._is_small:
-            return self._scores[contexts]
-        return transforms.normal_score(self.rank(contexts))
+        return self._kept("score", contexts, lambda x: transforms.normal_score(self.rank(x)))
 
     def bins(self, contexts: Index, count: int) -> np.ndarray:
         """Return the index of each value's range, among ``count`` of about equal size."""
@@ -83,17 +83,19 @@ class Variable:
         low, high = np.nanmin(values), np.nanmax(values)
         return f"{self.name} is {low:.7g}" + (f" to {high:.7g}" if high > low else "")
 
-    @property
-    def _is_small(self) -> bool:
-        return len(self.values) <= MAX_KEPT_ROWS
-
-    @cached_property
-    def _ranks(self) -> np.ndarray:
-        return transforms.rank(self.values, self._knots)
-
-    @cached_property
-    def _scores(self) -> np.ndarray:
-        return transforms.normal_score(self._ranks)
+    def _kept(
+        self, name: str, contexts: Index, compute: Callable[[Index], np.ndarray]
+    ) -> np.ndarray:
+        """Compute a short column once. Of a long one, keep the sample that searches ask for."""
+        if len(self.values) <= MAX_KEPT_ROWS:
+            if name not in self._whole:
+                self._whole[name] = read_only(compute(slice(None)))
+            return self._whole[name][contexts]
+        if isinstance(contexts, slice) or contexts.flags.writeable or len(contexts) > MAX_SAMPLE:
+            return compute(contexts)
+        if (kept := self._sampled.get(name)) is None or kept[0] is not contexts:
+            kept = self._sampled[name] = contexts, read_only(compute(contexts))
+        return kept[1]
 
     @cached_property
     def _reference(self) -> np.ndarray:
