@@ -71,6 +71,8 @@ def _evidence(sample: RankingSample, model: bool) -> Evidence:
     changes: dict[str, object] = {}
     if sample.source == "logged" and sample.log.ranker is not None and can_draw(sample):
         changes["unsupported"] = _unsupported(sample)
+    elif sample.source != "logged" and sample.log.action_features is not None:
+        changes["unsupported"] = Unsupported(np.zeros(sample.n))  # features stand for unseen items
     click_model = sample.click_model
     if model and _has_list_model(sample) and not is_on_policy(sample.ratio):
         alone, together, _ = list_predictions(sample)

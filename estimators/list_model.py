@@ -20,9 +20,10 @@ from opebench.core.rankings import ClickModel, RankingLog
 from opebench.estimators.auto import PRECISION, dispersion_of, ridge_logistic
 from opebench.estimators.list_pairs import PairEffects
 
-DRAWN_ROWS, MAX_DRAWS = 600_000, 8
+DRAWN_ROWS, MAX_DRAWS = 600_000, 5
 """A random target's lists are drawn again, for about this many rows in all."""
-LEVEL_DRAWS = 3
+LEVEL_DRAWS = 2
+"""So many further draws give a policy's mean attraction in a context."""
 FITTED_ROWS = 250_000
 KNOTS = 4
 """The intercept and the slope vary with the slot, through this many knots."""

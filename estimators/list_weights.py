@@ -8,9 +8,10 @@ import numpy as np
 from opebench.core.needs import NEEDS, Need
 from opebench.core.ranking_sample import RankingSample
 from opebench.core.rankings import ClickModel, slots_of
-from opebench.core.sample import Sample
+from opebench.core.sample import Prediction, Sample
 from opebench.estimators.estimate import FORMS, Estimate, Form
 from opebench.estimators.registry import estimator
+from opebench.estimators.tuning import moment_design
 
 
 def list_need(name: str, description: str, met: Callable[[RankingSample], bool]) -> str:
@@ -44,6 +45,22 @@ class SlotSample(Sample):
     def strata(self) -> np.ndarray:
         assert self.log.position is not None
         return slots_of(self.log.position)
+
+
+@moment_design.register
+def _moments_of_lists(sample: RankingSample) -> np.ndarray:
+    """Where slots' ratios multiply, each log-probability is centred given the items above it."""
+    if sample.click_model == "independent":
+        return moment_design.dispatch(Sample)(sample)
+    slots, lowest = sample.slots("conditional"), 1e-3 / sample.log.n_offered
+
+    def centred(probs: Prediction) -> np.ndarray:
+        mean = slots.under_target(lambda *at: np.log(probs.table(*at) + lowest))
+        return np.asarray(np.log(probs.logged + lowest) - mean)
+
+    target = Prediction(slots.target_prob, slots.policy.prob)
+    logging = sample.models.logging_in("conditional", "estimated")
+    return np.column_stack([np.ones(sample.n), centred(target), centred(logging)])
 
 
 def _weighting(click_model: ClickModel, form: Form) -> Callable[[Sample], Estimate]:
