@@ -13,6 +13,7 @@ from scipy.special import expit, logit
 from opebench.core import plackett_luce
 from opebench.core.rankers import PlackettLuce
 from opebench.core.ranking_sample import RankingSample
+from opebench.core.rankings import ClickModel, RankingLog, view_of
 from opebench.models.rankings import RankingModels
 from opebench.synthetic.scenarios.slates import Slates
 
@@ -65,8 +66,17 @@ class Problem:
         pairs = self.by_items[shown[:, :, None], shown[:, None, :]]
         return expit(logit(alone) + (pairs * self.by_slots).sum(axis=2))
 
-    def sample(self, trial: int) -> RankingSample:
-        """Draw a log, with the models that `evaluate` would fit to it."""
+    @property
+    def click_model(self) -> ClickModel:
+        """The narrowest click model that holds."""
+        named = {"cascade": "cascade", "standard": "whole"}
+        return named.get(self.structure.partition("-")[0], "independent")
+
+    def samples(self, trial: int) -> tuple[RankingSample, RankingSample]:
+        """Draw a log with the logging policy's scores, and the same log as a file would have it.
+
+        The second is told the click model, and has only the propensities that it calls for.
+        """
         rng, world = np.random.default_rng([self.number, trial]), self.world
         log, ids = world.draw(world.logging(self.tau), world.single.test, self.lists, rng)
         if self.structure not in OURS:
@@ -76,8 +86,18 @@ class Problem:
             log = log.with_reward(log.reward * rng.lognormal(-0.5, 1, log.n))
         if self.has_hidden_context:
             log = log.with_context(log.context.drop(columns=["x0", "x1", "x2"]))
-        models = RankingModels.for_own_log(log, "logged", trial)
-        return RankingSample(log, self.target.on(log, ids), models, "logged")
+        kept = ("decision", "position", "action", "actions", "reward", "context")
+        in_file = RankingLog(
+            **{name: getattr(log, name) for name in kept},
+            click_model=self.click_model,
+            propensity=log.logging.logged(view_of(self.click_model)),
+        )
+
+        def sample(log: RankingLog) -> RankingSample:
+            models = RankingModels.for_own_log(log, "logged", trial)
+            return RankingSample(log, self.target.on(log, ids), models, "logged")
+
+        return sample(log), sample(in_file)
 
     def _enumerated(self) -> float:
         slots, logits, contexts = self.settings.slots, self.target.logits, np.arange(CONTEXTS)

@@ -100,9 +100,10 @@ class RankingBuilder(LogBuilder):
             raise InputError(
                 f"each logged item needs a column of scores. Missing: {listed(absent)}"
             )
-        return pd.DataFrame(
-            np.column_stack([self._numbers(values, x) for x in places]), columns=items
-        )
+        scores = np.column_stack([self._numbers(values, x) for x in places])
+        if empty := [prefix + items[k] for k in np.flatnonzero(np.isnan(scores).all(axis=0))]:
+            self.notes.append(f"An item without a score is never shown. Empty: {listed(empty)}.")
+        return pd.DataFrame(scores, columns=items)
 
     def _numbers(self, values: Values, place: int) -> np.ndarray:
         column = values.feature(place)
