@@ -27,7 +27,7 @@ from opebench.verdicts.audit import audit_log
 from opebench.verdicts.sequence import looks_at
 from opebench.verdicts.verdict import UNCLEAR, Question, judge
 
-LOGS, SEED = 60, 1
+LOGS, SEED = 50, 1
 LOOKS = 40
 
 

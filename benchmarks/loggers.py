@@ -23,7 +23,7 @@ from opebench.estimators.limits import Limits
 from opebench.verdicts.audit import audit_log
 from opebench.verdicts.verdict import UNCLEAR, Question, judge
 
-LOGS, SEED = 40, 1
+LOGS, SEED = 25, 1
 ROWS, ACTIONS, POPULATION = 4000, 4, 50_000
 WAYS = ("without --logger", "--logger", "and --logger-probs")
 
