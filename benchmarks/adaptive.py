@@ -25,9 +25,10 @@ from opebench.synthetic import SCENARIOS
 from opebench.synthetic.world import World
 from opebench.verdicts.audit import audit_log
 from opebench.verdicts.sequence import looks_at
+from opebench.verdicts.stopping import allowing_for_learning
 from opebench.verdicts.verdict import UNCLEAR, Question, judge
 
-LOGS, SEED = 50, 1
+LOGS, SEED = 50, 2
 LOOKS = 40
 
 
@@ -100,7 +101,8 @@ def measure(log: ob.Log, choice: np.ndarray, truth: Truth, adaptive: bool) -> di
     """Judge one log, by the steps that `evaluate` takes."""
     audit = audit_log(as_kind(log, adaptive), "estimated" if log.propensity is None else "logged")
     sample = audit.sample(Target(Deterministic(choice, log.n_actions)))
-    question = Question(Limits.of(log), 0.95, doubts=audit.doubts(sample.target))
+    limits = allowing_for_learning(Limits.of(log), sample.log)
+    question = Question(limits, 0.95, doubts=audit.doubts(sample.target))
     found, value, lift = judge(evidence_of(sample), None, question), truth.value[-1], truth.lift[-1]
     right = UNCLEAR if abs(lift) < 1e-9 else "better" if lift > 0 else "worse"
     names = ["auto", "snips", *(["aipw", "hadad", "zhan"] if adaptive else [])]

@@ -19,7 +19,12 @@ from opebench.core.needs import NEEDS, Need
 from opebench.core.sample import Sample
 from opebench.estimators.auto import best_estimate
 from opebench.estimators.diagnostics import effective_size, is_on_policy
-from opebench.estimators.estimate import Estimate, doubly_robust, weighted_mean
+from opebench.estimators.estimate import (
+    Estimate,
+    doubly_robust,
+    self_normalised_doubly_robust,
+    weighted_mean,
+)
 from opebench.estimators.evidence import Evidence, evidence_of
 from opebench.estimators.registry import estimator
 from opebench.estimators.score_interval import Reach, ScoreInterval, score_interval
@@ -212,19 +217,18 @@ class AdaptiveEvidence(Evidence):
 class _AdaptiveInterval(ScoreInterval):
     """How much a bandit's log says of a target depends on the target's own luck in it.
 
-    That is a kind of optional stopping, so the intervals widen as far as the rows are not the
-    target's own.
+    That is a kind of optional stopping, so a value's interval widens as far as the rows are not
+    the target's own. A lift's always does, since one of its two sides was given up on.
     """
 
     def value(self) -> Reach:
-        return self._allowing_for(self.evidence).value()
+        return self._wider(1 - effective_size(self.evidence.ratio) / self.evidence.n).value()
 
     def lift(self, baseline: Evidence | None = None) -> Reach:
-        return self._allowing_for(*filter(None, [self.evidence, baseline])).lift(baseline)
+        return self._wider(1).lift(baseline)
 
-    def _allowing_for(self, *evidence: Evidence) -> ScoreInterval:
-        share = min(effective_size(each.ratio) / each.n for each in evidence)
-        widening = self.limits.widening * (1 + WIDENING * (1 - share))
+    def _wider(self, share: float) -> ScoreInterval:
+        widening = self.limits.widening * (1 + WIDENING * share)
         return ScoreInterval(self.evidence, replace(self.limits, widening=widening))
 
 
@@ -252,7 +256,13 @@ class _Reweighted(Sample):
 
 @best_estimate.register
 def _best(sample: AdaptiveSample) -> Estimate:
-    """The usual stack of reward models, corrected under the adaptive weights."""
+    """The usual stack of reward models, corrected under the adaptive weights.
+
+    Those models know nothing of time, so under drift the uncapped weights must correct them.
+    """
+    if sample.target.policy is not None and not is_on_policy(sample.ratio) and sample.drifts():
+        found = self_normalised_doubly_robust(sample, sample.ratio)
+        return replace(found, chosen={"estimator": "sndr"})
     weight = sample.adaptive_weight
     parts = sample.log, sample.target, sample.models, sample.source
     return best_estimate(_Reweighted(*parts, factor=weight / sample.mean(weight)))
