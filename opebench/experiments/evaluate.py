@@ -40,6 +40,7 @@ from opebench.targets.policies import load_policies
 from opebench.targets.resolve import by_name, column_names, read_with_targets
 from opebench.verdicts.audit import Audit, audit_log
 from opebench.verdicts.breakdown import divide
+from opebench.verdicts.stopping import allowing_for_learning
 
 MIN_UNSEEN_ROWS = 100
 
@@ -182,7 +183,8 @@ def limits_of(config: LogOptions, log: Log, source: Source, reward: str | None) 
         column = config.columns.get(error.field) or error.field
         column = reward if reward and error.field == "reward" else column
         raise InputError(f"data row {error.row + 1}, column {column!r}: {error.problem}") from None
-    return replace(limits, notes=[f"{reward}: {x}" for x in limits.notes]) if reward else limits
+    notes = [f"{reward}: {note}" if reward else note for note in limits.notes]
+    return allowing_for_learning(replace(limits, notes=notes), log)
 
 
 def rows_to_score(own: OwnData, names: Sequence[str]) -> tuple[str, Overlap] | None:
