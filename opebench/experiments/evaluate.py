@@ -182,7 +182,9 @@ def limits_of(config: LogOptions, log: Log, source: Source, reward: str | None) 
             raise
         column = config.columns.get(error.field) or error.field
         column = reward if reward and error.field == "reward" else column
-        raise InputError(f"data row {error.row + 1}, column {column!r}: {error.problem}") from None
+        row = error.row
+        row = log.sets.source_row[log.chosen[row]] if isinstance(log, CandidateLog) else row
+        raise InputError(f"data row {row + 1}, column {column!r}: {error.problem}") from None
     notes = [f"{reward}: {note}" if reward else note for note in limits.notes]
     return allowing_for_learning(replace(limits, notes=notes), log)
 
