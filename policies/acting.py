@@ -126,4 +126,5 @@ def _places(schema: Schema, labels: pd.Index, item: np.ndarray) -> np.ndarray:
 
 
 def _text(labels: pd.Index) -> pd.Index:
-    return pd.Index(as_text(labels.to_series()))
+    texts: pd.Index = pd.Index(as_text(labels.to_series()))
+    return texts

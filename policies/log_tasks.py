@@ -21,7 +21,7 @@ from opebench.policies.pair_inputs import PairInputs, PairSchema
 from opebench.policies.restated import RestatedLog, RestatedModels
 from opebench.policies.rewards import RewardScale
 from opebench.policies.schema import SLOT, Schema
-from opebench.policies.task import Inputs, Task
+from opebench.policies.task import Inputs, Space, Task
 lazy from opebench.models.described_items import models_for
 
 PADDING, SMALL_CELLS = 4, 2**20
@@ -151,6 +151,7 @@ def _task(
 ) -> Task:
     """Return the task of all the rows of the models' log. See `RestatedModels` for ``columns``."""
     original = models.log
+    restated: RestatedModels
     log = RestatedLog.of(
         original,
         knows_logging,
@@ -161,6 +162,7 @@ def _task(
         context=original.contexts(original.context_index),
     )
     restated = RestatedModels(log, models.seed, original=models, columns=columns)
+    space: Space
     if isinstance(schema, PairSchema):
         space = schema.pair_space()
     else:

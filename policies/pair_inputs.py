@@ -161,8 +161,11 @@ class PairSchema(Schema):
                 f"those given ({listing(names)})"
             )
         owner = np.zeros(len(frame), int) if decision is None else coded("decision", decision)[0]
-        labels = (np.arange(len(frame)), frame.index) if item is None else coded("item", item)
-        sets = CandidateSets.group(owner, *labels, self.candidate.prepared(frame, "candidates'"))
+        codes, labels = (
+            (np.arange(len(frame)), frame.index) if item is None else coded("item", item)
+        )
+        described = self.candidate.prepared(frame, "candidates'")
+        sets = CandidateSets.group(owner, codes, labels, described)
         context = self.prepared(frame)
         try:
             for name, values in context.items():

@@ -20,7 +20,8 @@ class PairNetwork(nn.Module):
     def forward(self, features: Tensor, user: Tensor, described: Tensor, item: Tensor) -> Tensor:
         weights, width = self.network(features, user), described.shape[2]
         shared = torch.einsum("cmf,cf->cm", described, weights[:, :width])
-        return shared + weights[:, width:].gather(1, item)
+        own: Tensor = weights[:, width:].gather(1, item)
+        return shared + own
 
     def parameter_groups(self, lr: float, penalty: float) -> Iterable[Any]:
         hook = getattr(self.network, "parameter_groups", None)

@@ -85,7 +85,8 @@ class PairRegression(RewardRegression):
         chosen = np.flatnonzero(column == log.action[rows[place]])
         weight = None if log.weight is None else log.weight[rows]
         fitted = pair_fits.fit_choice(inputs.design(rows[place], column), sets, chosen, weight)
-        return Preference(PairScore.of(fitted), 1 / log.n)
+        logging: Any = PairScore.of(fitted)
+        return Preference(logging, 1 / log.n)
 
     @cached_property
     def dictionary(self) -> Dictionary:
@@ -142,7 +143,7 @@ def _logged_design(task: Task) -> Design:
     return task.inputs.design(task.log.context_index, task.log.action)
 
 
-def _popularity(task: Task, tau: float) -> Ranker:
+def _popularity(task: Task, tau: float = 1) -> Ranker:
     design, log = _logged_design(task), task.log
     if design.item is None or design.context is None:
         return Ranker(PairScore(), tau)
@@ -157,10 +158,18 @@ def _reward_model(task: Task) -> PairScore:
     return PairScore.of(pair_fits.fit_reward(_logged_design(task), task.fraction, task.log.weight))
 
 
-FIXED: dict[str, Callable[..., Any]] = {
+def _eps_greedy(task: Task, epsilon: float = 0.05) -> Ranker:
+    return Ranker(_reward_model(task), epsilon=epsilon)
+
+
+def _softmax(task: Task, tau: float = 1) -> Ranker:
+    return Ranker(_reward_model(task), tau)
+
+
+FIXED: dict[str, Callable[..., Ranker]] = {
     "uniform": lambda task: Ranker(PairScore()),
-    "popularity": lambda task, tau=1: _popularity(task, tau),
-    "eps-greedy": lambda task, epsilon=0.05: Ranker(_reward_model(task), epsilon=epsilon),
-    "softmax": lambda task, tau=1: Ranker(_reward_model(task), tau),
+    "popularity": _popularity,
+    "eps-greedy": _eps_greedy,
+    "softmax": _softmax,
 }
 """What the zoo's fixed policies are where each decision has its own candidates."""

@@ -207,7 +207,8 @@ def _among_others(
     if share == 1:
         return found
     parts: Any = found.segments, found.periods
-    errors = 1 - np.array(Comparison(None, None, *parts, rewards).levels(level))
+    alone = Comparison(segments=parts[0], periods=parts[1], count=rewards)
+    errors = 1 - np.array(alone.levels(level))
     whole, part = ndtri(share * errors / 2) / ndtri(errors / 2)
 
     def stricter(each: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:

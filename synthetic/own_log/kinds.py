@@ -127,7 +127,8 @@ class _RefittedCandidates(CandidateModels):
     @cached_property
     def _reward_basis(self) -> PairBasis:
         found = self.original._reward_basis
-        settings = {x.name: getattr(found, x.name) for x in fields(PairBasis)} | {"log": self.log}
+        settings = {x.name: getattr(found, x.name) for x in fields(PairBasis)}
+        settings.update(log=self.log)
         return _CopiedBasis(**settings, original=found, copied=self._copied)
 
 
