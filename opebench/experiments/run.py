@@ -138,7 +138,14 @@ class EstimationScenario:
 
     def code(self) -> dict[str, Any]:
         target = {self.cell.values["target"].partition(":")[0]: self._target.method.function}
-        return {self.cell.scenario: type(self.cell.settings), **target, **self.cell.models}
+        online = getattr(self.cell.settings, "online", None)
+        logger = {} if online is None else {online.method.name: online.method.function}
+        return {
+            self.cell.scenario: type(self.cell.settings),
+            **target,
+            **logger,
+            **self.cell.models,
+        }
 
     def batches(self, methods: Sequence[Request], workers: int) -> list[Sequence[Request]]:
         return [methods]  # they share the fitted models, which take most of the time
