@@ -146,7 +146,8 @@ class PolicyEstimates:
         """Estimate a target. ``widening`` allows for one that was learned from the same rows."""
         target, records = self._on_rows(self.log, target)[1], []
         for reward, (audit, comparison) in self._comparisons.items():
-            limits = replace(self.questions.rewards[reward][1], widening=widening)
+            limits = self.questions.rewards[reward][1]
+            limits = replace(limits, widening=max(limits.widening, widening))
             asked = parse_estimators([AUTO.label]), limits, (), self.questions.doubts
             one = TargetScenario("", audit.sample(target), audit, *asked, comparison, reward)
             outcomes = one.score(None, one.methods)
