@@ -5,6 +5,7 @@ probabilities, and compute obp's seven estimates. Each side has 10,000 distinct 
 in a process of its own. Imports are not timed.
 """
 
+import os
 import sys
 import time
 
@@ -71,6 +72,7 @@ def theirs() -> float:
 
 
 def main() -> None:
+    os.environ["TQDM_DISABLE"] = "1"  # obp's progress bars
     sides = {"obp": "obp", "opebench": SEVEN, "opebench, with auto": f"auto,{SEVEN}"}
     seconds = {
         name: float(python(__file__, each, one_thread=True).output) for name, each in sides.items()

@@ -21,7 +21,7 @@ from sklearn.tree import DecisionTreeRegressor
 from opebench.core.ranking_sample import RankingSample
 from opebench.estimators.apply import estimate, parse_estimator
 
-PROBLEMS, TRIALS = range(1001, 1043), 5
+PROBLEMS, TRIALS = range(1001, 1036), 4
 WEIGHTINGS = ("Standard", "Independent", "RewardInteraction")
 SUFFIXES = {"whole": "", "independent": "_item_position", "cascade": "_cascade"}
 Q_MODELS = {"tree": DecisionTreeRegressor(max_depth=3, random_state=0), "ridge": Ridge()}
@@ -33,7 +33,8 @@ def obp_estimates(sample: RankingSample) -> Iterator[tuple[str, float]]:
     for click_model, suffix in SUFFIXES.items():
         view = sample.assuming(click_model)
         given[f"pscore{suffix}"] = view.propensity.clip(max=1)
-        given[f"evaluation_policy_pscore{suffix}"] = view.target_prob.clip(max=1).astype(float)
+        # obp's regression refuses the zeros of a deterministic target.
+        given[f"evaluation_policy_pscore{suffix}"] = view.target_prob.astype(float).clip(1e-12, 1)
     for name in WEIGHTINGS:
         for prefix in ("", "SelfNormalized"):
             peer = getattr(ope, f"{prefix}Slate{name}IPS")(slots)

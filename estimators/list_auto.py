@@ -7,7 +7,6 @@ moves towards that of heavier weights only where they differ by more than chance
 """
 
 from dataclasses import replace
-from itertools import count, takewhile
 from typing import NamedTuple
 
 import numpy as np
@@ -77,16 +76,15 @@ def _evidence(sample: RankingSample, model: bool) -> Evidence:
     if model and _has_list_model(sample) and not is_on_policy(sample.ratio):
         alone, together, _ = list_predictions(sample)
         changes |= {"q_logged": together.logged, "q_target": together.target}
-        if click_model == "independent" != (found := _choose(sample).click_model):
-            click_model, heavier = found, sample.assuming(found).ratio
+        click_model = max(click_model, _choose(sample).click_model, key=CLICK_MODELS.index)
+        if click_model != sample.click_model:
+            heavier = sample.assuming(click_model).ratio
             total, squares = (np.bincount(sample.strata, heavier**k) for k in (1, 2))
             is_thin = (total**2 <= FEW_ROWS * squares)[sample.strata]
             changes["ratio"] = np.where(is_thin, sample.ratio, heavier)
             if is_thin.any():
-                effect = (
-                    together.target - alone.target - sample.ratio * (together.logged - alone.logged)
-                )
-                changes["bias"] = MODEL_DOUBT * is_thin * effect
+                logged, target = np.subtract(together, alone)
+                changes["bias"] = MODEL_DOUBT * is_thin * (target - sample.ratio * logged)
     if click_model != "independent":  # no one propensity then bounds the weights
         changes["top_prob"] = lambda: np.inf
     return Evidence.of(sample, model, **changes)
@@ -123,9 +121,9 @@ def _follow_heavier_weights(sample: RankingSample) -> _Choice:
             found = max(found, other.click_model, key=CLICK_MODELS.index)
     value = float(np.clip(sample.mean(predicted.target) + start @ residual + shift, low, high))
 
-    mean = np.bincount(log.slot, first * residual) / (np.bincount(log.slot, first) + 1e-300)
-    noise = predicted.target + log.n * first / (own + 1e-300) * (residual - mean[log.slot])
-    return _Choice(value, value + noise - sample.mean(noise), found, cap)
+    centred = residual - _slot_means(sample, residual, first)
+    terms = predicted.target + log.n * first / (own + 1e-300) * centred
+    return _Choice(value, value + terms - sample.mean(terms), found, cap)
 
 
 def _predictions(sample: RankingSample) -> tuple[Predicted, ClickModel]:
@@ -133,10 +131,14 @@ def _predictions(sample: RankingSample) -> tuple[Predicted, ClickModel]:
     if _has_list_model(sample):
         return list_predictions(sample)[1:]
     own = np.ones(sample.n) if sample.log.weight is None else sample.log.weight
-    means = np.bincount(sample.strata, own * sample.reward) / (
-        np.bincount(sample.strata, own) + 1e-300
-    )
-    return Predicted(means[sample.strata], means[sample.strata]), _weights(sample)[0][0]
+    means = _slot_means(sample, sample.reward, own)
+    return Predicted(means, means), _weights(sample)[0][0]
+
+
+def _slot_means(sample: RankingSample, values: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Give each row the weighted mean of its slot."""
+    sums, totals = (np.bincount(sample.strata, each) for each in (weight * values, weight))
+    return np.asarray((sums / (totals + 1e-300))[sample.strata])
 
 
 def _weights(sample: RankingSample) -> list[tuple[ClickModel, np.ndarray]]:
@@ -156,13 +158,13 @@ def _corrections(sample: RankingSample, own: np.ndarray) -> list[_Correction]:
     # Without a model to answer for what a cap cuts off, the cap starts higher.
     lowest = log.n_lists ** (CAP_POWER if _has_list_model(sample) else 2 * CAP_POWER)
     for click_model, ratio in _weights(sample):
-        highest = max(min(ratio.max(), log.n_lists), lowest)
-        for cap in takewhile(lambda x, top=highest: x < 4 * top, (lowest * 4**k for k in count())):
+        reach = max(min(ratio.max(), log.n_lists) / lowest, 1)
+        for cap in lowest * 4.0 ** np.arange(np.ceil(np.log2(reach) / 2) + 1):
             weight = own * np.minimum(ratio, cap)
             totals = np.bincount(slot, weight)
             # The model counts as one more typical row, so that a slot's few rows cannot undo it.
             totals += np.bincount(slot, weight**2) / (totals + 1e-300) + 1e-300
-            found.append(_Correction(click_model, cap, weight * (sizes / totals)[slot]))
+            found.append(_Correction(click_model, float(cap), weight * (sizes / totals)[slot]))
     return found
 
 

@@ -25,6 +25,7 @@ DRAWN_ROWS, MAX_DRAWS = 600_000, 5
 LEVEL_DRAWS = 2
 """So many further draws give a policy's mean attraction in a context."""
 FITTED_ROWS = 250_000
+"""The regression has few terms, so it is fitted on no more rows than this."""
 KNOTS = 4
 """The intercept and the slope vary with the slot, through this many knots."""
 SIDE = 5
@@ -128,10 +129,9 @@ class _Regression:
         totals, nearest = (down - strength, down[:, -1:] - down), (beside[:, :-2], beside[:, 2:])
         pairs = np.zeros((2, log.n)) if self._pairs is None else self._pairs(items)
         stops = self._cascade(items, np.mean(columns[: len(self._models)], axis=0)), np.zeros(log.n)
-        for total, near, *others in zip(
-            map(log.to_rows, totals), nearest, pairs, stops, strict=True
-        ):
-            columns += [total, total * attraction, log.to_rows(near), *others]
+        for side in range(2):
+            total, near = log.to_rows(totals[side]), log.to_rows(nearest[side])
+            columns += [total, total * attraction, near, pairs[side], stops[side]]
         return np.array(columns, np.float32).T
 
     def _own(
@@ -240,9 +240,8 @@ class _Regression:
 
 def _at(table: ActionFn, rows: np.ndarray, items: np.ndarray) -> np.ndarray:
     """Read a table at some rows' own few items, a block at a time."""
-    return np.concatenate(
-        [table(rows[x], items[x]) for x in blocks(len(rows), 32 * items.shape[1])]
-    )
+    parts = blocks(len(rows), 32 * items.shape[1])
+    return np.concatenate([table(rows[block], items[block]) for block in parts])
 
 
 def _inclusion(log: RankingLog, policy: Policy, items: np.ndarray) -> np.ndarray:

@@ -1,5 +1,6 @@
 """Reading a log with a row for each slot of a list."""
 
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Any
 
@@ -24,9 +25,10 @@ class RankingBuilder(LogBuilder):
 
     def __init__(self, table: RawTable, columns: Columns, layout: Layout) -> None:
         super().__init__(table, columns, layout)
-        self.decision, self.position = (
-            self.places(x)[0] for x in (columns.decision, columns.position)
-        )
+        self.decision = self.places(columns.decision)[0]
+        self.position = self.places(columns.position)[0]
+        self._values: Values | None = None
+        self._rankers: dict[str, PlackettLuce] = {}
         if self.decision in (self.position, self.action):
             raise InputError(
                 f"{table.describe(self.decision)} cannot also be the decision, which is the column "
@@ -40,24 +42,19 @@ class RankingBuilder(LogBuilder):
         log, targets = data.log, dict(data.targets)
         assert isinstance(log, RankingLog)
         for name, target in targets.items():
-            is_column = name in self.place
-            check_lists(
-                self.column_title(name) if is_column else f"columns {name + '*'!r}", target, log
-            )
+            title = self.column_title(name) if name in self.place else f"columns {name + '*'!r}"
+            check_lists(title, target, log)
         for prefix in self.columns.target_scores:
             targets[prefix] = self._rankers[prefix].on(log)
         return replace(data, targets=targets)
 
-    def read(self, labels: Any = (), numbers: Any = ()) -> Values:
+    def read(self, labels: Collection[int] = (), numbers: Collection[int] = ()) -> Values:
         scores = [place for places in self.scored.values() for place in places]
-        features = [
-            x for x in self.places(*self.columns.action_features) if x not in self.categories
-        ]
-        self._values = super().read(labels, [*numbers, *scores, *features])
+        self._values = super().read(labels, [*numbers, *scores])
         return self._values
 
     def locate(self, error: RowError) -> str:
-        label = self._values.labels(self.decision)[error.row] if hasattr(self, "_values") else None
+        label = None if self._values is None else self._values.labels(self.decision)[error.row]
         return super().locate(error) + ("" if pd.isna(label) else f", in the list {label!r}")
 
     def make_log(self, values: Values, **arguments: Any) -> RankingLog:
@@ -71,7 +68,8 @@ class RankingBuilder(LogBuilder):
             arguments["actions"] = arguments["actions"].union(each.columns, sort=False)
         self._rankers = {prefix: PlackettLuce(each) for prefix, each in scores.items()}
         if columns.action_features:
-            arguments["action_features"] = self._features(values, arguments)
+            items = arguments["action"], arguments["actions"]
+            arguments["action_features"] = self._features(values, *items)
         return RankingLog(
             decision=decision.codes,
             click_model=columns.click_model,  # type: ignore[arg-type]
@@ -110,9 +108,9 @@ class RankingBuilder(LogBuilder):
         is_numeric = isinstance(column, np.ndarray) and column.dtype.kind == "f"
         return np.asarray(column) if is_numeric else values.numbers(place)
 
-    def _features(self, values: Values, arguments: dict[str, Any]) -> np.ndarray:
+    def _features(self, values: Values, taken: pd.Categorical, items: pd.Index) -> np.ndarray:
         """Describe each item by its rows. One that was never logged gets the mean."""
-        action, frame = pd.Categorical(arguments["action"], arguments["actions"]).codes, {}
+        action, frame = taken.set_categories(items).codes, {}
         checks.refuse("action", action < 0, lambda _: "the value is missing")
         _, first, of_row = np.unique(action, return_index=True, return_inverse=True)
         for place in self.places(*self.columns.action_features):
@@ -126,8 +124,6 @@ class RankingBuilder(LogBuilder):
                     "lists, so an item's features must be the same in all of them"
                 ),
             )
-        by_item = pd.get_dummies(pd.DataFrame(frame).iloc[first].set_axis(action[first])).astype(
-            float
-        )
-        by_item = by_item.reindex(range(len(arguments["actions"])))
+        logged = pd.get_dummies(pd.DataFrame(frame).iloc[first].set_axis(action[first]))
+        by_item = logged.apply(pd.to_numeric).astype(float).reindex(range(len(items)))
         return by_item.fillna(by_item.mean()).fillna(0).to_numpy()
