@@ -34,7 +34,6 @@ DRAWN: dict[str, Callable[..., Files]] = {
     "mgpolicy-candidates": exhibits.against("candidates", "candidates n"),
     "mgpolicy-tuning": exhibits.choices,
     "mgpolicy-tuning-real": exhibits.choices,
-    "mgpolicy-tuning-skewed": exhibits.choices,
 }
 """These configs publish something other than their run's tables alone."""
 

@@ -210,6 +210,13 @@ def test_lightgcn_equals_a_dense_reference():
     expected = (items + step.T @ users + step.T @ step @ items) / 3
     torch.testing.assert_close(network.encode(None).items, expected)
     torch.testing.assert_close(network.encode((0, 1)).items, items / 3)
+    pull = torch.randn_like(expected)
+    torch.testing.assert_close(
+        *(
+            torch.autograd.grad(x, (users, items), pull)
+            for x in (network.encode(None).items, expected)
+        )
+    )
 
 
 def all_scores(model):

@@ -16,7 +16,8 @@ from scipy.special import expit, logit
 
 import opebench as ob
 from opebench.datasets.graphs.graph import LIKED
-from opebench.policies.graph.rows import is_reserved, split_by_row
+from opebench.policies.graph.reserve import fitted_rows, is_reserved, train_pilot
+from opebench.policies.graph.rows import split_by_row
 from opebench.policies.graph.tasks import graph_space
 from opebench.policies.learners import parse_learner
 from opebench.policies.ranker import Linear, Ranker
@@ -54,13 +55,12 @@ def test_every_learner_beats_chance_and_has_every_metric(trained):
 
 @pytest.mark.parametrize("settings", [TUNED, TUNED_SELF_SELECTED])
 def test_every_learner_was_tuned_within_its_own_grid(settings):
-    assert set(ALL) - {*FORMS[1:], "item-knn", "ease"} <= set(settings)
+    assert set(ALL) - {*FORMS[2:], "item-knn", "ease"} <= set(settings)
     for name, tuned in settings.items():
         learner = parse_learner(name)
         grid = learner.method.grid
         shared = {"lr", "decay"} if learner.method.kind == "learner" else set()
-        searched = {"lam"} if name == "mgpolicy-uips" else set()
-        assert set(tuned) == (set(grid) | shared) - searched
+        assert set(tuned) == set(grid) | shared
         assert all(callable(grid[x]) or tuned[x] in grid[x] for x in set(tuned) - shared)
     assert max(parse_learner("mgpolicy-uips").method.grid["lam"]) >= 1e4
 
@@ -180,23 +180,43 @@ def test_the_gradient_of_each_loss_follows_its_formula(learner, world):
     np.testing.assert_allclose(found, [by_score, by_log_prob], atol=1e-6)
 
 
-def test_mgpolicys_network_never_sees_the_rows_that_its_ranker_learns_from():
+def test_the_pilot_never_sees_the_rows_that_the_count_ranker_learns_from():
     task = make_trial(scenario(**REAL).world(None), **REAL).task
     user, item = task.log.context_index, task.log.action
     reserved = is_reserved(user, item, 80)
     assert 0.1 < reserved.mean() < 0.15
     log = task.log.with_reward(np.where(reserved, 1 - task.log.reward, task.log.reward))
     space = graph_space(task.space.graph, user[log.reward > 0], item[log.reward > 0])
-    networks = []
-    for each in (task, replace(task, log=log, space=space)):
-        search = Search(each, scenario(rounds=1), 0)
-        [module] = search(parse_learner("mgpolicy:share=0:memory=4")).policy.scorer.modules
-        assert module.ranker.fitted
-        networks.append(module)
-    torch.testing.assert_close(*(each.encode(None) for each in networks))
-    best = networks[0](None, torch.arange(80)).topk(20).indices
-    assert not np.take_along_axis(task.space.graph.matrix(LIKED).toarray(), best.numpy(), 1).any()
-    assert not torch.equal(*(each.ranker.linear.weight for each in networks))
+    pilots = (train_pilot(x, reserved, "cpu") for x in (task, replace(task, log=log, space=space)))
+    torch.testing.assert_close(*(each.encode(None) for each in pilots))
+
+
+def test_mgpolicy_recommends_no_known_like_whichever_learner_came_first():
+    world = scenario(**REAL).world(None)
+    alone, second = (make_trial(world, **REAL) for _ in range(2))
+    scores_after("mgpolicy-ce:dim=8", second)
+    np.testing.assert_array_equal(
+        scores := scores_after("mgpolicy", alone), scores_after("mgpolicy", second)
+    )
+    likes = alone.task.space.graph.matrix(LIKED).toarray()
+    assert not np.take_along_axis(likes, np.argsort(-scores)[:, :20], 1).any()
+
+
+def test_the_users_that_the_count_ranker_keeps_stand_for_those_it_drops():
+    task = make_trial(scenario(draws=16, users=600).world(None), draws=16, users=600).task
+    reserved = is_reserved(task.log.context_index, task.log.action, 600)
+    rows, weight = fitted_rows(task, reserved)
+    assert len(rows) < reserved.sum() / 2
+    assert weight @ task.log.reward[rows] == task.log.reward[reserved].sum()
+    assert weight.sum() == pytest.approx(reserved.sum(), rel=0.2)
+
+
+def test_on_logged_rows_mgpolicy_keeps_up_with_lightgcn():
+    settings = {"users": 200, "items": 240, "draws": 120, "rounds": 10}
+    task = make_trial(scenario(**settings).world(None), **settings).task
+    search = Search(task, scenario(**settings), 0)
+    ours, rival = (search(parse_learner(name)).validation for name in ("mgpolicy", "lightgcn"))
+    assert ours > 0.95 * rival
 
 
 def test_on_real_feedback_every_graph_learner_beats_chance():

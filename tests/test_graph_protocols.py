@@ -117,7 +117,7 @@ def test_real_scores_are_scikit_learns_over_the_users_who_have_a_like(real):
     assert trial.task.validate(policy) == pytest.approx(expected(validation, table(train)))
 
 
-@pytest.mark.parametrize("learner", ["mgpolicy", "mgpolicy-uips", "hgt", "hucb"])
+@pytest.mark.parametrize("learner", ["mgpolicy", "mgpolicy-uips", "hgt", "hucb", "ease", "poem"])
 def test_changing_the_test_ratings_changes_no_policy_propensity_or_neighbour(learner, real):
     user, item, liked = real.ratings
     tested = table(split_ratings(real, SEED)[2])[user, item]

@@ -1,59 +1,40 @@
-"""Our ranker for MGPolicy, which orders candidates by instance counts and the network's scores.
-
-A network fits its own training rows too well, and a like is among the instances that lead to its
-own item. So some rows are reserved: the network never trains on them, and the ranker learns from
-them alone, with their likes left out of the graph.
-"""
+"""Our ranker for MGPolicy, which orders candidates by instance counts and the network's score."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from copy import deepcopy
 from typing import NamedTuple
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from opebench.datasets.graphs.graph import LIKES, Graph
+from opebench.datasets.graphs.graph import Graph
 from opebench.policies.batch import Batch, BatchData
 from opebench.policies.graph.counts import COLLABORATIVE, InstanceCounts, counted_patterns
-from opebench.policies.graph.network import GAP
-from opebench.policies.graph.rows import is_reserved
+from opebench.policies.graph.network import GAP, draw
+from opebench.policies.graph.reserve import fitted_rows, is_reserved, train_pilot
 from opebench.policies.graph.tasks import SelfSelected
 from opebench.policies.objectives import base_log_odds
-from opebench.policies.task import Space, Task
+from opebench.policies.task import Task
+from opebench.policies.trainer import reproducible
 
 SHORTLIST = 256
 """The ranker orders this many items. The nominator chooses half, and the counts the rest."""
 
-SIGNED = 3
-"""The first features, the two scores and the discounted count, may be negative."""
+SIGNED = 2
+"""The first features, the network's score and the discounted count, may be negative."""
 
 BLOCK_CELLS = 2**20
-HIDDEN, STEPS, BATCH, RATE = 32, 400, 4096, 0.03
-PENALTY = 5.0
-"""The precision of the Gaussian prior on each weight."""
+HIDDEN, STEPS, BATCH, RATE = 32, 300, 2048, 0.03
+PENALTY, UNIT_PENALTY = 50.0, 2.0
+"""The precisions of the Gaussian priors: on each linear weight, and on each of the perceptron's,
+over the square root of the number of likes."""
 
 MIN_LIKES = 20
 """With fewer reserved likes, the network ranks alone."""
 
 type Stages = Callable[[Tensor], tuple[Tensor, Tensor]]
 """From some users to the network's (users, items) scores: the nominator's and the ranker's."""
-
-_unreserved: WeakKeyDictionary[Graph, Graph] = WeakKeyDictionary()
-
-
-def without_reserved(space: Space) -> Space:
-    """Return the space in which the reserved rows' likes never happened."""
-    graph, history = space.require_graph(), space.history
-    if graph not in _unreserved:  # every network then shares its samples of neighbours
-        user, item = graph.relations[LIKES].edges
-        kept = ~is_reserved(user, item, space.n_users)
-        _unreserved[graph] = graph.with_likes(user[kept], item[kept])
-    hidden = is_reserved(np.arange(space.n_users)[:, None], history, space.n_users)
-    history = np.where(hidden, space.n_actions, history)
-    order = np.argsort(history == space.n_actions, axis=1, kind="stable")
-    return replace(space, history=np.take_along_axis(history, order, 1), graph=_unreserved[graph])
 
 
 class _Block(NamedTuple):
@@ -67,6 +48,16 @@ class _Block(NamedTuple):
     liked: Tensor
     counts: Sequence[Tensor]
     """These and ``liked`` are (items, users)."""
+
+
+class _Examples(NamedTuple):
+    """Pairs of a block's row and an item, with their rewards, usual log-odds and weights."""
+
+    row: Tensor
+    item: Tensor
+    reward: Tensor
+    offset: Tensor
+    weight: Tensor
 
 
 class CountRanker(nn.Module):
@@ -85,7 +76,7 @@ class CountRanker(nn.Module):
         """With ``only_nominated``, the shortlist is that many of the nominator's items."""
         super().__init__()
         self.counts, self.only_nominated = InstanceCounts(graph), only_nominated
-        width = COLLABORATIVE + len(counted_patterns(graph)) + 4
+        width = COLLABORATIVE + len(counted_patterns(graph)) + 3
         self.linear = nn.Linear(width, 1)
         self.perceptron = nn.Sequential(nn.Linear(width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1))
         for name, start in {"mean": 0.0, "spread": 1.0, "least": -torch.inf}.items():
@@ -113,64 +104,94 @@ class CountRanker(nn.Module):
         items, scores, nominated = (torch.cat(each) for each in zip(*parts, strict=True))
         return items, scores, nominated
 
-    def fit(self, stages: Stages, task: Task) -> None:
-        """Fit a logistic loss on the reserved rows.
+    def orders(self, action: Tensor | None) -> bool:
+        """Say whether it orders these (users, m) actions, or with None the catalogue.
+
+        Asked for so few of a large catalogue's items that none is likely to be on the shortlist,
+        it leaves them to the network, as it does all items that are not on it.
+        """
+        items = len(self.counts.item_degree)
+        return bool(self.fitted) and (action is None or action.shape[1] * SHORTLIST >= items)
+
+    def fit(self, task: Task) -> None:
+        """Fit the ranker. No network has a say in that, so all those of one task share the work."""
+
+        def fitted() -> dict[str, Tensor]:
+            with reproducible(task.models.seed, self.mean.device.type):
+                self._fit(task)
+            return deepcopy(self.state_dict())
+
+        key = ("count ranker", self.only_nominated, self.mean.device)
+        self.load_state_dict(task.cached(key, fitted))
+
+    def _fit(self, task: Task) -> None:
+        """Fit a logistic loss on the reserved rows, with the pilot's scores as the network's.
 
         If users chose what to rate, every item on a user's shortlist counts as such a row.
         """
         log, device = task.log, self.mean.device
         user, liked = task.inputs.user[log.context_index], task.fraction > 0.5
-        rows = np.flatnonzero(is_reserved(user, log.action, task.space.n_users))
-        if liked[rows].sum() < MIN_LIKES:
-            return
         pairs = (user * log.n_actions + log.action)[liked]
         self.repeats.fill_(len(np.unique(pairs)) < len(pairs))
-        chose = isinstance(task, SelfSelected)
-        rows = rows[liked[rows]] if chose else rows
-        rows = rows[np.argsort(user[rows], kind="stable")]
+        reserved = is_reserved(user, log.action, task.space.n_users)
+        if liked[reserved].sum() < MIN_LIKES or reserved.all():
+            return
+        pilot = train_pilot(task, reserved, device.type)
+
+        def stages(some: Tensor) -> tuple[Tensor, Tensor]:
+            scores = pilot(self.mean, some)
+            return scores, scores
+
+        rows, weights = fitted_rows(task, reserved)
         users, owner = np.unique(user[rows], return_inverse=True)
         batch = Batch(BatchData(task, np.arange(log.n_contexts), rows=rows), self.mean, task.source)
-        logged = [
-            *map(batch.tensor, (owner, log.action[rows])),
-            batch.fraction,
-            base_log_odds(batch),
-        ]
-
-        counts = InstanceCounts(without_reserved(task.space).require_graph()).to(device)
-        examples, first = [], 0
+        row, item, weight = map(batch.tensor, (owner, log.action[rows], weights))
+        logged = _Examples(row, item, batch.fraction, base_log_odds(batch), weight)
+        counts, parts, first = InstanceCounts(pilot.graph).to(device), [], 0
         with torch.no_grad():
             for block in self._blocks(counts, stages, torch.tensor(users, device=device)):
-                own = slice(*np.searchsorted(owner, [first, first + len(block.user)]))
-                row, item, reward, offset = (each[own] for each in logged)
-                row, first = row - first, first + len(block.user)
-                if chose:
-                    row, item, reward, offset = self._against_shortlist(block, row, item)
-                examples.append((self._features(counts, block, row, item), reward, offset))
-        self._descend(*(torch.cat(each) for each in zip(*examples, strict=True)))
+                span = slice(*np.searchsorted(owner, [first, first + len(block.user)]))
+                own = _Examples(logged.row[span] - first, *(each[span] for each in logged[1:]))
+                own = self._against_shortlist(block, own) if isinstance(task, SelfSelected) else own
+                parts.append((self._features(counts, block, own.row, own.item), *own[2:]))
+                first += len(block.user)
+        self._descend(*(torch.cat(each) for each in zip(*parts, strict=True)))
 
-    def _against_shortlist(self, block: _Block, row: Tensor, item: Tensor) -> list[Tensor]:
-        """Return each shortlisted pair, whether it is a reserved like, and its user's log-odds."""
-        likes = torch.zeros_like(block.value).index_put_((row, item), block.value.new_ones(()))
+    def _against_shortlist(self, block: _Block, likes: _Examples) -> _Examples:
+        """Return every shortlisted pair, rewarded if it is one of the reserved ``likes``."""
+        liked = torch.zeros_like(block.value).index_put_((likes.row, likes.item), likes.reward)
         items = self._shortlist(block)
-        rows = torch.arange(len(items), device=row.device)[:, None].expand_as(items)
-        odds = likes.mean(1).log()[rows]
-        return [each.flatten() for each in (rows, items, likes.gather(1, items), odds)]
+        rows = torch.arange(len(items), device=items.device)[:, None].expand_as(items)
+        reward, odds = liked.gather(1, items), liked.mean(1).log()[rows]
+        return _Examples(*map(torch.flatten, (rows, items, reward, odds, torch.ones_like(odds))))
 
-    def _descend(self, features: Tensor, reward: Tensor, offset: Tensor) -> None:
+    def _descend(self, features: Tensor, reward: Tensor, offset: Tensor, weight: Tensor) -> None:
         self.mean.copy_(features.mean(0))
         self.spread.copy_(features.std(0).clamp(min=0.1))
         self.least[SIGNED:] = features[:, SIGNED:].amin(0)
-        for layer in (self.linear, self.perceptron[-1]):
-            for weights in layer.parameters():
-                nn.init.zeros_(weights)
-        optimizer = torch.optim.Adam(self.parameters(), RATE, weight_decay=PENALTY / len(reward))
+        for weights in self.parameters():
+            nn.init.zeros_(weights)
+        for weights in self.perceptron[0].parameters():
+            nn.init.normal_(weights, std=0.15)
+        # The perceptron's penalty grows as the noise in its gradient does, and so, like a lasso's,
+        # it removes the units that fit only noise.
+        penalties = {
+            self.linear: PENALTY,
+            self.perceptron: UNIT_PENALTY * reward.sum().sqrt().item(),
+        }
+        groups = [
+            {"params": part.parameters(), "weight_decay": penalty / weight.sum().item()}
+            for part, penalty in penalties.items()
+        ]
+        optimizer = torch.optim.Adam(groups, RATE, fused=True)
         schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.01, STEPS)
-        for _ in range(STEPS):
-            some = torch.randint(len(reward), (min(BATCH, len(reward)),), device=reward.device)
+        chance = reward + 3 * reward.mean() + 1e-6  # likes are rare, so they are drawn more often
+        weight = weight / weight.mean() * chance.mean() / chance
+        for some in draw(chance.double(), STEPS * BATCH).view(STEPS, BATCH):
             odds = self._score(features.index_select(0, some)) + offset[some]
             optimizer.zero_grad()
             torch.autograd.backward(
-                nn.functional.binary_cross_entropy_with_logits(odds, reward[some])
+                nn.functional.binary_cross_entropy_with_logits(odds, reward[some], weight[some])
             )
             optimizer.step()
             schedule.step()
@@ -202,8 +223,7 @@ class CountRanker(nn.Module):
         sizes = [table[item, row] for table in block.counts]
         sizes += [counts.item_degree[item], counts.user_degree[block.user[row]].expand_as(item)]
         logs = [each.sign() * each.abs().log1p() for each in sizes]
-        nominated = block.nominated[row, item] - block.nominated.amax(1)[row]
-        return torch.stack([block.value[row, item], nominated.clamp(min=-30), *logs], -1)
+        return torch.stack([block.value[row, item], *logs], -1)
 
     def _score(self, features: Tensor) -> Tensor:
         standard = (features.maximum(self.least) - self.mean) / self.spread

@@ -22,7 +22,11 @@ COLLABORATIVE = 4
 """The number of tables that follow likes alone. They come first."""
 
 RIDGE, RIDGE_STEPS = 4.0, 8
-"""The λ of `InstanceCounts._discounted`, over a user's mean number of likes, and its steps."""
+"""The λ of `InstanceCounts._discounted`, over a user's mean number of likes, and its most
+steps."""
+
+TOLERANCE = 0.01
+"""Those steps end, for each user, once the residual has shrunk to this share."""
 
 
 class Hop(WithConstants):
@@ -95,10 +99,10 @@ class InstanceCounts(WithConstants):
         ]
         for pattern, walk in zip(self.patterns, self.walks, strict=True):
             tables.append(walk(liked if pattern.start == ITEM else own))
-        unliked, ones = 1 - liked, liked.new_ones(len(liked))
+        own_likes = liked.nonzero(as_tuple=True)
         for number, table in enumerate(tables):
-            table *= unliked
-            table *= len(ones) / (ones @ (table if number else table.abs())).clamp_(min=1e-20)
+            table.index_put_(own_likes, table.new_zeros(()))
+            table *= len(table) / (table if number else table.abs()).sum(0).clamp_(min=1e-20)
         return liked, tables
 
     def _walk(self, graph: Graph, pattern: MetaGraph) -> nn.Sequential:
@@ -119,9 +123,12 @@ class InstanceCounts(WithConstants):
         solution, residual = torch.zeros_like(own), -own
         direction = residual / self.diagonal
         size = (residual * direction).sum(0)
+        solved = TOLERANCE**2 * size
         for _ in range(RIDGE_STEPS):
+            if not (unsolved := size > solved).any():
+                break
             image = self.fans(self.liked(direction)).add_(direction, alpha=self.penalty)
-            step = size / ((direction * image).sum(0) + 1e-30)
+            step = unsolved * size / ((direction * image).sum(0) + 1e-30)
             solution.addcmul_(step, direction)
             scaled = residual.addcmul_(step, image, value=-1) / self.diagonal
             size, before = (residual * scaled).sum(0), size

@@ -21,7 +21,7 @@ Neighbours = Annotated[int, Interval(ge=1, le=256)]
 DIM, LAYERS, HEADS, NEIGHBOURS = 32, 1, 2, 16
 
 FORMAT_1: dict[str, dict[str, int]] = {
-    "mgpolicy": {"counts": False, "memory": 20},
+    "mgpolicy": {"counts": False, "memory": 20, "passes": 0},
     "hgt": {"authors": False},
     "han": {"authors": False},
     "mcrec": {"shortlist": 0, "authors": False},
@@ -41,20 +41,22 @@ def mgpolicy(
     space: Space,
     dim: Width = DIM,
     layers: Annotated[int, Interval(ge=0, le=8)] = LAYERS,
-    heads: Heads = HEADS,
-    neighbours: Neighbours = 8,
-    memory: Annotated[int, Interval(ge=1, le=20)] = 8,
+    heads: Heads = 1,
+    neighbours: Neighbours = 4,
+    memory: Annotated[int, Interval(ge=1, le=20)] = 4,
     candidates: Annotated[int, Interval(ge=1, le=4096)] = 40,
     strict: bool = False,
     attentive: bool = True,
     guided: bool = True,
     profile: bool = True,
     counts: bool = True,
+    passes: Annotated[int, Interval(ge=0, le=8)] = 3,
 ) -> Any:
     """Meta-graph attention, a GRU state of `memory` likes, and a nominator of candidates for a
-    ranker. With `strict`, neighbours of the user's likes are nominated first. Three additions are
+    ranker. With `strict`, neighbours of the user's likes are nominated first. Four additions are
     ours: `guided` lets the nominator start from the ranker's scores, `profile` adds the user's own
-    node to the state, and `counts` ranks candidates by the meta graphs' instance counts too."""
+    node to the state, `passes` averages the nodes' vectors along the likes, and `counts` ranks
+    candidates by the meta graphs' instance counts too."""
     sizes = dict(locals())
     return MGPolicy(**sizes)
 

@@ -7,10 +7,10 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
-from opebench.datasets.graphs.graph import ITEM, USER, Graph
+from opebench.datasets.graphs.graph import ITEM, LIKES, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph.attention import AttentionStack, LevelRange
-from opebench.policies.graph.count_ranker import CountRanker, without_reserved
+from opebench.policies.graph.count_ranker import CountRanker
 from opebench.policies.graph.network import (
     GAP,
     Additive,
@@ -23,8 +23,13 @@ from opebench.policies.graph.network import (
     shortlist_first,
     with_unknown_user,
 )
-from opebench.policies.graph.rows import split_unreserved
+from opebench.policies.graph.passes import LikePasses
+from opebench.policies.networks import Networks
+from opebench.policies.ranker import Ranker
 from opebench.policies.task import Space, Task
+
+ATTENTION_SHARE = 0.3
+"""Before the passes, a node's vector moves by this share of what attention would add to it."""
 
 HIDDEN = 8
 """The width of the nominator's attention."""
@@ -40,7 +45,8 @@ class MGPolicy(GraphNetwork):
 
     where ``ways`` counts how often the item is a neighbour of the user or of their likes. The
     term h is there if ``guided``, and the user's own node adds to s if ``profile``. With
-    ``counts``, a `CountRanker` has the last word.
+    ``passes``, attention follows only the patterns without likes, and `LikePasses` does the rest.
+    With ``counts``, a `CountRanker` has the last word.
     """
 
     def __init__(
@@ -58,35 +64,42 @@ class MGPolicy(GraphNetwork):
         profile: bool,
         counts: bool,
         memory: int,
+        passes: int,
     ) -> None:
-        whole, space = space.require_graph(), without_reserved(space) if counts else space
         graph, space = space.require_graph(), replace(space, history=space.history[:, :memory])
-        patterns = [x for x in _message_patterns(graph) if layers and (profile or x.start == ITEM)]
+        patterns = _message_patterns(graph, along_likes=not passes) if layers else []
+        patterns = [each for each in patterns if profile or passes or each.start == ITEM]
         super().__init__(space, [USER, *(each.end for each in patterns)], dim)
         self.stack = (
             AttentionStack(graph, patterns, dim, layers, heads, neighbours) if patterns else None
         )
+        self.passes = LikePasses(graph, passes) if passes else None
         self.guided, self.profile = guided, profile
-        # A new GRU's states are far longer than new embeddings, and would drown them.
-        self.gate = nn.Parameter(torch.tensor(0.2 if profile else 1.0))
+        # A new GRU's states are far longer than new embeddings, and would drown them. If the passes
+        # bring the user's likes too, a gate that could open would only let the GRU overfit.
+        if profile and passes:
+            self.gate = nn.Parameter(torch.tensor(0.03), requires_grad=False)
+        else:
+            self.gate = nn.Parameter(torch.tensor(0.2 if profile else 1.0))
         self.memory = HistoryEncoder(space, dim)
         self.reach = Neighbourhood(space, graph, graph.metagraphs, neighbours)
         self.attention = Additive(dim, HIDDEN) if attentive else None
-        self.pull = nn.Parameter(torch.zeros(()))
+        self.pull = nn.Parameter(torch.tensor(-2.0 if guided else 0.0))
         """log c."""
         self.candidates, self.strict = min(candidates, space.n_actions), strict
         self.uniform = not (attentive or guided)
         """Whether all neighbours are nominated alike."""
-        self.ranker = CountRanker(whole, self.candidates if strict else None) if counts else None
-        if counts:
-            self.split_log = split_unreserved
+        self.ranker = CountRanker(graph, self.candidates if strict else None) if counts else None
 
     def encode(self, hidden: LevelRange | None) -> Encoding:
         nodes = self.nodes()
         made = nodes if self.stack is None else nodes | dict(self.stack(nodes, hidden))
-        items, users = made[ITEM], with_unknown_user(made[USER])
+        users, items = made[USER], made[ITEM]
+        if self.passes is not None:
+            own = (nodes[kind].lerp(made[kind], ATTENTION_SHARE) for kind in (USER, ITEM))
+            users, items = (x / (self.passes.count + 1) ** 0.5 for x in self.passes(*own, hidden))
         keys = items if self.attention is None else self.attention.of_item(items)
-        return Encoding(self.memory(items), items, (keys, users))
+        return Encoding(self.memory(items), items, (keys, with_unknown_user(users)))
 
     def state(self, encoding: Encoding, user: Tensor, step: Tensor | None = None) -> Tensor:
         state = self.gate * self.memory.read(encoding.states, user, step)
@@ -98,23 +111,41 @@ class MGPolicy(GraphNetwork):
         Once the count ranker is fitted, it ranks its shortlist. Until then, or without one, the
         nominator's top n are in order of π ∝ p q.
         """
-        if not self.training and self.ranker is not None and self.ranker.fitted:
-            items, scores, rest = self.ranker(partial(self._stages, encoding), user, action)
+        if not self.training and self.ranker is not None and self.ranker.orders(action):
+            items, scores, rest = self.ranker(partial(self._proposal, encoding), user, action)
             return shortlist_first(rest, items, scores) if action is None else scores
         nominated, value = self._stages(encoding, user, action)
-        both = nominated + value
         if action is not None or self.training:
-            return both
-        nominated = nominated - 2 * GAP * self.reach.liked(user)
-        chosen = nominated.topk(self.candidates).indices
-        return shortlist_first(nominated, chosen, both.gather(1, chosen))
+            return nominated + value
+        barred = nominated - 2 * GAP * self.reach.liked(user)
+        chosen = barred.topk(self.candidates).indices
+        return shortlist_first(
+            barred, chosen, nominated.gather(1, chosen) + value.gather(1, chosen)
+        )
 
     def finish(self, task: Task) -> None:
-        """Fit the count ranker to the trained network."""
-        if self.ranker is not None:
-            with torch.no_grad():
-                encoding = self.encode(None)
-            self.ranker.fit(partial(self._stages, encoding), task)
+        """Fit the count ranker, and keep it if it raises the validation score."""
+        if self.ranker is None:
+            return
+        policy = Ranker(Networks(nn.ModuleList([self]), [], self.bias.device.type))
+        alone = task.validate(policy)
+        self.ranker.fit(task)
+        if self.ranker.fitted:
+            self.ranker.fitted.fill_(task.validate(policy) > alone)
+
+    def penalised(self) -> list[Tensor]:
+        """List the weights of each part that only adds to what the embeddings can learn alone."""
+        parts = [
+            self.stack if self.passes else None,
+            self.memory if self.profile and self.passes else None,
+            self.attention if self.guided else None,
+        ]
+        return [x for part in parts if part is not None for x in part.parameters()]
+
+    def _proposal(self, encoding: Encoding, user: Tensor) -> tuple[Tensor, Tensor]:
+        """Return the nominator's scores, and log p q on the scale of h."""
+        nominated, value = self._stages(encoding, user)
+        return nominated, value.add_(nominated).div_(2 if self.guided else 1)
 
     def _stages(
         self, encoding: Encoding, user: Tensor, action: Tensor | None = None
@@ -175,13 +206,20 @@ class MGPolicy(GraphNetwork):
         return (self.pull.exp() * (ways > 0 if self.uniform else ways)).log1p()
 
 
-def _message_patterns(graph: Graph) -> list[MetaGraph]:
+def _message_patterns(graph: Graph, along_likes: bool) -> list[MetaGraph]:
     """List the patterns that carry messages: between the two ends of each meta graph, and to
-    users and items from the nodes that are next to them in one."""
+    users and items from the nodes that are next to them in one.
+
+    Unless ``along_likes``, those that follow a like are left out.
+    """
     steps = (step for each in graph.metagraphs for path in each.paths for step in path)
     ways = (way for step in steps for way in (step, step.back()) if way.start in (USER, ITEM))
     ends = (way for each in graph.metagraphs for way in (each, each.back()))
-    return list(dict.fromkeys([*map(MetaGraph.of, ways), *ends]))
+    return [
+        each
+        for each in dict.fromkeys([*map(MetaGraph.of, ways), *ends])
+        if along_likes or not each.follows(LIKES)
+    ]
 
 
 def two_stage(log_p: Tensor, ranks: Tensor, others: Tensor, alpha: float = 1.0) -> Tensor:

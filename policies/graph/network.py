@@ -18,8 +18,9 @@ from opebench.policies.task import Space, Task
 INITIAL_SCALE = 0.05
 """The standard deviation of a new embedding's entries."""
 
-SHARED_RATE = 0.1
-"""The learning rate of the weights that all nodes share, as a fraction of the ``lr`` setting."""
+EMBEDDING_RATE, SHARED_RATE, PENALISED_RATE = 0.3, 0.1, 0.02
+"""The learning rates of embeddings, of the weights that all nodes share, and of those of them that
+are penalised, as fractions of the ``lr`` setting."""
 
 GAP = 30.0
 """The margin by which candidates outscore other items, which leaves those no probability."""
@@ -99,14 +100,20 @@ class GraphNetwork(WithConstants):
     def nodes(self) -> Nodes:
         return dict(zip(self.types, self.embeddings, strict=True))
 
+    def penalised(self) -> list[Tensor]:
+        """List any shared weights that are penalised as the embeddings are."""
+        return []
+
     def parameter_groups(self, lr: float, penalty: float) -> list[dict[str, object]]:
-        """Penalise only each node's own weights, which see few rows."""
-        own = {id(each) for each in (*self.embeddings, self.bias)}
-        shared = [each for each in self.parameters() if id(each) not in own]
+        """Penalise each node's own weights, which see few rows, and any that are `penalised`."""
+        penalised = self.penalised()
+        named = {id(each) for each in (*self.embeddings, self.bias, *penalised)}
+        shared = [each for each in self.parameters() if id(each) not in named]
         return [
-            {"params": list(self.embeddings), "lr": lr * 0.3, "weight_decay": penalty},
+            {"params": list(self.embeddings), "lr": lr * EMBEDDING_RATE, "weight_decay": penalty},
             {"params": [self.bias], "lr": lr, "weight_decay": penalty * 0.1},
             {"params": shared, "lr": lr * SHARED_RATE, "weight_decay": 0},
+            {"params": penalised, "lr": lr * PENALISED_RATE, "weight_decay": penalty},
         ]
 
 

@@ -20,7 +20,7 @@ from opebench.policies.learners import FAMILIES, LEARNERS, learner
 from opebench.policies.objectives import RULE_GRIDS, bandit_mle, base_log_odds
 lazy from opebench.policies.graph.choices import choice_loss
 
-RISK_ROWS = 2048
+RISK_ROWS = 1024
 """A step estimates the counterfactual risk on at least this many of its rows, if it has them."""
 
 PASSED = 4
@@ -72,7 +72,11 @@ def counterfactual_risk(
 
 
 for _name, _network, _doc in [
-    ("no-mg", "layers=0:counts=false", "with id embeddings, and no meta-graph attention or counts"),
+    (
+        "no-mg",
+        "layers=0:passes=0:counts=false:memory=8",
+        "with id embeddings, and no attention, passes or counts",
+    ),
     (
         "no-att",
         "attentive=false:guided=false:strict=true",

@@ -6,15 +6,15 @@ from itertools import cycle
 from typing import Self
 
 import torch
-from scipy import sparse
 from torch import Tensor, nn
 
-from opebench.datasets.graphs.graph import ITEM, LIKED, USER, Graph, pair_level
+from opebench.datasets.graphs.graph import ITEM, USER, Graph
 from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph.attention import AttentionStack, EdgeType, LevelRange, build_edges
 from opebench.policies.graph.edges import Edges
 from opebench.policies.graph.mgpolicy import HIDDEN
 from opebench.policies.graph.network import (
+    EMBEDDING_RATE,
     GAP,
     Additive,
     Encoding,
@@ -25,6 +25,7 @@ from opebench.policies.graph.network import (
     pick,
     with_unknown_user,
 )
+from opebench.policies.graph.passes import LikePasses
 from opebench.policies.graph.paths import round_trips
 from opebench.policies.task import Space
 
@@ -179,29 +180,22 @@ class KGQR(GraphNetwork):
 class LightGCN(GraphNetwork):
     """A node's vector is the mean of its embedding and of each normalised pass over the likes."""
 
-    weight: Tensor
-
     def __init__(self, space: Space, dim: int, layers: int) -> None:
         super().__init__(space, [USER], dim)
-        likes = space.require_graph().matrix(LIKED).tocoo()
-        entries = likes.row, likes.col
-        levels = sparse.csr_array((pair_level(*entries), entries), likes.shape)
-        self.layers = layers
-        self.edges = Edges(sparse.block_array([[None, levels], [levels.T, None]], format="csr"))
-        degree = self.edges.starts.diff().float()
-        self.constants(
-            weight=(degree[self.edges.source] * degree[self.edges.target]).rsqrt().numpy()
-        )
+        self.passes = LikePasses(self.graph, layers)
 
     def encode(self, hidden: LevelRange | None) -> Encoding:
-        nodes, weight, level = self.nodes(), self.weight, self.edges.label
-        if hidden is not None:
-            weight = weight * ((level < hidden[0]) | (hidden[1] <= level))
-        total = passed = torch.cat([nodes[USER], nodes[ITEM]])
-        for _ in range(self.layers):
-            total = total + (passed := self.edges.sums(weight, passed))
-        users, items = (total / (self.layers + 1)).tensor_split([len(nodes[USER])])
-        return Encoding(with_unknown_user(users), items)
+        nodes, terms = self.nodes(), self.passes.count + 1
+        users, items = self.passes(nodes[USER], nodes[ITEM], hidden)
+        return Encoding(with_unknown_user(users / terms), items / terms)
+
+    def parameter_groups(self, lr: float, penalty: float) -> list[dict[str, object]]:
+        """Make up for the mean, which shrinks a node's own embedding, so that the ranges that are
+        searched suit this network as they do the others."""
+        embeddings, *others = super().parameter_groups(lr, penalty)
+        terms = self.passes.count + 1
+        own = {"lr": lr * EMBEDDING_RATE * terms**0.5, "weight_decay": penalty / terms}
+        return [embeddings | own, *others]
 
 
 class Dueling(nn.Module):

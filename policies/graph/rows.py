@@ -19,9 +19,6 @@ from opebench.policies.task import Task
 MIN_BATCHES = 10
 MAX_ROWS = 2**16
 
-RESERVED_SHARE, RESERVING_USERS = 0.125, 3000
-"""About this many users reserve this share of their rows, for MGPolicy's ranker to learn from."""
-
 
 class RowBatchData(BatchData):
     """The rows whose `pair_level` lies within ``span``.
@@ -105,32 +102,19 @@ class RowBatch(Batch):
         return table
 
 
-def is_reserved(user: np.ndarray, item: np.ndarray, n_users: int) -> np.ndarray:
-    """Say which pairs are reserved. It follows from a hash, which `pair_level` does not share."""
-    reserves = pair_level(user, np.full(1, 2**31)) * n_users < RESERVING_USERS
-    return np.asarray(reserves & (pair_level(item + 2**24, user) < RESERVED_SHARE))
-
-
-def split_unreserved(task: Task, size: int | None) -> list[BatchData]:
-    """Split the rows that are not reserved into minibatches of about ``size``."""
-    user = task.inputs.user[task.log.context_index]
-    kept = ~is_reserved(user, task.log.action, task.space.n_users)
-    return split_by_row(task, size, kept if kept.any() else True)
-
-
-def split_by_row(task: Task, size: int | None, kept: np.ndarray | bool = True) -> list[BatchData]:
-    """Split the rows, or those that are ``kept``, into minibatches of about ``size``."""
-    columns = _trajectories(task, kept)
-    level = np.where(kept, pair_level(columns["user"], columns["action"]), -1)
+def split_by_row(task: Task, size: int | None) -> list[BatchData]:
+    """Split the rows into minibatches of about ``size``."""
+    columns = _trajectories(task)
+    level = pair_level(columns["user"], columns["action"])
     count = max(MIN_BATCHES if size is None else 2, -(-task.log.n // (size or MAX_ROWS)))
     spans = pairwise(np.linspace(0, 1, count + 1, dtype=np.float32).tolist())
     found = ((span, np.flatnonzero((span[0] <= level) & (level < span[1]))) for span in spans)
     return [RowBatchData(task, span, rows, columns) for span, rows in found if len(rows)]
 
 
-def _trajectories(task: Task, kept: np.ndarray | bool) -> dict[str, np.ndarray]:
+def _trajectories(task: Task) -> dict[str, np.ndarray]:
     """Compute `RowBatch`'s columns for the whole log."""
-    user, liked = task.inputs.user[task.log.context_index], kept & (task.fraction > 0.5)
+    user, liked = task.inputs.user[task.log.context_index], task.fraction > 0.5
     by_user = pd.Series(liked).groupby(user)
     step = np.minimum(by_user.cumsum().to_numpy() - liked, task.space.history.shape[1])
     time = by_user.cumcount().to_numpy()

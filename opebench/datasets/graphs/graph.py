@@ -134,8 +134,7 @@ class Graph:
 
     def _sample(self, pattern: MetaGraph, k: int) -> Neighbours:
         """Draw at least k neighbours. The first k of a larger sample are the smaller sample."""
-        has_likes = any(step.relation == LIKES for path in pattern.paths for step in path)
-        kept = self._with_likes if has_likes else self._without_likes
+        kept = self._with_likes if pattern.follows(LIKES) else self._without_likes
         if pattern not in kept or kept[pattern].ends.shape[1] < k:
             shape = self.sizes[pattern.start], max(k, LEAST_SAMPLE)
             found = Neighbours(np.full(shape, -1, np.int32), np.zeros(shape, np.float32))

@@ -73,6 +73,10 @@ class MetaGraph:
         """The meta-paths that it is made of: one branch of each stage."""
         return [sum(branches, ()) for branches in product(*self.stages)]
 
+    def follows(self, relation: str) -> bool:
+        """Say whether any of its steps is along this relation."""
+        return any(step.relation == relation for path in self.paths for step in path)
+
     def back(self) -> MetaGraph:
         """Return the same pattern, read from its end."""
         return MetaGraph(
