@@ -57,6 +57,7 @@ class ExposureModels:
             actions=log.n_actions,
             reward=log.reward,
             propensity=log.propensity,
+            weight=log.weight,
             context=centres,
             context_index=cluster[log.context_index],
         )

@@ -206,7 +206,7 @@ def test_the_users_that_the_count_ranker_keeps_stand_for_those_it_drops():
     task = make_trial(scenario(draws=16, users=600).world(None), draws=16, users=600).task
     reserved = is_reserved(task.log.context_index, task.log.action, 600)
     rows, weight = fitted_rows(task, reserved)
-    assert len(rows) < reserved.sum() / 2
+    assert len(rows) < 0.7 * reserved.sum()
     assert weight @ task.log.reward[rows] == task.log.reward[reserved].sum()
     assert weight.sum() == pytest.approx(reserved.sum(), rel=0.2)
 

@@ -143,6 +143,17 @@ class AttentionStack(nn.Module):
         self.layers = nn.ModuleList(Attention(kinds, dim, heads, gated) for _ in range(layers))
         self.targets = {kind.target: None for kind in kinds}
 
+    def start_as_mean(self) -> None:
+        """Let each layer start by adding half the mean of a node's neighbours to its vector.
+
+        A node's attributes then reach it from the first step, before any map has been learned.
+        """
+        for layer in self.layers:
+            assert isinstance(layer, Attention)
+            for linear in (*layer.value, *layer.output):
+                nn.init.eye_(linear.get_parameter("weight"))
+                nn.init.zeros_(linear.get_parameter("bias"))
+
     def forward(self, nodes: Nodes, hidden: LevelRange | None) -> Mapping[str, Tensor]:
         level, mask = self.edges.label, None
         if hidden is not None:

@@ -146,7 +146,7 @@ class CountRanker(nn.Module):
         users, owner = np.unique(user[rows], return_inverse=True)
         batch = Batch(BatchData(task, np.arange(log.n_contexts), rows=rows), self.mean, task.source)
         row, item, weight = map(batch.tensor, (owner, log.action[rows], weights))
-        logged = _Examples(row, item, batch.fraction, base_log_odds(batch), weight)
+        logged = _Examples(row, item, batch.fraction, base_log_odds(batch), weight * batch.weight)
         counts, parts, first = InstanceCounts(pilot.graph).to(device), [], 0
         with torch.no_grad():
             for block in self._blocks(counts, stages, torch.tensor(users, device=device)):

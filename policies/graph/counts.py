@@ -25,7 +25,7 @@ RIDGE, RIDGE_STEPS = 4.0, 8
 """The λ of `InstanceCounts._discounted`, over a user's mean number of likes, and its most
 steps."""
 
-TOLERANCE = 0.01
+TOLERANCE = 1e-4
 """Those steps end, for each user, once the residual has shrunk to this share."""
 
 

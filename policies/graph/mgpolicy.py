@@ -28,9 +28,6 @@ from opebench.policies.networks import Networks
 from opebench.policies.ranker import Ranker
 from opebench.policies.task import Space, Task
 
-ATTENTION_SHARE = 0.3
-"""Before the passes, a node's vector moves by this share of what attention would add to it."""
-
 HIDDEN = 8
 """The width of the nominator's attention."""
 
@@ -74,6 +71,8 @@ class MGPolicy(GraphNetwork):
             AttentionStack(graph, patterns, dim, layers, heads, neighbours) if patterns else None
         )
         self.passes = LikePasses(graph, passes) if passes else None
+        if passes and self.stack is not None:
+            self.stack.start_as_mean()
         self.guided, self.profile = guided, profile
         # A new GRU's states are far longer than new embeddings, and would drown them. If the passes
         # bring the user's likes too, a gate that could open would only let the GRU overfit.
@@ -96,8 +95,8 @@ class MGPolicy(GraphNetwork):
         made = nodes if self.stack is None else nodes | dict(self.stack(nodes, hidden))
         users, items = made[USER], made[ITEM]
         if self.passes is not None:
-            own = (nodes[kind].lerp(made[kind], ATTENTION_SHARE) for kind in (USER, ITEM))
-            users, items = (x / (self.passes.count + 1) ** 0.5 for x in self.passes(*own, hidden))
+            scale = (self.passes.count + 1) ** -0.5
+            users, items = (scale * each for each in self.passes(users, items, hidden))
         keys = items if self.attention is None else self.attention.of_item(items)
         return Encoding(self.memory(items), items, (keys, with_unknown_user(users)))
 

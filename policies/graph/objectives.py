@@ -109,9 +109,8 @@ def double_q(
     """Double Q-learning of r less the user's mean, over two-hop neighbours of their likes."""
     later: Tensor = batch.network.bootstrap(batch.encoding, batch.user, batch.next_step, candidates)
     if not isinstance(batch.data.task, SelfSelected):
-        return (
-            (batch.fraction - _base_rate(batch) + discount * later - batch.scores).square().mean()
-        )
+        errors = batch.fraction - _base_rate(batch) + discount * later - batch.scores
+        return batch.mean(errors.square())
     # An item that the user passed over earns nothing.
     passed = batch.action.new_empty(len(later), PASSED).random_(batch.data.log.n_actions)
     q: Tensor = batch.network.value(batch.encoding, batch.state, batch.user, passed)
@@ -177,9 +176,10 @@ def _risk(
     weight = weigh(batch, log_prob.detach()) * discount**batch.time
     gain = batch.fraction - centre * _base_rate(batch) - batch.baseline
     # The value of weight × gain, with the gradient of that times log π.
-    terms = weight / (weight.mean() + 1e-30) * gain * (log_prob - log_prob.detach()).exp()
-    variance = (terms - terms.mean()).square().mean() / batch.data.task.log.n
-    return fitted + share * (kappa * (variance + 1e-30).sqrt() - terms.mean())
+    terms = weight / (batch.mean(weight) + 1e-30) * gain * (log_prob - log_prob.detach()).exp()
+    mean = batch.mean(terms)
+    variance = (batch.weight * (terms - mean)).square().mean() / batch.data.task.log.n
+    return fitted + share * (kappa * (variance + 1e-30).sqrt() - mean)
 
 
 def _base_rate(batch: RowBatch) -> Tensor:
