@@ -9,22 +9,23 @@ from opebench.policies.graph.tasks import SelfSelected
 from opebench.policies.task import Task
 
 TUNED: dict[str, dict[str, float]] = {
-    "mgpolicy": dict(lr=0.3, decay=14, share=0.01, discount=0.995, cap=2, centre=0.5),
-    "mgpolicy-no-mg": dict(lr=0.3, decay=21, share=0.01, discount=0.995, cap=2, centre=1),
-    "hgt": dict(lr=0.3, decay=12),
-    "han": dict(lr=0.19, decay=12),
-    "lightgcn": dict(lr=0.3, decay=8),
-    "mcrec": dict(lr=0.3, decay=21),
-    "bandit-mle": dict(lr=0.075, decay=21),
-    "banditnet": dict(lr=0.019, decay=36, b=3),  # b's place in its grid: the log's mean reward
-    "poem": dict(lr=0.019, decay=63, kappa=1, cap=20),
-    "hucb": dict(alpha=0.3, lam=30, eta=1),
-    "kgqr": dict(lr=0.19, decay=12, discount=0.05),
+    "mgpolicy": dict(lr=0.22, decay=12, share=0.3, discount=0.995, cap=10, centre=0.5),
+    "mgpolicy-no-mg": dict(lr=0.43, decay=32, share=0.1, discount=1, cap=2, centre=0.5),
+    "hgt": dict(lr=0.22, decay=12),
+    "han": dict(lr=0.43, decay=32),
+    "mcrec": dict(lr=0.22, decay=12),
+    "bandit-mle": dict(lr=0.11, decay=20),
+    "banditnet": dict(lr=0.056, decay=7.6, b=1),  # b is given by its place in the grid
+    "poem": dict(lr=0.43, decay=32, kappa=0.3, cap=5),
+    "hucb": dict(alpha=0, lam=30, eta=3),
+    "kgqr": dict(lr=0.22, decay=12, discount=0.05),
+    "lightgcn": dict(lr=0.22, decay=12),
 }
-"""For rows that a logging policy chose."""
+"""For rows that a logging policy chose: the choices in ``paper_figs/mgpolicy-tuning.md``."""
 
 TUNED_SELF_SELECTED: dict[str, dict[str, float]] = {
-    "mgpolicy": dict(lr=0.64, decay=3, share=0.03, discount=1, cap=5, centre=1),
+    "mgpolicy": dict(lr=0.35, decay=0.51, share=0.03, discount=0.995, cap=1, centre=1),
+    "mgpolicy-no-mg": dict(lr=0.47, decay=4.1, share=0.01, discount=1, cap=5, centre=1),
     "hgt": dict(lr=0.47, decay=4.1),
     "han": dict(lr=0.86, decay=12),
     "mcrec": dict(lr=0.86, decay=12),

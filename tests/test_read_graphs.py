@@ -434,3 +434,10 @@ def test_an_edge_list_that_a_spreadsheet_saved(own, written, encoding):
 def test_a_row_of_sums_is_no_user(own):
     with pytest.raises(InputError, match=r"line 6 .*'Total' looks like a row of sums"):
         own({"ratings.csv": OWN["ratings.csv"] + "Total,4,14\n"})
+
+
+@pytest.mark.parametrize("space", [" ", "\xa0"])
+@pytest.mark.parametrize("file", ["ratings.csv", "genres.csv"])
+def test_spaces_between_an_edge_lists_columns_are_named(own, file, space):
+    with pytest.raises(InputError, match=f"{file} has spaces .* between its columns"):
+        own({file: OWN[file].replace(",", space)})

@@ -15,6 +15,7 @@ from opebench.policies.graph.network import GAP, draw
 from opebench.policies.graph.reserve import fitted_rows, is_reserved, train_pilot
 from opebench.policies.graph.tasks import SelfSelected
 from opebench.policies.objectives import base_log_odds
+from opebench.policies.optimizer import Optimizer
 from opebench.policies.task import Task
 from opebench.policies.trainer import reproducible
 
@@ -180,21 +181,19 @@ class CountRanker(nn.Module):
             self.perceptron: UNIT_PENALTY * reward.sum().sqrt().item(),
         }
         groups = [
-            {"params": part.parameters(), "weight_decay": penalty / weight.sum().item()}
+            {"params": list(part.parameters()), "weight_decay": penalty / weight.sum().item()}
             for part, penalty in penalties.items()
         ]
-        optimizer = torch.optim.Adam(groups, RATE, fused=True)
-        schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0.01, STEPS)
+        optimizer = Optimizer("adam", groups, RATE, 0)
         chance = reward + 3 * reward.mean() + 1e-6  # likes are rare, so they are drawn more often
         weight = weight / weight.mean() * chance.mean() / chance
-        for some in draw(chance.double(), STEPS * BATCH).view(STEPS, BATCH):
+        for step, some in enumerate(draw(chance.double(), STEPS * BATCH).view(STEPS, BATCH)):
+            for group in optimizer.groups:
+                group["lr"] = RATE * (1 - step / STEPS)
             odds = self._score(features.index_select(0, some)) + offset[some]
-            optimizer.zero_grad()
-            torch.autograd.backward(
+            optimizer.step(
                 nn.functional.binary_cross_entropy_with_logits(odds, reward[some], weight[some])
             )
-            optimizer.step()
-            schedule.step()
         self.fitted.fill_(True)
 
     def _blocks(self, counts: InstanceCounts, stages: Stages, user: Tensor) -> Iterator[_Block]:

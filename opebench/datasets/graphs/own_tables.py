@@ -46,6 +46,11 @@ class GraphFile:
 
     def lacks(self, what: str) -> InputError:
         """Build the error for a header that lacks something."""
+        if len(self.names) == 1 and len(self.names[0].split()) > 1:
+            return InputError(
+                f"{self.path} has spaces or non-breaking spaces between its columns, so its header "
+                f"reads as the one name {self.names[0]!r}. Separate the columns by commas or tabs"
+            )
         return InputError(f"{self.path} has no {what}. Its header is {', '.join(self.names)}")
 
     def leak(self) -> InputError:
