@@ -437,7 +437,8 @@ def test_a_row_of_sums_is_no_user(own):
 
 
 @pytest.mark.parametrize("space", [" ", "\xa0"])
-@pytest.mark.parametrize("file", ["ratings.csv", "genres.csv"])
-def test_spaces_between_an_edge_lists_columns_are_named(own, file, space):
-    with pytest.raises(InputError, match=f"{file} has spaces .* between its columns"):
-        own({file: OWN[file].replace(",", space)})
+def test_spaces_between_an_edge_lists_columns_are_read_or_named(own, space):
+    spaced = {name: text.replace(",", space) for name, text in OWN.items()}
+    assert liked(own({"ratings.csv": spaced["ratings.csv"]})) == liked(own({}))
+    with pytest.raises(InputError, match=r"genres\.csv has spaces .* between its columns"):
+        own({"genres.csv": spaced["genres.csv"]})

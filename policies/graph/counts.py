@@ -22,11 +22,7 @@ COLLABORATIVE = 4
 """The number of tables that follow likes alone. They come first."""
 
 RIDGE, RIDGE_STEPS = 4.0, 8
-"""The λ of `InstanceCounts._discounted`, over a user's mean number of likes, and its most
-steps."""
-
-TOLERANCE = 1e-4
-"""Those steps end, for each user, once the residual has shrunk to this share."""
+"""The λ of `InstanceCounts._discounted`, over a user's mean number of likes, and its steps."""
 
 
 class Hop(WithConstants):
@@ -123,12 +119,9 @@ class InstanceCounts(WithConstants):
         solution, residual = torch.zeros_like(own), -own
         direction = residual / self.diagonal
         size = (residual * direction).sum(0)
-        solved = TOLERANCE**2 * size
         for _ in range(RIDGE_STEPS):
-            if not (unsolved := size > solved).any():
-                break
             image = self.fans(self.liked(direction)).add_(direction, alpha=self.penalty)
-            step = unsolved * size / ((direction * image).sum(0) + 1e-30)
+            step = size / ((direction * image).sum(0) + 1e-30)
             solution.addcmul_(step, direction)
             scaled = residual.addcmul_(step, image, value=-1) / self.diagonal
             size, before = (residual * scaled).sum(0), size
