@@ -93,9 +93,8 @@ class Perceptron(nn.Module):
         parts = [features]
         if self.hidden is not None:
             parts.append((features @ self.hidden.weight.T).relu_())
-        weights = (
-            self.output.split([each.shape[1] for each in parts]) if parts[1:] else [self.output]
-        )
+        sizes = [each.shape[1] for each in parts]
+        weights = self.output.split_with_sizes(sizes) if len(parts) > 1 else [self.output]
         pairs = zip(parts, weights, strict=True)
         if self.output.shape[1] >= FEW_ACTIONS:
             return reduce(torch.add, (x @ w for x, w in pairs))

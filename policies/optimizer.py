@@ -50,10 +50,10 @@ class Optimizer:
         return [weight, *sums, torch.zeros((), device=device)]
 
     def _move(self, settings: dict[str, Any], *lists: list[Tensor]) -> None:
+        weights, gradients, *sums, steps = lists
         if self.kind == "adam":
-            *moments, steps = lists
-            rates = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8}
-            adam(*moments, [], steps, fused=True, amsgrad=False, **rates, **settings)
+            fixed: dict[str, Any] = {"beta1": 0.9, "beta2": 0.999, "eps": 1e-8, "amsgrad": False}
+            adam(weights, gradients, sums[0], sums[1], [], steps, fused=True, **fixed, **settings)
         else:
-            fused = lists[0][0].is_cpu or None  # few releases of torch can fuse it on a GPU
-            adagrad(*lists, fused=fused, lr_decay=0, eps=1e-10, **settings)
+            fused = weights[0].is_cpu or None  # few releases of torch can fuse it on a GPU
+            adagrad(weights, gradients, sums[0], steps, fused, lr_decay=0, eps=1e-10, **settings)

@@ -26,7 +26,7 @@ class Training:
     ] = "auto"
     tuned: Annotated[
         bool,
-        "On a graph, take the settings that were tuned once for each learner, and search only the rest.",
+        "On a graph, take the settings that were tuned once, and search only the rest.",
     ] = True
     decay: Annotated[
         float | None,

@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
-from scipy import sparse
+from scipy.sparse import csr_array, diags_array
 
 from opebench.core.blocks import Index, blocks
 from opebench.models.threads import in_threads
@@ -32,7 +32,7 @@ class Design:
     """
 
     dense: np.ndarray
-    sparse: sparse.csr_array | None
+    sparse: csr_array | None
     """What the sparse columns add to their usual values."""
     is_sparse: np.ndarray
     usual: np.ndarray
@@ -60,7 +60,7 @@ class Design:
         parts = in_threads(entries, blocks(len(features), len(usual) // 4))
         values, row, column = map(np.concatenate, zip(*parts, strict=True))
         where = row.astype(np.int32), (is_sparse.cumsum(dtype=np.int32) - 1)[column]
-        added = sparse.csr_array((values, where), (len(features), is_sparse.sum()))
+        added = csr_array((values, where), (len(features), is_sparse.sum()))
         return cls(features.compress(~is_sparse, axis=1), added, is_sparse, usual[is_sparse])
 
     def __len__(self) -> int:
@@ -109,7 +109,7 @@ class Design:
         place = np.argsort(np.argsort(self.is_sparse, kind="stable"))
         return np.hstack([sums.dense, own]).take(place, axis=1)
 
-    def sums(self, counts: sparse.csr_array) -> np.ndarray:
+    def sums(self, counts: csr_array) -> np.ndarray:
         """Return each action's sum of the features, by (contexts, actions) ``counts``."""
 
         def dense_sums(block: slice) -> np.ndarray:
@@ -130,7 +130,7 @@ class Design:
         dense = np.asarray(sum(in_threads(dense_gram, blocks(len(self), self.dense.shape[1]))))
         if self.sparse is None:
             return dense
-        weighted = (sparse.diags_array(weight) @ self.sparse).T
+        weighted = (diags_array(weight) @ self.sparse).T
         across, within = weighted @ self.dense, (weighted @ self.sparse).toarray()
         rows = self.joined(Split(dense, across.T)), self.joined(Split(across.astype(float), within))
         return self.joined(Split(rows[0].T, rows[1].T))
@@ -138,13 +138,15 @@ class Design:
 
 def take_rows(array: np.ndarray, rows: Index) -> np.ndarray:
     """Return ``array[rows]``. For rows of a few numbers, ``take`` is several times faster."""
-    is_list = isinstance(rows, np.ndarray) and rows.dtype.kind != "b"
-    return array.take(rows, axis=0) if is_list else array[rows]
+    if isinstance(rows, np.ndarray) and rows.dtype.kind != "b":
+        return array.take(rows, axis=0)
+    return array[rows]
 
 
 def centred(features: np.ndarray) -> np.ndarray:
     """Centre all features but the constant, in place."""
     parts = (features[block] for block in blocks(len(features), 16))
-    mean = sum((np.ones(len(x), x.dtype) @ x).astype(float) for x in parts) / len(features)
-    features -= np.append(0, mean[1:]).astype(features.dtype)
+    mean = np.sum([np.ones(len(x), x.dtype) @ x for x in parts], 0, float) / len(features)
+    mean[0] = 0
+    features -= mean.astype(features.dtype)
     return features

@@ -79,7 +79,7 @@ class Encoder:
             values = (values - mean) / scale
             values[missing] = 0
             block = features[rows]
-            block[:] = np.float32(baseline)
+            block[:] = np.array(baseline, np.float32)
             block[:, 1:end] = values.T
             block[:, end : end + len(gappy)] = (missing[gappy] - gaps[gappy]).T
             for place in indicators:

@@ -244,7 +244,7 @@ class Basis:
         members = [np.flatnonzero(fold == part) for part in range(len(trees))]
         parts = [own[block] for own in members for block in blocks(len(own), len(self.variables))]
         found = np.concatenate(list(in_threads(predict, parts)))
-        added = np.empty_like(found)
+        added: np.ndarray = np.empty_like(found)
         added[np.concatenate(members)] = found
         return added
 

@@ -51,7 +51,7 @@ def step(values: np.ndarray, cut: float) -> np.ndarray:
 
 def indicators(values: np.ndarray, levels: ArrayLike) -> np.ndarray:
     """Return an indicator of each level."""
-    return np.equal.outer(levels, values).astype(np.float32).T
+    return np.array(np.equal.outer(levels, values), np.float32).T
 
 
 def products(parts: Sequence[np.ndarray]) -> np.ndarray:
@@ -60,7 +60,7 @@ def products(parts: Sequence[np.ndarray]) -> np.ndarray:
     def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return np.multiply(first[:, None], second, order="C").reshape(-1, second.shape[1])
 
-    return reduce(crossed, (part.T for part in parts)).T
+    return np.asarray(reduce(crossed, (part.T for part in parts))).T
 
 
 def pair_sums(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
