@@ -1,6 +1,6 @@
 """Continuous actions: ``auto`` beside obp's kernel estimators, and the coverage of intervals.
 
-The design was fixed on other seeds and other sizes than these.
+The design was fixed on other seeds than these.
 """
 
 from collections.abc import Callable, Iterator
@@ -26,7 +26,8 @@ from opebench.estimators.limits import Limits
 from opebench.synthetic.scenarios.continuous import Continuous, Logging, Reward
 from opebench.verdicts.audit import audit_log
 
-SEED, LOGS, NULL_LOGS, ROWS = 7000, 10, 20, (1500, 3000)
+SEED, LOGS, NULL_LOGS, ROWS = 7000, 8, 15, (1500, 3000)
+ALL = "together, but for the sharp kinks"
 KERNELS = ("gaussian", "epanechnikov")
 BANDWIDTHS = np.geomspace(0.05, 0.8, 7)
 """obp's bandwidths, in standard deviations of the logged action."""
@@ -156,9 +157,7 @@ def accuracy_and_coverage() -> None:
     best = counted.mean().idxmin()
     errors["hindsight"] = theirs.min(axis=1)
     ratios = errors[["auto", "kernel-dr", "kernel-snips", "hindsight"]].sub(errors[best], axis=0)
-    ratios = pd.concat(
-        [ratios, pd.concat({"all but the sharp kinks": ratios.loc[counted.index].droplevel(0)})]
-    )
+    ratios = pd.concat([ratios, pd.concat({ALL: ratios.loc[counted.index].droplevel(0)})])
     print(f"MSE over that of obp's best single estimator ({best}), as a geometric mean.\n")
     table(
         ["problems", "auto", "kernel-dr", "kernel-snips", "obp's best for each problem"],
@@ -167,6 +166,7 @@ def accuracy_and_coverage() -> None:
             for name, each in ratios.groupby(level=0)
         ),
     )
+    found = pd.concat([found, found[found["family"] != "on a sharp kink"].assign(family=ALL)])
     print("Coverage of 95% intervals, with the median width over that of the Wald interval.\n")
     table(
         ["problems", "intervals", "logged densities", "estimated densities", "undersmoothed Wald"],

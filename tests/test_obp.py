@@ -1,11 +1,17 @@
 """Against the real Open Bandit Pipeline."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from problems import problem
 
 import opebench as ob
+from opebench.estimators.apply import parse_estimator
 from opebench.io.obp import MAX_DENSE_CELLS
+from opebench.policies.learners import parse_learner
+from opebench.policies.online import ONLINE
 
 ope = pytest.importorskip("obp.ope")
 
@@ -120,3 +126,25 @@ def test_obps_mips_is_refused_without_that_distribution(embedded):
         theirs.estimate_policy_value(**feedback, action_dist=action_dist)
     with pytest.raises(ob.InputError, match="obp's own code fails on a current scikit-learn"):
         ob.evaluate(feedback, action_dist, [theirs])
+
+
+def test_the_manual_maps_all_of_obps_estimators_and_policies_to_names_that_exist():
+    page = (Path(__file__).parent.parent / "docs/obp.md").read_text("utf-8")
+    finders = {"Online policies": ONLINE.__getitem__, "Learners": parse_learner}
+    mapped = set()
+    for title, text in re.findall(r"^### (.*)\n([^#]*)", page, re.M):
+        for theirs, ours in re.findall(r"^\| (.*?) \|(.*)", text, re.M)[1:]:
+            mapped |= set(re.findall(r"^`([A-Z]\w+)`", theirs))
+            names = re.findall(r"`(.*?)`", ours)
+            assert names or ours.startswith(" none: ")
+            for name in names:
+                finders.get(title, parse_estimator)(name.replace("λ", "1"))
+    classes = vars(ope) | vars(pytest.importorskip("obp.policy"))
+    assert mapped == {
+        name
+        for name, each in classes.items()
+        if isinstance(each, type) and not name.startswith("Base")
+        if hasattr(each, "estimate_policy_value")
+        or hasattr(each, "policy_type")
+        or "Learner" in name
+    }

@@ -94,6 +94,15 @@ def test_dsjson_faults(read, record, message):
         read(decision(), decision(_skipLearn=True), record)
 
 
+def test_an_array_of_decisions_is_named_and_one_cut_short_is_not_read(read):
+    whole = json.dumps([decision(), decision()])
+    with pytest.raises(InputError, match="one JSON array, but"):
+        read(whole)
+    for end in (len(whole) - 1, whole.rindex("]", 0, -1) + 1, whole.index(', {"_label_cost')):
+        with pytest.raises(InputError, match=r"cut short|not valid JSON"):
+            read(whole[:end], action="_label_Action", reward="_label_cost")
+
+
 def offers(log):
     return [sorted(log.actions[row[row >= 0]]) for row in log.candidates]
 

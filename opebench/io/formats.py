@@ -24,8 +24,8 @@ from opebench.io.parts import Parts, partitions
 from opebench.io.sql import Parquet
 from opebench.io.tables import Frame, RawTable, check_limit
 from opebench.io.vowpal_wabbit.candidates import Candidates
-from opebench.io.vowpal_wabbit.decisions import Decisions, read_decisions
-from opebench.io.vowpal_wabbit.dsjson import is_dsjson, read_dsjson
+from opebench.io.vowpal_wabbit.decisions import COST, Decisions, read_decisions
+from opebench.io.vowpal_wabbit.dsjson import NUMBER, SLOTS, is_dsjson, read_dsjson
 from opebench.io.vowpal_wabbit.text import is_text_format, read_text
 
 STANDARD_INPUT = "-"
@@ -86,7 +86,13 @@ def _open_file(file: File, columns: Columns) -> RawTable:
             return read_decisions(file, read_dsjson(file, has_lists=has_lists), columns)
         start = "".join(start[:4096].split())
         if start.startswith("[") and (file.suffix == ".json" or start.startswith('[{"')):
-            return JsonLines(file, array=True)
+            table = JsonLines(file, array=True)
+            if not columns.action and {COST, NUMBER, SLOTS} & set(table.names):
+                raise InputError(
+                    f"{file.title} is one JSON array, but Vowpal Wabbit's dsjson has a decision on "
+                    "each line. Convert it, as with jq -c '.[]'"
+                )
+            return table
         if start and (file.suffix in JSON or start.startswith('{"')):
             return JsonLines(file, array=False)
         if is_text_format(head):
