@@ -76,7 +76,7 @@ class Smoothed:
             return density
         density *= ~log.is_outside(centre) / np.maximum(self._inside(contexts)[1], 1e-300)
         if not len(log.atoms):
-            return density
+            return np.asarray(density)
         return np.where(log.is_atom(centre), actions == centre, density * ~log.is_atom(actions))
 
     def support(self, contexts: Index, /) -> tuple[Actions, np.ndarray]:

@@ -42,7 +42,7 @@ def from_obp(feedback: Mapping[str, Any], continuous: bool = False) -> Log:
         return ContinuousLog(**rows)
     position, logging = feedback.get("position"), feedback.get("pi_b")
     by_dimension = feedback.get("p_e_a")
-    kind = Log
+    kind: type[Log] = Log
     if "stratum_idx" in feedback:
         kind = PooledLog
         rows["logger"], rows["mixture"] = feedback["stratum_idx"], feedback.get("pscore_avg")

@@ -213,11 +213,11 @@ type Shift = Annotated[float, Interval(ge=-1, le=1)]
 
 
 def _model(world: ContinuousWorld, shift: Shift = 0) -> np.ndarray:
-    return world.guessed + shift
+    return np.asarray(world.guessed + shift)
 
 
 def _best(world: ContinuousWorld, shift: Shift = 0) -> np.ndarray:
-    return world.best + shift
+    return np.asarray(world.best + shift)
 
 
 def _always(world: ContinuousWorld, number: float = 0.5) -> np.ndarray:

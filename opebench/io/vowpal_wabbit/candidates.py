@@ -22,12 +22,11 @@ def is_better_by_candidate(named: NamedOffers, columns: Columns) -> bool:
         return True
     if columns.target_probs or columns.position or columns.action or columns.logger:
         return False
-    if columns.adaptive or columns.decision or named.described.columns.empty:
+    useful = [name for name, each in named.described.items() if _is_useful(each, named)]
+    if columns.adaptive or columns.decision or not useful:
         return False
-    by_name = named.described.groupby(np.array(named.names, dtype=object))
-    return len(named.labels) > MAX_CATALOGUE or bool(
-        (by_name.nunique(dropna=False) > 1).any().any()
-    )
+    counts = named.described[useful].groupby(np.array(named.names, object)).nunique(dropna=False)
+    return len(named.labels) > MAX_CATALOGUE or bool((counts.to_numpy() > 1).any())
 
 
 class Candidates(RawTable):

@@ -105,7 +105,7 @@ def _slots(
         if _is_list_of(value, int, float, str) and len(value) == len(outcomes)
     }
     # A slot's list lacks the actions that were shown above it, which a target may well put there.
-    slots = record["c"].get("_slots") if listed else None
+    slots: Any = record["c"].get("_slots") if listed else None
     limits = [each.get("_inc") for each in slots] if _is_list_of(slots, dict) else []
     adds_shown, shown = not is_slate and (has_lists or not any(limits)), list[int]()
     for slot, outcome in enumerate(outcomes):

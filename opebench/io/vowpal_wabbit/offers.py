@@ -156,6 +156,8 @@ class NamedOffers:
     def described(self) -> pd.DataFrame:
         """Each listing's commonest features, where these differ. A number left out is 0."""
         found, every = self.offers.features, [each.description for each in self.listings]
+        cells = len(every) * min(len(found), MAX_ACTION_FEATURES)
+        check_limit("the log", "cells of action features", cells, tables.MAX_CELLS)
         columns = {}
         for name in sorted(found, key=lambda name: -len(found[name][0]))[:MAX_ACTION_FEATURES]:
             column = pd.Series(found[name][1], np.asarray(found[name][0]))

@@ -69,7 +69,8 @@ class ContinuousModels(FittedModels):
                 raise ValueError("it refits the reward model, but was given finished predictions")
 
             def table(contexts: Index, actions: Actions | None = None, /) -> np.ndarray:
-                return np.asarray(np.broadcast_to(model[contexts], np.shape(actions)))
+                assert actions is not None
+                return np.asarray(np.broadcast_to(model[contexts], actions.shape))
 
             return Prediction(log.at_logged(table), table)
         if model is None:
@@ -101,7 +102,7 @@ class ContinuousModels(FittedModels):
         floor = MIN_DENSITY / max(float(np.ptp(self.log.bounds)), 1e-3)
 
         def table(contexts: Index, actions: Actions | None = None, /) -> np.ndarray:
-            return np.maximum(density(contexts, actions), floor)
+            return np.asarray(np.maximum(density(contexts, actions), floor))
 
         return Prediction(self.log.at_logged(table), table)
 
