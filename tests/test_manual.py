@@ -42,7 +42,7 @@ PUBLISHED = {
         "shop.csv": "examples/shop.csv",
         "runs/shop/lifts.png": "docs/figures/lifts.png",
     },
-    "tutorial.md": {"runs/wine/bias-variance-n.png": "docs/figures/bias-variance-n.png"},
+    "tutorial-compare.md": {"runs/wine/bias-variance-n.png": "docs/figures/bias-variance-n.png"},
 }
 """The files that a page's examples write, and where the repository keeps a copy."""
 
