@@ -57,7 +57,7 @@ def _regress(design: np.ndarray, outcome: np.ndarray, weight: np.ndarray) -> np.
     """Fit a ridge regression whose prior is a slope of 1 on the first column."""
     prior = np.eye(design.shape[1])[0]
     if not weight.any():
-        return prior
+        return np.asarray(prior)
     weighted = design.T * (weight * weight.sum() / (weight @ weight))
     penalty = np.diag(RIDGE * (design**2).mean(axis=0) + 1e-12)
     change = np.linalg.solve(weighted @ design + penalty, weighted @ (outcome - design[:, 0]))

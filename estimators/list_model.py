@@ -141,7 +141,7 @@ class _Regression:
         log = self.sample.log
         rows = log.first_rows[log.decision] if on_top else np.arange(log.n)
         columns = [self._log_odds(_at(x, rows, items[:, None])[:, 0]) for x in self._models]
-        centred = np.mean(columns, axis=0) - self._log_odds(self.sample.reward.mean())
+        centred = np.mean(columns, axis=0) - self._log_odds(np.array(log.reward.mean()))
         for knot in self._knots[:, log.slot[rows]]:
             columns += [knot, knot * centred]
         return [*columns, centred**2 / 4, *preferences]
@@ -252,4 +252,4 @@ def _inclusion(log: RankingLog, policy: Policy, items: np.ndarray) -> np.ndarray
     total = np.zeros(shown.shape)
     for rows in log.rows.T:
         total[rows >= 0] += _at(policy.prob, rows[rows >= 0], shown[rows >= 0])
-    return log.to_rows(total) / log.n_slots
+    return log.to_rows(total / log.n_slots)

@@ -77,5 +77,5 @@ def _pairs(log: RankingLog, items: np.ndarray) -> list[tuple[np.ndarray, int, np
 
 def _indicators(log: RankingLog, items: np.ndarray) -> sparse.csr_array:
     found = _pairs(log, items)
-    rows, pairs = (np.concatenate([each[k] for each in found], dtype=np.int32) for k in (0, 2))  # type: ignore[misc]
+    rows, pairs = (np.concatenate([each[k] for each in found], dtype=np.int32) for k in (0, 2))
     return sparse.csr_array((np.ones(len(rows)), (rows, pairs)), (log.n, 2 * log.n_actions**2))

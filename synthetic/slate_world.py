@@ -149,4 +149,4 @@ class SlateWorld:
 
     def _continuation(self, attraction: np.ndarray) -> np.ndarray:
         leaving = 1 - self.persistence if self.clicks == "cascade" else 0
-        return 1 - leaving * attraction
+        return np.asarray(1 - leaving * attraction)

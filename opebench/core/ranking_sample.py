@@ -62,7 +62,7 @@ class RankingSample(Sample):
     def propensity(self) -> Floats:
         def product() -> np.ndarray:
             own = self.models.logging_in(view_of(self.click_model), self.source).logged
-            return np.maximum(self.log.product(own, self.click_model), 1e-300)
+            return np.asarray(np.maximum(self.log.product(own, self.click_model), 1e-300))
 
         return self.cached(("propensity", self.source), product)
 

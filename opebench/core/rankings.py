@@ -207,7 +207,7 @@ class RankingLog(Log):
 
     def by_list(self, values: np.ndarray, fill: float = 0) -> np.ndarray:
         """Lay one value a row out as (lists, slots), with ``fill`` where a list lacks the slot."""
-        return np.append(values, np.array(fill).astype(values.dtype))[self.rows]
+        return np.asarray(np.append(values, np.array(fill).astype(values.dtype))[self.rows])
 
     def to_rows(self, values: np.ndarray) -> np.ndarray:
         """Read a (lists, slots, ...) array at each row."""
@@ -296,7 +296,7 @@ class RankingLog(Log):
         repeats = self.repeated(self.action)
         pairs, counts = np.unique(self.action * self.n_slots + self.slot, return_counts=True)
         totals = np.bincount(pairs // self.n_slots, counts)
-        expected = (totals @ totals - counts @ counts) / 2 / self.n_lists
+        expected = float(totals @ totals - counts @ counts) / 2 / self.n_lists
         if not repeats.any():
             return bool(expected == 0 and len(pairs) <= self.n / 10) or self.n_slots == 1
         checks.refuse(

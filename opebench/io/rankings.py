@@ -124,6 +124,6 @@ class RankingBuilder(LogBuilder):
                     "lists, so an item's features must be the same in all of them"
                 ),
             )
-        logged = pd.get_dummies(pd.DataFrame(frame).iloc[first].set_axis(action[first]))
+        logged = pd.get_dummies(pd.DataFrame(frame).take(first).set_axis(action[first]))
         by_item = logged.apply(pd.to_numeric).astype(float).reindex(range(len(items)))
-        return by_item.fillna(by_item.mean()).fillna(0).to_numpy()
+        return np.asarray(by_item.fillna(by_item.mean()).fillna(0))

@@ -4,7 +4,7 @@ That fit is a conditional logit, in which each slot chooses among the items that
 modelled by row, with the position as one more category of the context.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -36,6 +36,7 @@ class RankingModels(FittedModels):
     """The models of a `RankingLog`, which `core.ranking_sample.ListModels` describes."""
 
     log: RankingLog
+    separate: Callable[[], RankingLog] | None = None
     _views: dict[tuple[View, Source], Prediction] = field(default_factory=dict, init=False)
     _rankers: dict[Source, OnLists] = field(default_factory=dict, init=False)
 

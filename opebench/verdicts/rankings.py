@@ -11,7 +11,7 @@ import pandas as pd
 from opebench.core.log import Log
 from opebench.core.policy import Target
 from opebench.core.ranking_sample import RankingSample
-from opebench.core.rankings import RankingLog
+from opebench.core.rankings import ClickModel, RankingLog
 from opebench.core.sample import Sample, Source
 from opebench.io.labels import listed
 from opebench.models.described_items import DescribedModels
@@ -22,7 +22,7 @@ from opebench.verdicts.audit import Audit, audit_log
 from opebench.verdicts.dependence import correlated_ids
 from opebench.verdicts.repeats import repeated_item
 
-WEIGHTINGS = {"independent": "iips", "cascade": "rips", "whole": "sips"}
+WEIGHTINGS: dict[ClickModel, str] = {"independent": "iips", "cascade": "rips", "whole": "sips"}
 MIN_CORRELATION = 0.05
 """Clicks that depend less than this on those above them draw no warning."""
 
@@ -60,7 +60,7 @@ class RankingAudit(Audit):
         names = ["auto", own, f"sn-{own}", *(["uips"] if self.source != "logged" else [])]
         if sample.target.policy is not None:
             names += ["dm", "cascade-dr" if own == "rips" else f"sndr-{own}"]
-        others = (x for x in ("independent", "cascade") if x != sample.click_model)
+        others = (x for x in WEIGHTINGS if x not in (sample.click_model, "whole"))
         return names + [f"sn-{WEIGHTINGS[x]}" for x in others if sample.serves(x)]
 
     def doubts(self, target: Target) -> list[str]:
