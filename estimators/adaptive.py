@@ -251,7 +251,7 @@ class _Reweighted(Sample):
 
     @property
     def propensity(self) -> Floats:
-        return super().propensity / self.factor
+        return np.asarray(super().propensity / self.factor)
 
 
 @best_estimate.register

@@ -50,7 +50,8 @@ def balanced_ipw(sample: Sample, penalty: Positive = 30) -> Estimate:
         width * np.arange(len(rows) + 1),
     )
     by_action = sparse.csr_array(entries, (len(rows), log.n_actions * width))
-    design = sparse.hstack([by_action, RATIO_SCALE * np.log(ratio)[:, None]], format="csr")
+    log_ratio = sparse.csr_array(RATIO_SCALE * np.log(ratio)[:, None])
+    design = sparse.hstack([by_action, log_ratio], format="csr")
 
     classifier = LogisticRegression(alpha=penalty, tol=1e-5, max_iter=500)
     is_drawn = np.arange(len(rows)) >= len(shared)

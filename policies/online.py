@@ -9,7 +9,9 @@ import numpy as np
 from annotated_types import Ge, Interval
 from scipy.special import ndtr
 
+from opebench.core import checks
 from opebench.core.blocks import blocks, row_sums
+from opebench.core.errors import InputError
 from opebench.core.method import Method, Request
 from opebench.core.registry import Registry
 from opebench.core.settings import Fraction, Setting
@@ -128,6 +130,20 @@ class Bandit:
 
     def update(self, features: np.ndarray, action: np.ndarray, reward: np.ndarray) -> None:
         self.posterior.update(features, action, reward)
+
+
+def probs_of(
+    policy: OnlinePolicy, features: np.ndarray, offered: np.ndarray | None, sizes: Sizes
+) -> np.ndarray:
+    """Return a policy's probabilities. Those of a user's policy are checked."""
+    probs = policy.probs(features, offered)
+    if isinstance(policy, Bandit):
+        return probs
+    rows = 1 if np.shape(probs)[:1] == (1,) else len(features)
+    probs = checks.distributions("an online policy's probs", probs, (rows, sizes.actions))
+    if offered is not None and (probs * ~offered).any():
+        raise InputError("an online policy's probs must be 0 for the actions that are not offered")
+    return probs
 
 
 def row_blocks(start: int, stop: int, sizes: Sizes) -> Iterator[slice]:

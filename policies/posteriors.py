@@ -51,11 +51,11 @@ class Means:
         self._range = _Range()
 
     def mean(self, features: np.ndarray) -> np.ndarray:
-        return ((self._sum + (self._range.low + self._range.high)) / self._count)[None]
+        return np.asarray((self._sum + (self._range.low + self._range.high)) / self._count)[None]
 
     def spread(self, features: np.ndarray) -> np.ndarray:
         square = (self._squares + (self._range.low**2 + self._range.high**2)) / self._count
-        return np.sqrt(np.abs(square - self.mean(features) ** 2) / (self._count + 1))
+        return np.asarray(np.sqrt(np.abs(square - self.mean(features) ** 2) / (self._count + 1)))
 
     def update(self, features: np.ndarray, action: np.ndarray, reward: np.ndarray) -> None:
         self._range.add(reward)
@@ -98,7 +98,7 @@ class Ridge(_Regression):
         self._noise = 0.5
 
     def spread(self, features: np.ndarray) -> np.ndarray:
-        return self._noise * super().spread(features)
+        return np.asarray(self._noise * super().spread(features))
 
     def update(self, features: np.ndarray, action: np.ndarray, reward: np.ndarray) -> None:
         taken = np.flatnonzero(np.bincount(action))

@@ -11,7 +11,7 @@ from opebench.core.adaptive import AdaptiveLog
 from opebench.core.blocks import Index, Table, quantile_actions
 from opebench.core.method import Request
 from opebench.models.features import Encoder
-from opebench.policies.online import OnlinePolicy, Sizes, batch_sizes, row_blocks
+from opebench.policies.online import OnlinePolicy, Sizes, batch_sizes, probs_of, row_blocks
 from opebench.synthetic.world import World
 
 MAX_KEPT_CELLS = 2**24
@@ -65,7 +65,8 @@ class OnlineLogging:
             stop = min(start + next(schedule), n)
             for rows in row_blocks(start, stop, sizes):
                 contexts, place = ids[rows], np.arange(rows.stop - rows.start)
-                probs = policy.probs(features[rows], self.offered and self.offered(contexts))
+                offered = self.offered and self.offered(contexts)
+                probs = probs_of(policy, features[rows], offered, sizes)
                 own = place % len(probs)  # one row of probabilities may serve all
                 action[rows] = taken = quantile_actions(probs, own, level[rows])
                 propensity[rows] = probs[own, taken]

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal, Protocol
 
@@ -206,9 +206,9 @@ class Simulated(Estimation[World, Table]):
         if self.online is not None and isinstance(self.propensities, _Default):
             object.__setattr__(self, "propensities", "logged")
 
-    @property
+    @cached_property
     def online(self) -> Request | None:
-        """The logging policy, if it is one that learns."""
+        """The logging policy, if it learns. It is kept, as workers do not load the plug-ins."""
         if self.logging.partition(":")[0] not in ONLINE:
             return None
         request = parse_online(self.logging)
@@ -270,7 +270,9 @@ class Simulated(Estimation[World, Table]):
         return probs
 
     def _online_logging(self, world: World) -> OnlineLogging | None:
-        return self.online and OnlineLogging(self.online, world, self._supported(world))
+        if self.online is None:
+            return None
+        return OnlineLogging(self.online, world, self._supported(world))
 
     def _supported(self, world: World) -> Table | None:
         """Return the mask of the actions that logging may take in each context, if not all."""
@@ -278,9 +280,8 @@ class Simulated(Estimation[World, Table]):
         if (supported := max(1, round(count * (1 - self.unsupported)))) == count:
             return None
         if self.support == "shared":
-            return np.broadcast_to(
-                np.arange(count) < supported, (len(world.context), count)
-            ).__getitem__
+            is_supported = np.arange(count) < supported
+            return np.broadcast_to(is_supported, (len(world.context), count)).__getitem__
         # Each context's set is one random set, rotated by its own amount. That takes no memory.
         rng = np.random.default_rng(0)
         chosen = np.tile(rng.permutation(count) < supported, 2)

@@ -4,7 +4,9 @@ import json
 import subprocess
 import sys
 from importlib.metadata import distributions
+from types import SimpleNamespace
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import pytest
@@ -256,3 +258,24 @@ def test_a_users_online_policy_is_replayed():
     ob.online_policy("last")(Last)
     found = ob.evaluate(fading(), ["last", "always:1"], "ips", **COLUMNS).table["value"]
     assert found[0] == pytest.approx(found[1])
+
+
+def test_a_log_that_looks_adaptive_gets_wider_intervals_without_being_told():
+    frame = fading()
+    ordered, shuffled, by_arm = (
+        ob.evaluate(rows, "always:0", "snips", **COLUMNS)
+        for rows in (frame, frame.sample(frac=1, random_state=0), frame.sort_values("arm"))
+    )
+    assert by_arm.interval == pytest.approx(shuffled.interval)
+    assert np.ptp(ordered.interval) / np.ptp(shuffled.interval) == pytest.approx(1.14, abs=0.02)
+    assert "give --adaptive" in ordered.plan["notes"][-1]
+
+
+@pytest.mark.usefixtures("scratch_registry")
+def test_a_users_online_policy_travels_with_the_scenario_and_is_checked():
+    ob.online_policy("halves")(lambda sizes: SimpleNamespace(probs=lambda *_: [[0.5] * 3]))
+    sent = cloudpickle.dumps(SCENARIOS["synthetic"](**SMALL, logging="halves"))
+    del ONLINE._items["halves"]  # as in a worker
+    settings = cloudpickle.loads(sent)
+    with pytest.raises(ob.InputError, match=r"online policy's probs.* sum to 1\.5"):
+        settings.draw(settings.world(None), 0, 0)

@@ -72,7 +72,7 @@ class Mixture:
             residual: Each row's reward, less the reward model's prediction.
             predictions: The model's (rows, m) predictions for a few actions.
         """
-        log, count = self.log, np.count_nonzero(self.shares)
+        log, count = self.log, int(np.count_nonzero(self.shares))
         if count < 2:
             return False
         least = np.zeros(len(self.shares))
@@ -170,7 +170,8 @@ class PooledSample(Sample):
     def own_ratio(self) -> Floats:
         """This is π/β_j, the importance weight by the row's own logger."""
         own = self.log.propensity if self.source == "logged" else None
-        return self.target_prob / (self.models.mixture(self.source).own if own is None else own)
+        own = self.models.mixture(self.source).own if own is None else own
+        return np.asarray(self.target_prob / own)
 
     def uncovered(self) -> str | None:
         """Name the loggers that leave out some of what the target does, if any do."""

@@ -15,7 +15,7 @@ from opebench.core.log import Log
 from opebench.core.method import Request, split_request
 from opebench.core.policy import Target
 from opebench.models.fitted import FittedModels
-from opebench.policies.online import ONLINE, Sizes, batch_sizes, parse_online, row_blocks
+from opebench.policies.online import ONLINE, Sizes, batch_sizes, parse_online, probs_of, row_blocks
 
 RARE = 0.02
 """c is this quantile of the propensities, since their minimum may keep almost no row (Dudík et al.
@@ -81,7 +81,7 @@ def replay(
             contexts = log.context_index[rows]
             offered = log.space.offered(contexts)
             mask = None if offered is None else offer_mask(offered, sizes.actions)
-            probs = policy.probs(features[contexts].astype(float), mask)
+            probs = probs_of(policy, features[contexts].astype(float), mask, sizes)
             prob[rows] = probs[np.arange(len(rows)) % len(probs), log.action[rows]]
             places = np.flatnonzero(prob[rows] > needed[rows])[: wanted - len(batch)]
             batch = np.append(batch, rows[places])

@@ -80,7 +80,7 @@ class Loggers(Synthetic):
         sizes = sizes[sizes > 0]
         parts = [world.draw(x, population, k, rng) for x, k in zip(policies, sizes, strict=True)]
         ids = np.concatenate([own[log.context_index] for log, own in parts])
-        rows = {
+        rows: dict[str, Any] = {
             name: np.concatenate([getattr(log, name) for log, _ in parts])
             for name in ("action", "reward", "propensity", "embedding")
         }
