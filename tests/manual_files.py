@@ -1,6 +1,5 @@
 """Small stand-ins for the files and the data sets that the manual's examples name."""
 
-import json
 from itertools import product
 from unittest.mock import patch
 
@@ -48,12 +47,6 @@ def write_users_files(folder):
     mails = log(2).assign(segment=np.resize(arms, 400), channel="Web")
     outcomes = dict.fromkeys(["visit", "conversion", "spend"], mails["click"])
     mails.assign(**outcomes).to_csv(folder / "hillstrom.csv.gz", index=False)
-    decisions = (
-        {"_label_cost": -(k % 3 == 0), "_label_probability": 0.5, "_label_Action": 1 + k % 2}
-        | {"a": [1 + k % 2, 2 - k % 2], "p": [0.5, 0.5], "c": {"age": k % 7}}
-        for k in range(60)
-    )
-    (folder / "decisions.dsjson").write_text("\n".join(map(json.dumps, decisions)))
     write_arff(folder / "emotions", [""])
     flowers().drop(columns=["id", "plot"]).to_csv(folder / "flowers.csv", index=False)
     graph_data.recbole(folder / "dataset/ml-100k")
