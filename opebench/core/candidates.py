@@ -186,7 +186,7 @@ class CandidateLog(Log):
 
     def numbers_by_candidate(self, field: str, values: Any) -> np.ndarray:
         """Do the same for values that must be finite numbers."""
-        return checks.numbers(field, values, self.sets.n_rows)[self.sets.source_row]
+        return np.asarray(checks.numbers(field, values, self.sets.n_rows)[self.sets.source_row])
 
     def probabilities(self, field: str, values: Any) -> tuple[np.ndarray, np.ndarray | None]:
         """Check a policy's probabilities, one for each row of the user's table.

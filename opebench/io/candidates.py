@@ -1,6 +1,7 @@
 """Reading a log with a row for each candidate."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ class CandidateBuilder(LogBuilder):
     def build(self) -> LoggedData:
         columns, values = self.columns, self.read()
         [decision] = self.places(columns.decision)
-        arguments = self.row_arguments(values) | {
+        arguments: dict[str, Any] = self.row_arguments(values) | {
             "decision": values.identifiers(decision),
             "chosen": values.columns[self.chosen],
             "reward": self.reward_of(values, self.reward),

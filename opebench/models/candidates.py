@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 from scipy import sparse
@@ -181,9 +181,9 @@ class CandidateModels(FittedModels):
 
     def _calibrated(self, scores: np.ndarray) -> np.ndarray:
         """Fit a temperature and a share of uniform choices to held-out scores."""
-        rows, *choices = self._linear.choices(MAX_CELLS // 64)
-        fit = partial(fit_choice, explores=True)
-        scorer = fit(Design(scores[rows, None].astype(np.float32)), *choices)
+        rows, sets, chosen, weight = self._linear.choices(MAX_CELLS // 64)
+        design = Design(scores[rows, None].astype(np.float32))
+        scorer = fit_choice(design, sets, chosen, weight, explores=True)
         return scorer.probabilities(scores * scorer.shared[0], self.log.sets)
 
     @property

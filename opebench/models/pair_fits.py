@@ -7,6 +7,7 @@ that the evidence chooses, so that a group which explains nothing costs next to 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from typing import Any, cast
 
 import numpy as np
 from scipy import sparse
@@ -47,7 +48,7 @@ class Scorer:
     def probabilities(self, scores: np.ndarray, sets: Runs) -> np.ndarray:
         """Turn the scores of a model of the choice into each candidate's probability."""
         probs = sets.softmax(scores.astype(float))
-        return (1 - self.exploration) * probs + self.exploration * sets.uniform()
+        return np.asarray((1 - self.exploration) * probs + self.exploration * sets.uniform())
 
 
 def fit_choice(
@@ -173,8 +174,8 @@ class _Groups(Geometry):
         squares = design if design.context is None else replace(design, context=design.context**2)
         own = by_item(squares, presence) / self.rows
         self.spread = np.concatenate([*(each.eigenvalues.clip(0) for each in found), own])
-        axes = [*(each.eigenvectors for each in found), sparse.eye_array(len(own))]
-        self.axes = sparse.block_diag(axes, format="csr")  # type: ignore[assignment]
+        axes: Any = [*(each.eigenvectors for each in found), sparse.eye_array(len(own))]
+        self.axes = cast(Any, sparse.block_diag(axes, format="csr"))
         self.means = np.zeros((1, len(self.spread)))
         ends += [ends[-1] + design.n_items, len(self.spread)]  # the items' intercepts and slopes
         self.parts = [(slice(None), slice(a, b)) for a, b in pairwise(ends) if b > a]

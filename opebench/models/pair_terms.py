@@ -58,7 +58,9 @@ class PairBasis:
     @cached_property
     def width(self) -> int:
         design = self.design(slice(0, 1))
-        return design.shared.shape[1] + (0 if design.context is None else design.context.shape[1])
+        return int(
+            design.shared.shape[1] + (0 if design.context is None else design.context.shape[1])
+        )
 
     def design(self, rows: Index) -> Design:
         """Encode some rows of the log's sets."""
@@ -196,11 +198,11 @@ class PairBasis:
         )
 
         training = np.flatnonzero(~held_out)[: 3 * held_out.sum() + MAX_HELD_OUT_ROWS // 10]
-        seen, *choices = sets.choices_of(training, chosen)
+        seen, seen_runs, seen_taken = sets.choices_of(training, chosen)
         test, runs, taken = sets.choices_of(np.flatnonzero(held_out), chosen)
 
         def likelihood(basis: PairBasis) -> float:
-            scorer = fit_choice(basis.design(rows[seen]), *choices, explores=True)
+            scorer = fit_choice(basis.design(rows[seen]), seen_runs, seen_taken, explores=True)
             probs = scorer.probabilities(scorer(basis.design(rows[test])), runs)
             return float(np.log(probs[taken] + 1e-30).sum())
 

@@ -101,7 +101,7 @@ class Pairs:
         if known.empty:
             return np.zeros(self.sets.n_rows, np.int32)
         places = known.get_indexer(self.sets.labels.astype(str))
-        return np.where(places < 0, len(known), places).astype(np.int32)[self.sets.item]
+        return np.asarray(np.where(places < 0, len(known), places).astype(np.int32)[self.sets.item])
 
     def own(self, rows: Index) -> np.ndarray:
         """Encode the features of some candidates."""
@@ -120,4 +120,6 @@ def _products(context: np.ndarray, own: np.ndarray, wanted: bool) -> np.ndarray:
         return own[:, :0]
     own = own[:, : max(int(MAX_PRODUCTS**0.5), MAX_PRODUCTS // max(context.shape[1], 1))]
     context = context[:, : MAX_PRODUCTS // max(own.shape[1], 1)]
-    return np.einsum("rc,rf->rcf", context, own).reshape(len(own), context.shape[1] * own.shape[1])
+    return np.asarray(
+        np.einsum("rc,rf->rcf", context, own).reshape(len(own), context.shape[1] * own.shape[1])
+    )
