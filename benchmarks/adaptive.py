@@ -104,7 +104,7 @@ def measure(log: ob.Log, choice: np.ndarray, truth: Truth, adaptive: bool) -> di
     limits = allowing_for_learning(Limits.of(log), sample.log)
     question = Question(limits, 0.95, doubts=audit.doubts(sample.target))
     found, value, lift = judge(evidence_of(sample), None, question), truth.value[-1], truth.lift[-1]
-    right = UNCLEAR if abs(lift) < 1e-9 else "better" if lift > 0 else "worse"
+    right = UNCLEAR if abs(lift) < 1e-6 else "better" if lift > 0 else "worse"
     names = ["auto", "snips", *(["aipw", "hadad", "zhan"] if adaptive else [])]
     errors = {x: (estimate(parse_estimator(x), sample).value - value) ** 2 for x in names}
     row = errors | {
