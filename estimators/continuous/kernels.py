@@ -77,7 +77,9 @@ class Smoothed:
         density *= ~log.is_outside(centre) / np.maximum(self._inside(contexts)[1], 1e-300)
         if not len(log.atoms):
             return np.asarray(density)
-        return np.where(log.is_atom(centre), actions == centre, density * ~log.is_atom(actions))
+        return np.asarray(
+            np.where(log.is_atom(centre), actions == centre, density * ~log.is_atom(actions))
+        )
 
     def support(self, contexts: Index, /) -> tuple[Actions, np.ndarray]:
         below, inside = self._inside(contexts)

@@ -1,8 +1,7 @@
 """``run``: the error of estimators, on scenarios whose true values are known."""
 
-import copy
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from opebench.core.errors import InputError
@@ -181,11 +180,8 @@ def _scenarios(
     for cell, world in worlds.items():
         settings = cell.settings
         tables[cell] = settings.target_policy(world, **cell.parameters_of(target=True))
-        probe = (
-            copy.replace(settings, n=10)
-            .draw(world, 0, 0)
-            .sample(tables[cell], settings.propensities)
-        )
+        small = replace(settings, n=10)  # type: ignore[call-arg]  # each subclass declares n
+        probe = small.draw(world, 0, 0).sample(tables[cell], settings.propensities)
         check_methods(methods[cell], probe, cell.scenario, settings.n or world.rows)
     truths: dict[tuple[KnownWorld[Any], str], float] = {}
     for cell, world in worlds.items():

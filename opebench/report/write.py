@@ -22,7 +22,7 @@ def report(folder: str | Path, versus: str | None = None) -> list[Path]:
     """Write the report and return its files. ``opebench.report`` documents the arguments."""
     result, path = load(folder), Path(folder).expanduser()
     document, name = document_of(result, versus), path.resolve().name
-    figures, pictures = {}, []
+    figures, pictures = {}, list[dict[str, object]]()
     for plot in plots_of(result):
         figure = draw(plot, result.finished)
         if result.finished:  # No title was added, so the panels are already in their places.

@@ -3,7 +3,6 @@
 import math
 import sys
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 from rich import box
@@ -19,11 +18,11 @@ PIPED_WIDTH = 180
 
 def print_tables(document: Document) -> None:
     console = Console(width=None if sys.stdout.isatty() else PIPED_WIDTH)
-    for before, part in pairwise([None, *document.parts]):
+    for place, part in enumerate(document.parts):
         if isinstance(part, str):
             console.print(Text(one_line(part)), soft_wrap=not console.is_terminal)
             continue
-        if isinstance(before, str):
+        if place and isinstance(document.parts[place - 1], str):
             console.print()
         rows = [
             [one_line(entry) for entry in (f"{first} *" if k in part.best else first, *rest)]

@@ -56,7 +56,7 @@ def _verdict(record: Record, baseline: str, level: float) -> str:
     name, verdict = record["target"], record["verdict"]
     opening = "Verdict:" if "reward" not in record else f"Verdict on {record['reward']}:"
     if verdict == UNCLEAR:
-        reason = "" if pd.isna(record["reason"]) else f" {record['reason']}"
+        reason: str = "" if pd.isna(record["reason"]) else f" {record['reason']}"
         return f"{opening} {UNCLEAR} how {name} compares with {baseline}.{reason}"
     share = percent(record["lift_percent"])
     return (
