@@ -14,6 +14,7 @@ from opebench.datasets.graphs.graph import ITEM, LIKED, USER, pair_level
 from opebench.datasets.graphs.metagraph import MetaGraph
 from opebench.policies.graph import counts, item_models, mgpolicy
 from opebench.policies.graph.attention import AttentionStack, GatedSkip
+from opebench.policies.graph.choices import log_total
 from opebench.policies.graph.counts import COLLABORATIVE, InstanceCounts
 from opebench.policies.graph.item_models import EASE, ItemKNN
 from opebench.policies.graph.network import HistoryEncoder, Neighbourhood
@@ -165,7 +166,8 @@ def test_candidates_come_first_and_none_is_already_liked(request_):
     network = shaken(parse_network(f"mgpolicy:dim=4:candidates=3:{request_}")(space)).float()
     scores, best = network.eval()(None, user).sort(descending=True)
     assert (scores[:, 2] - scores[:, 3] >= mgpolicy.GAP - 1e-3).all()
-    liked, ways = network.reach.liked(user), network.reach.count(user, None)
+    liked = torch.tensor((space.history[:, :4, None] == np.arange(60)).any(axis=1))
+    ways = network.reach.count(user, None)
     assert not liked.gather(1, best[:, :3]).any()
     enough = ((ways > 0) & ~liked).sum(1) >= 3
     assert enough.any()
@@ -216,6 +218,18 @@ def test_lightgcn_equals_a_dense_reference():
             torch.autograd.grad(x, (users, items), pull)
             for x in (network.encode(None).items, expected)
         )
+    )
+
+
+def test_the_sampled_softmaxs_total_has_the_value_and_gradient_of_logsumexp():
+    torch.manual_seed(0)
+    given = [(9 * torch.randn(x)).requires_grad_() for x in [(2, 5, 3), (2, 7, 3), (2, 7)]]
+    users, items, bias = given
+    both = log_total(*given)[0], (users @ items.mT + bias[:, None]).logsumexp(2)
+    pull = torch.randn(2, 5)
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(x, given, pull) for x in both), atol=1e-3, rtol=0
     )
 
 

@@ -28,16 +28,14 @@ def choice_loss(batch: RowBatch) -> Tensor:
     sampled = draw(chance, len(rows) * SAMPLED).view(-1, SAMPLED)
     state, action = pick(batch.state, rows), batch.action[rows]
     bias = pick(network.bias, sampled) - (SAMPLED * chance[sampled]).log()
-    others = torch.baddbmm(
-        bias[:, None], state + network.user_offset, pick(encoding.items, sampled).mT
-    )
+    total, shares = log_total(state + network.user_offset, pick(encoding.items, sampled), bias)
     own = pick(batch.scores, rows)
-    loss = (own.logaddexp(others.logsumexp(2)) - own).mean()
+    loss = (own.logaddexp(total) - own).mean()
     if not network.has_correction:
         return loss
 
     some = slice(CORRECTED_LIKES // GROUP)
-    hard = draw(others[some].detach().softmax(2), HARD_ITEMS)
+    hard = draw(shares[some], HARD_ITEMS)
     items = torch.cat(
         [action[some, :, None], sampled[some].gather(1, hard.flatten(1)).view_as(hard)], 2
     )
@@ -46,6 +44,25 @@ def choice_loss(batch: RowBatch) -> Tensor:
         encoding, state[some].flatten(0, 1), user, items.flatten(0, 1)
     )
     return loss - added.log_softmax(1)[:, 0].mean()
+
+
+def log_total(users: Tensor, items: Tensor, bias: Tensor) -> tuple[Tensor, Tensor]:
+    """Return the logsumexp of each user's scores, and their softmax, which has no gradient.
+
+    The logsumexp has the gradient of the scores' mean under that softmax. Taking it that way
+    spares most passes over the (groups, users, items) table.
+
+    Args:
+        users: (groups, users, dim) vectors.
+        items: (groups, items, dim) vectors.
+        bias: (groups, items) terms that are added to the dot products.
+    """
+    with torch.no_grad():
+        scores = torch.baddbmm(bias[:, None], users, items.mT)
+        shares = scores.softmax(2)
+        total = scores.amax(2) - shares.amax(2).log()
+    mean = (users * (shares @ items)).sum(2) + (shares @ bias[:, :, None])[:, :, 0]
+    return total + (mean - mean.detach()), shares
 
 
 def _groups(batch: RowBatch) -> np.ndarray:

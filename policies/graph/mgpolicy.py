@@ -116,7 +116,7 @@ class MGPolicy(GraphNetwork):
         nominated, value = self._stages(encoding, user, action)
         if action is not None or self.training:
             return nominated + value
-        barred = nominated - 2 * GAP * self.reach.liked(user)
+        barred = self.reach.without_liked(nominated, user)
         chosen = barred.topk(self.candidates).indices
         return shortlist_first(
             barred, chosen, nominated.gather(1, chosen) + value.gather(1, chosen)

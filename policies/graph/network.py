@@ -194,8 +194,20 @@ class HistoryEncoder(WithConstants):
         for step, liked in enumerate(
             torch.split(items.index_select(0, self.liked), self.sizes or [0])
         ):
-            states.append(self.gru(liked, states[-1][: len(liked)] if step else None))
+            states.append(self._step(liked, states[-1][: len(liked)] if step else None))
         return torch.cat(states)
+
+    def _step(self, liked: Tensor, state: Tensor | None) -> Tensor:
+        """Apply the GRU. On a CPU this is faster than its own step, which slices wide products."""
+        of_item, of_state, item_bias, state_bias = (x.chunk(3) for x in self.gru.parameters())
+
+        def gate(k: int) -> Tensor:
+            odds = torch.addmm(item_bias[k] + state_bias[k], liked, of_item[k].T)
+            return (odds if state is None else odds.addmm_(state, of_state[k].T)).sigmoid_()
+
+        past = state_bias[2] if state is None else torch.addmm(state_bias[2], state, of_state[2].T)
+        new = torch.addmm(item_bias[2], liked, of_item[2].T).addcmul_(gate(0), past).tanh_()
+        return new.lerp(new.new_zeros(()) if state is None else state, gate(1))
 
     def read(self, states: Tensor, user: Tensor, step: Tensor | None) -> Tensor:
         return states.index_select(
@@ -250,9 +262,11 @@ class Neighbourhood(WithConstants):
         found = self.reached[user[:, None], place.minimum(ways - 1)].long()
         return found % self.none, (found < self.none) * (ways / m)
 
-    def liked(self, user: Tensor) -> Tensor:
-        """(rows, items): whether each is in the user's history."""
-        return self._tally(self.history.index_select(0, user)) > 0
+    def without_liked(self, scores: Tensor, user: Tensor) -> Tensor:
+        """Return (rows, items) scores, with those of the user's history far lower."""
+        history = self.history.index_select(0, user)
+        padded = nn.functional.pad(scores, (0, 1))
+        return padded.scatter_(1, history, padded.gather(1, history) - 2 * GAP)[:, :-1]
 
     def _open(self, step: Tensor) -> Tensor:
         return (self.first + self.each * step.clamp(max=self.history.shape[1]))[:, None]
