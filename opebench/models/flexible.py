@@ -239,7 +239,8 @@ class Basis:
             inputs = self._tree_inputs(contexts)
             if action is not None:
                 inputs = np.column_stack([inputs, np.full(len(inputs), action)])
-            return trees[fold[contexts[0]]](inputs).reshape(len(inputs), -1).astype(np.float32)
+            own = trees[int(fold[contexts[0]])]
+            return own(inputs).reshape(len(inputs), -1).astype(np.float32)
 
         members = [np.flatnonzero(fold == part) for part in range(len(trees))]
         parts = [own[block] for own in members for block in blocks(len(own), len(self.variables))]

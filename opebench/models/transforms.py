@@ -58,9 +58,11 @@ def products(parts: Sequence[np.ndarray]) -> np.ndarray:
     """Return the products of one feature from each of some (rows, features) arrays."""
 
     def crossed(first: np.ndarray, second: np.ndarray) -> np.ndarray:
-        return np.multiply(first[:, None], second, order="C").reshape(-1, second.shape[1])
+        pairs: np.ndarray = np.multiply(first[:, None], second, order="C")
+        return pairs.reshape(-1, second.shape[1])
 
-    return np.asarray(reduce(crossed, (part.T for part in parts))).T
+    product: np.ndarray = reduce(crossed, (part.T for part in parts)).T
+    return product
 
 
 def pair_sums(x: np.ndarray, weight: np.ndarray) -> np.ndarray:
