@@ -19,7 +19,7 @@ from opebench.estimators.intervals import score
 from opebench.synthetic.scenarios.mq2008 import MQ2008
 from opebench.synthetic.scenarios.slates import SimulatedLists, Slates
 
-LISTS, TRIALS, SEED = 2000, 15, 100
+LISTS, TRIALS, SEED = 2000, 12, 100
 CLICKS = ("position-based", "independent", "cascade")
 WEIGHTS = {
     "mild": {"tau": 3, "target": "model-softmax:tau=3"},
