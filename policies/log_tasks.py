@@ -13,7 +13,7 @@ from opebench.core.errors import InputError
 from opebench.core.log import Log
 from opebench.core.rankings import RankingLog
 from opebench.core.sample import Source
-from opebench.models.candidates import CandidateModels
+from opebench.models.candidates.fitted import CandidateModels
 from opebench.models.fitted import FittedModels
 from opebench.policies.holdout import Holdout, logged_task, own_log_task, rescaled
 from opebench.policies.list_batch import split_by_list

@@ -20,7 +20,7 @@ from opebench.core.log import Log
 from opebench.core.log_fields import refuse_varying
 from opebench.core.overlap import row_fingerprints
 from opebench.io.columns import find, fold
-from opebench.models.pairs import MAX_FEATURE, Design, PairEncoder, Pairs
+from opebench.models.candidates.pairs import MAX_FEATURE, Design, PairEncoder, Pairs
 from opebench.policies.schema import HISTORY, Schema, as_text, listing
 from opebench.policies.task import Inputs, Space
 lazy from opebench.policies.pair_network import PairNetwork

@@ -9,8 +9,8 @@ import numpy as np
 
 from opebench.core.blocks import blocks
 from opebench.core.candidate_sets import Runs
-from opebench.models import pair_fits
-from opebench.models.pairs import Design
+from opebench.models.candidates import pair_fits
+from opebench.models.candidates.pairs import Design
 from opebench.policies.pair_inputs import PairInputs
 from opebench.policies.ranker import Ranker, Scorer
 from opebench.policies.regression.additive import fit_additive, fit_multiplier

@@ -9,9 +9,9 @@ import opebench as ob
 from opebench.core.candidate_sets import Runs
 from opebench.estimators import ESTIMATORS
 from opebench.estimators.apply import estimate, parse_estimator
-from opebench.models.choice_network import fit_network
-from opebench.models.pair_fits import fit_choice
-from opebench.models.pairs import Design, PairEncoder
+from opebench.models.candidates.choice_network import fit_network
+from opebench.models.candidates.pair_fits import fit_choice
+from opebench.models.candidates.pairs import Design, PairEncoder
 from opebench.verdicts.audit import audit_log
 
 FRAME = requests(2000)

@@ -13,9 +13,9 @@ from opebench.core.candidate_sets import CandidateSets, Runs
 from opebench.core.rankings import RankingLog
 from opebench.core.sample import Prediction, Source
 from opebench.models import uncertainty
+from opebench.models.candidates.pair_fits import Scorer, fit_choice, fit_reward
+from opebench.models.candidates.pairs import Design, PairEncoder, Pairs
 from opebench.models.folds import at_pairs
-from opebench.models.pair_fits import Scorer, fit_choice, fit_reward
-from opebench.models.pairs import Design, PairEncoder, Pairs
 from opebench.models.rankings import RankingModels, remaining_items
 from opebench.models.reward import Scale
 

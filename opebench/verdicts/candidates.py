@@ -17,7 +17,7 @@ from opebench.core.candidates import CandidateLog, CandidateSample
 from opebench.core.log import Log
 from opebench.core.policy import Target
 from opebench.core.sample import Source
-from opebench.models.candidates import CandidateModels
+from opebench.models.candidates.fitted import CandidateModels
 from opebench.models.fitted import FittedModels
 from opebench.models.variables import Variable, variables_of
 from opebench.verdicts.audit import (

@@ -10,11 +10,11 @@ from opebench.core.candidates import CandidateLog
 from opebench.core.log import Log
 from opebench.core.policy import Target
 from opebench.core.sample import Prediction, Source
-from opebench.models.candidates import CandidateModels
+from opebench.models.candidates.fitted import CandidateModels
+from opebench.models.candidates.pair_fits import fit_reward
+from opebench.models.candidates.pair_terms import PairBasis
+from opebench.models.candidates.pairs import Design
 from opebench.models.fitted import FittedModels
-from opebench.models.pair_fits import fit_reward
-from opebench.models.pair_terms import PairBasis
-from opebench.models.pairs import Design
 from opebench.models.refitted import RefittedModels, fit_size
 from opebench.models.reward import Scale, builtin_reward
 from opebench.models.row_weights import row_weights

@@ -23,8 +23,8 @@ from opebench.verdicts.verdict import UNCLEAR
 
 ESTIMATES = (
     "The standard errors leave out bias, such as the reward model's, so decide by the interval. "
-    "The last column has what each estimator chose from the log. For auto that is the slope of "
-    "each model in its stack, and the cap on the weights."
+    "The last column has what each estimator chose from the log. For auto that may be the slope "
+    "of each model in its stack, a cap on the weights, a click model or a bandwidth."
 )
 WORST_CASE = (
     "The worst case allows for actions that are too rare to appear in this log, which may earn any "

@@ -5,7 +5,7 @@ from typing import Literal
 import numpy as np
 
 from opebench.core.ranking_sample import RankingSample
-from opebench.estimators.list_weights import CONDITIONALS
+from opebench.estimators.rankings.weights import CONDITIONALS
 from opebench.estimators.registry import estimator
 
 FOLDS = 3

@@ -14,7 +14,7 @@ from scipy import sparse
 
 from opebench.core.blocks import sigmoid
 from opebench.core.candidate_sets import Runs
-from opebench.models.pairs import Design
+from opebench.models.candidates.pairs import Design
 from opebench.models.ridge import Geometry, Pass, fit_ridge
 
 TOLERANCE = 1e-2

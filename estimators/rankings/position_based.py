@@ -14,7 +14,7 @@ from opebench.core.errors import InputError
 from opebench.core.ranking_sample import RankingSample
 from opebench.core.sample import Source
 from opebench.estimators.estimate import Estimate, weighted
-from opebench.estimators.list_weights import list_need
+from opebench.estimators.rankings.weights import list_need
 from opebench.estimators.registry import estimator
 
 BUCHHOLZ = "Buchholz et al. 2022"

@@ -12,8 +12,8 @@ from typing import NamedTuple
 import numpy as np
 
 from opebench.core.candidates import CandidateLog
-from opebench.models.pair_fits import Scorer, by_item, fit_choice
-from opebench.models.pairs import Design, Pairs
+from opebench.models.candidates.pair_fits import Scorer, by_item, fit_choice
+from opebench.models.candidates.pairs import Design, Pairs
 
 MAX_SLOPE_CELLS = 2**24
 """On a larger log, the items' slopes stay as a sample gave them."""

@@ -13,14 +13,14 @@ from opebench.core.candidates import CandidateLog
 from opebench.core.errors import FitWarning, InputError
 from opebench.core.sample import Prediction, Source
 from opebench.models import uncertainty
+from opebench.models.candidates.item_appeal import Appeal, item_appeal
+from opebench.models.candidates.pair_fits import Scorer, by_item, fit_choice, fit_reward
+from opebench.models.candidates.pair_terms import BLOCK_ROWS, PairBasis
+from opebench.models.candidates.pairs import Design
 from opebench.models.external import RewardRegression, logging_predictor
 from opebench.models.fitted import FittedModels
 from opebench.models.flexible import TERM_SCALE
-from opebench.models.item_appeal import Appeal, item_appeal
 from opebench.models.logging import MIN_PROPENSITY
-from opebench.models.pair_fits import Scorer, by_item, fit_choice, fit_reward
-from opebench.models.pair_terms import BLOCK_ROWS, PairBasis
-from opebench.models.pairs import Design
 from opebench.models.reward import Scale
 from opebench.models.terms import Term
 from opebench.models.variables import Variable, variables_of

@@ -11,9 +11,9 @@ import pandas as pd
 from opebench.core.blocks import Index, sigmoid
 from opebench.core.candidate_sets import Runs
 from opebench.core.candidates import CandidateLog
-from opebench.models.choice_network import fit_network
-from opebench.models.pair_fits import Scorer, fit_choice, fit_reward
-from opebench.models.pairs import Design, PairEncoder, Pairs
+from opebench.models.candidates.choice_network import fit_network
+from opebench.models.candidates.pair_fits import Scorer, fit_choice, fit_reward
+from opebench.models.candidates.pairs import Design, PairEncoder, Pairs
 from opebench.models.reward import Scale
 from opebench.models.score_tests import Residuals
 from opebench.models.term_search import Fit, search_terms

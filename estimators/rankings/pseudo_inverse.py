@@ -14,7 +14,7 @@ from opebench.core.blocks import blocks
 from opebench.core.rankers import OnLists
 from opebench.core.ranking_sample import RankingSample
 from opebench.estimators.estimate import Estimate, self_normalised, weighted
-from opebench.estimators.list_weights import list_need
+from opebench.estimators.rankings.weights import list_need
 from opebench.estimators.registry import estimator
 
 MAX_LISTS, MAX_PAIRS = 50_000, 120

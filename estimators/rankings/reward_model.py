@@ -18,7 +18,7 @@ from opebench.core.rankers import OnLists
 from opebench.core.ranking_sample import RankingSample
 from opebench.core.rankings import ClickModel, RankingLog
 from opebench.estimators.auto import PRECISION, dispersion_of, ridge_logistic
-from opebench.estimators.list_pairs import PairEffects
+from opebench.estimators.rankings.item_pairs import PairEffects
 
 DRAWN_ROWS, MAX_DRAWS = 600_000, 5
 """A random target's lists are drawn again, for about this many rows in all."""

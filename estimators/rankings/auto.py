@@ -18,7 +18,12 @@ from opebench.estimators.auto import CAP_POWER, best_estimate
 from opebench.estimators.diagnostics import is_on_policy
 from opebench.estimators.estimate import Estimate
 from opebench.estimators.evidence import Evidence, Unsupported, evidence_of
-from opebench.estimators.list_model import Predicted, can_draw, drawn_lists, list_predictions
+from opebench.estimators.rankings.reward_model import (
+    Predicted,
+    can_draw,
+    drawn_lists,
+    list_predictions,
+)
 
 CLICK_MODELS: tuple[ClickModel, ...] = ("independent", "cascade", "whole")
 TRUST = 0.6

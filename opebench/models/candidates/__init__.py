@@ -1,0 +1,1 @@
+"""The models of a log with a row for each candidate."""
