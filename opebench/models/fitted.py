@@ -20,7 +20,7 @@ from opebench.models.folds import assign_folds
 from opebench.models.kernel import kernel_features
 from opebench.models.logging import MIN_PROPENSITY, LoggingModel, UncertaintyForm
 from opebench.models.neighbours import neighbour_table
-from opebench.models.reward import builtin_reward, external_reward
+from opebench.models.reward import Correction, builtin_reward, external_reward
 from opebench.models.softmax import action_counts
 from opebench.models.variables import Variable, variables_of
 
@@ -163,12 +163,12 @@ class FittedModels:
             models = {"flexible": self._flexible_reward() if own else self._reward}
         else:
             reusable = fold is self.fold and not own
-            models = {"linear": self._reward if reusable else builtin_reward(log, features, fold)}
+            models = {"linear": self._reward if reusable else self._builtin(features, fold)}
             if basis.terms:
                 models["flexible"] = self._flexible_reward()
         if features.shape[1] > 1 and not (self.flexible and basis.is_surely_linear):
             smooth = kernel_features(features, log.n_actions, self.seed)
-            models["kernel"] = builtin_reward(log, smooth, fold)
+            models["kernel"] = self._builtin(smooth, fold)
         return models | ({"yours": self._reward} if own else {})
 
     @cached_property
@@ -195,16 +195,23 @@ class FittedModels:
 
     def _flexible_reward(self, weight: np.ndarray | None = None) -> Prediction:
         basis = self._basis
-        return builtin_reward(
-            self.log, basis.features, self._more_folds, weight, basis.reward_correction
-        )
+        return self._builtin(basis.features, self._more_folds, weight, basis.reward_correction)
+
+    def _builtin(
+        self,
+        features: np.ndarray,
+        fold: np.ndarray,
+        weight: np.ndarray | None = None,
+        correction: Correction | None = None,
+    ) -> Prediction:
+        return builtin_reward(self.log, features, fold, weight, correction, self.flexible)
 
     def _fit_reward(self, weight: np.ndarray | None) -> Prediction:
         model, log = self.reward_model, self.log
         if model is None and self.flexible:
             return self._flexible_reward(weight)
         if model is None:
-            return builtin_reward(log, self.features, self.fold, weight)
+            return self._builtin(self.features, self.fold, weight)
         if isinstance(model, np.ndarray):
             if weight is not None:
                 raise ValueError("it refits the reward model, but was given finished predictions")

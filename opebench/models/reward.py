@@ -58,12 +58,17 @@ def builtin_reward(
     fold: np.ndarray,
     weight: np.ndarray | None = None,
     correction: Correction | None = None,
+    one_covariance: bool = True,
 ) -> Prediction:
-    """Cross-fit the built-in model, which is the flexible one if it has a ``correction``."""
+    """Cross-fit the built-in model, which is the flexible one if it has a ``correction``.
+
+    With ``one_covariance`` the folds share that of all rows. That is faster with many features,
+    but moves the penalty a little where the rows hardly outnumber the weights.
+    """
     scale = Scale.of(log.reward, centred=correction is not None)
     merged = MergedRows.merge(log, scale.fraction(log.reward), weight)
     design, fold_of_pair = Design.of(features), fold[merged.context]
-    geometry = merged.geometry(design, slice(None), log.n_actions)
+    geometry = merged.geometry(design, slice(None), log.n_actions) if one_covariance else None
     logged = np.empty(len(merged.context), np.float32)
 
     def fit_without(part: int) -> Fit:
