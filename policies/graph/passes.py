@@ -28,7 +28,8 @@ class LikePasses(WithConstants):
         likes = graph.matrix(LIKED).tocoo()
         entries = likes.row, likes.col
         levels = sparse.csr_array((pair_level(*entries), entries), likes.shape)
-        both = sparse.csr_array(sparse.block_array([[None, levels], [levels.T, None]]))
+        blocks: Any = [[None, levels], [levels.T, None]]
+        both = sparse.csr_array(sparse.block_array(blocks))
         both.sort_indices()
         degree = np.diff(both.indptr)
         product = degree.astype(np.float32)[both.indices] * degree.astype(np.float32).repeat(degree)

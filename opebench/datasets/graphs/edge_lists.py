@@ -24,7 +24,7 @@ ADVICE = ". If it has no rating, list it in users.csv or items.csv"
 
 
 def read_edge_lists(path: Path, threshold: float) -> RatedGraph:
-    """Read a folder as ``docs/data.md`` describes it. Ratings from ``threshold`` up are likes."""
+    """Read a folder laid out as in ``docs/graph-data.md``. Likes are from ``threshold`` up."""
     files, others = _files(path)
     if RATINGS not in files:
         raise InputError(f"{path} has no ratings.csv (or .tsv, .csv.gz or .parquet)")
