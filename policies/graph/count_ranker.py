@@ -82,8 +82,8 @@ class CountRanker(nn.Module):
         self.perceptron = nn.Sequential(nn.Linear(width, HIDDEN), nn.ReLU(), nn.Linear(HIDDEN, 1))
         for name, start in {"mean": 0.0, "spread": 1.0, "least": -torch.inf}.items():
             self.register_buffer(name, torch.full((width,), start))
-        for name in ("fitted", "repeats"):
-            self.register_buffer(name, torch.tensor(False))
+        self.register_buffer("fitted", torch.tensor(False))
+        self.register_buffer("repeats", torch.tensor(True))
 
     def forward(
         self, stages: Stages, user: Tensor, action: Tensor | None
@@ -104,6 +104,15 @@ class CountRanker(nn.Module):
             parts.append((items, scores, block.nominated))
         items, scores, nominated = (torch.cat(each) for each in zip(*parts, strict=True))
         return items, scores, nominated
+
+    def likes_last(self, scores: Tensor, user: Tensor) -> Tensor:
+        """Put each user's known likes last among (users, items) scores, unless likes repeat."""
+        if self.repeats:
+            return scores
+        for some, own in zip(torch.split(user, 256), torch.split(scores, 256), strict=True):
+            liked = self.counts.liked(self.counts.one_hot(some)).T
+            own -= liked * (own.amax(1, keepdim=True) - own.amin(1, keepdim=True) + GAP)
+        return scores
 
     def orders(self, action: Tensor | None) -> bool:
         """Say whether it orders these (users, m) actions, or with None the catalogue.

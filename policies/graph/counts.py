@@ -83,8 +83,7 @@ class InstanceCounts(WithConstants):
 
         The counts are 0 at the user's own likes, and their sizes have a mean of 1.
         """
-        everyone = torch.arange(len(self.diagonal), device=user.device)
-        own = (everyone[:, None] == user).to(self.diagonal.dtype)
+        own = self.one_hot(user)
         liked, others = self.liked(own), 1 - own
         near = self.to_items(self.to_users(liked).mul_(others))
         tables = [
@@ -100,6 +99,11 @@ class InstanceCounts(WithConstants):
             table.index_put_(own_likes, table.new_zeros(()))
             table *= len(table) / (table if number else table.abs()).sum(0).clamp_(min=1e-20)
         return liked, tables
+
+    def one_hot(self, user: Tensor) -> Tensor:
+        """Return the (all users, users) table from which walks start."""
+        everyone = torch.arange(len(self.diagonal), device=user.device)
+        return (everyone[:, None] == user).to(self.diagonal.dtype)
 
     def _walk(self, graph: Graph, pattern: MetaGraph) -> nn.Sequential:
         if len(pattern.paths) > 1:

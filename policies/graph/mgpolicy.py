@@ -118,19 +118,20 @@ class MGPolicy(GraphNetwork):
             return nominated + value
         barred = self.reach.without_liked(nominated, user)
         chosen = barred.topk(self.candidates).indices
-        return shortlist_first(
-            barred, chosen, nominated.gather(1, chosen) + value.gather(1, chosen)
-        )
+        both = nominated.gather(1, chosen) + value.gather(1, chosen)
+        scores = shortlist_first(barred, chosen, both)
+        return scores if self.ranker is None else self.ranker.likes_last(scores, user)
 
     def finish(self, task: Task) -> None:
         """Fit the count ranker, and keep it if it raises the validation score."""
         if self.ranker is None:
             return
-        policy = Ranker(Networks(nn.ModuleList([self]), [], self.bias.device.type))
-        alone = task.validate(policy)
         self.ranker.fit(task)
         if self.ranker.fitted:
-            self.ranker.fitted.fill_(task.validate(policy) > alone)
+            policy = Ranker(Networks(nn.ModuleList([self]), [], self.bias.device.type))
+            ranked = task.validate(policy)
+            self.ranker.fitted.fill_(False)
+            self.ranker.fitted.fill_(ranked > task.validate(policy))
 
     def penalised(self) -> list[Tensor]:
         """List the weights of each part that only adds to what the embeddings can learn alone."""
