@@ -8,7 +8,7 @@ run: .venv/.installed  ## Print the default MSE table
 	@$(BIN)/opebench run
 
 test: .venv/.developing  ## Run the tests
-	$(BIN)/pytest -q -n auto
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist worksteal
 
 lint: .venv/.developing .venv/types/.installed  ## Check style, types and the direction of imports
 	$(BIN)/ruff check .

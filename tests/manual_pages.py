@@ -73,7 +73,7 @@ def nearest(line, lines, start, expected):
 
 def agrees(shown, real):
     """Words must match. A number may be off by 2% or in its last digit, as between processors."""
-    one, other = (NUMBER.split(re.sub(r"[\s─]+", " ", text)) for text in (shown, real))
+    one, other = (NUMBER.split(re.sub(r"[\s─]+", " ", text).strip()) for text in (shown, real))
     return one[::2] == other[::2] and all(map(is_close, one[1::2], other[1::2], strict=True))
 
 

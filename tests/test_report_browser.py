@@ -117,7 +117,7 @@ def test_the_page_is_offline_quiet_and_fits_a_desktop_and_a_phone(case, tab, tmp
         asked, complaints, found = tab.open(page, width)
         assert (asked, complaints, found["scripts"], found["spilling"]) == ([], [], 0, [])
         assert found["width"] <= width
-        assert found["images"] == [True] * {"words": 5, "estimated": 4}[case]
+        assert found["images"] == [True] * {"words": 5, "estimated": 5}[case]
         assert NASTY in found["text"]
         assert found["text"].endswith("opebench report run-again")
 

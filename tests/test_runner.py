@@ -170,3 +170,12 @@ def test_a_deprecation_in_a_worker_fails_the_method(scratch_registry):
 def test_a_result_in_memory_equals_the_stored_one(tmp_path):
     tables = (ob.run("uips,auto", "synthetic", 1, out=x, **SMALL).table for x in (None, tmp_path))
     pd.testing.assert_frame_equal(*tables, check_exact=True)
+
+
+@pytest.mark.parametrize("name", ["slates", "continuous", "loggers"])
+def test_each_kind_of_scenario_resumes_on_workers_with_the_unbroken_table(name, tmp_path):
+    options = {"estimators": "snips,sn-cap", "scenario": name, "n": 300}
+    ob.run(trials=1, jobs=1, out=tmp_path, **options)
+    resumed = ob.run(trials=3, jobs=2, out=tmp_path, **options)
+    assert not resumed.failures
+    assert resumed.table.equals(ob.run(trials=3, jobs=1, **options).table)

@@ -97,9 +97,8 @@ def _open_file(file: File, columns: Columns) -> RawTable:
             return JsonLines(file, array=False)
         if is_text_format(head):
             return read_decisions(file, read_text(file, head), columns, sparse=True)
-    return open_table(
-        file, [*columns.names, *(columns.reward or "").split(","), *open_bandit.COLUMNS.names]
-    )
+    rewards = columns.reward.split(",") if columns.reward else []
+    return open_table(file, [*columns.names, *rewards, *open_bandit.COLUMNS.names])
 
 
 def _open_files(title: str, files: Sequence[File], root: str, columns: Columns) -> RawTable:
