@@ -17,7 +17,7 @@ lint: .venv/.developing .venv/types/.installed  ## Check style, types and the di
 	$(BIN)/lint-imports
 
 bench: .venv/.developing  ## Print the table of speed-ups; ONLY=name runs another benchmark
-	$(BIN)/pip install -q doubleml torch_geometric
+	$(BIN)/pip install -q doubleml torch_geometric typer  # release 0.1.0 needs typer
 	$(BIN)/python benchmarks/main.py $(ONLY)
 
 figures: .venv/.developing  ## Rebuild paper_figs; ONLY=name picks one, and SIZE=quick is a trial run

@@ -126,10 +126,14 @@ class Holdout:
             return self._models.reward()
         if not len(self.validation):
             return self._regression.prediction
-        fold, scorers = np.zeros(self.whole.log.n_contexts, int), [self.scorer]
-        if self.fitted is None:
-            fold[self.training] = 1 + self._regression.fold
-            scorers += [self._regression.scorer(without=k) for k in self._regression.folds]
+        if self.fitted is not None:
+            one_fold = np.zeros(self.whole.log.n_contexts, int)
+            return CrossFitted(self.whole, one_fold, [self.fitted]).prediction()
+        regression = self._regression
+        # No fold's model has seen the validation rows, so they need no model of their own.
+        fold = np.arange(self.whole.log.n_contexts) % len(regression.folds)
+        fold[self.training] = regression.fold
+        scorers = [regression.scorer(without=k) for k in regression.folds]
         return CrossFitted(self.whole, fold, scorers).prediction()
 
     @cached_property

@@ -9,8 +9,7 @@ import joblib
 import numpy as np
 from annotated_types import Ge
 from scipy import sparse
-lazy from sklearn.preprocessing import normalize
-lazy from sklearn.utils.extmath import randomized_svd
+lazy from scipy.sparse.linalg import svds
 
 from opebench.core.errors import InputError
 from opebench.core.log import Log
@@ -152,11 +151,11 @@ class Unbiased(Learning[RatingsWorld]):
 
 def user_factors(counts: sparse.csr_array) -> np.ndarray:
     """(users, directions), from how often each user chose each item."""
-    chosen = normalize(counts)
-    directions: np.ndarray = randomized_svd(
-        chosen, min(USER_FACTORS, *chosen.shape), random_state=0
-    )[0]
-    return directions
+    lengths = np.sqrt(counts.power(2).sum(axis=1, dtype=np.float64))
+    chosen = sparse.csr_array(counts / np.maximum(lengths, 1e-30)[:, None])
+    chosen.resize(counts.shape[0] + 1, counts.shape[1] + 1)  # ARPACK needs a spare direction
+    directions = svds(chosen, min(USER_FACTORS, *counts.shape), rng=0)[0]
+    return np.asarray(directions[:-1, ::-1])
 
 
 def _test_candidates(test: Feedback, rank_all: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

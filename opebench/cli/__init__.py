@@ -1,5 +1,7 @@
 """The command line. A command imports its work only when it is called, so that help is quick."""
 
+import atexit
+import gc
 import os
 import sys
 import warnings
@@ -22,6 +24,7 @@ COMMANDS = {
 
 def main() -> None:
     """Run the command in ``sys.argv``. Exit with 2 for bad input, and with 1 for a failure."""
+    atexit.register(gc.freeze)  # a last collection of torch's objects would take a second
     try:
         with warnings.catch_warnings(action="ignore", category=FitWarning):  # results show them
             warnings.simplefilter("always", StoreWarning)

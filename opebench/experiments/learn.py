@@ -1,8 +1,9 @@
 """``learn``: train policies on logs, and score them on what the learners never saw."""
 
+import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -69,8 +70,9 @@ def learn(
         methods = parse_learners(config.learners)
         needs_torch = any(map(trains, methods)) or config.device == "cuda"
         device: str = config.device if needs_torch else "cpu"
-        if needs_torch and config.scheduler is None:  # a cluster's workers choose their own
-            device = choose_device(device)
+        if needs_torch and config.scheduler is None:
+            require("torch", "training a policy")
+            device = device if device == "auto" else choose_device(device)
         if config.out is not None:
             check_folder(config.out)
             require("safetensors", "saving policies")
@@ -89,9 +91,10 @@ def learn(
             worlds = dict.fromkeys(
                 cells, (OwnLog if config.graph is None else GraphLog).read(config)
             )
-        gpu_share = 1.0
+        gpu_share, wanted = 1.0, min(pool.workers, len(cells) * trials * len(methods))
+        if device == "auto" and not pool.scheduler:  # a cluster's workers choose their own
+            device = _found_device(replace(pool, workers=wanted))
         if device == "cuda" and not pool.scheduler:
-            wanted = min(pool.workers, len(cells) * trials * len(methods))
             workers, gpu_share = gpu_workers(wanted, chosen=config.jobs is not None)
             pool = replace(pool, workers=workers)
         keys = sorted(cell.key() for cell in cells)
@@ -110,6 +113,14 @@ def learn(
         ]
     stored = run_scenarios(config, scenarios, trials, pool)
     return LearnResult(stored, config.out and config.out.expanduser())
+
+
+def _found_device(pool: Pool) -> str:
+    """Look for a GPU in the workers. They import torch anyway, and this process need not."""
+    found: list[str] = []
+    asked = Pool(workers=1) if pool.dask or "torch" in sys.modules else pool
+    asked.execute([partial(choose_device, "auto")] * asked.workers, found.append, "Starting")
+    return found[0]
 
 
 def with_training(name: str) -> type[Any]:

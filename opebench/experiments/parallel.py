@@ -1,5 +1,7 @@
 """Running trials side by side: in this machine's processes, or on a Dask cluster."""
 
+import atexit
+import gc
 import math
 import os
 import signal
@@ -67,7 +69,9 @@ class Pool:
         free = min(memory.available, limit - psutil.Process().memory_info().rss)
         return replace(self, workers=max(1, min(self.workers, int(free // needs[cell]))))
 
-    def execute[T](self, tasks: Sequence[Callable[[], T]], keep: Callable[[T], object]) -> None:
+    def execute[T](
+        self, tasks: Sequence[Callable[[], T]], keep: Callable[[T], object], title: str = "Trials"
+    ) -> None:
         """Hand each task's result to ``keep`` as it finishes, with a progress bar on a terminal."""
         if not tasks:
             return
@@ -85,7 +89,7 @@ class Pool:
             if len(tasks) > 1 and sys.stderr.isatty():
                 columns = (*Progress.get_default_columns(), MofNCompleteColumn())
                 bar = Progress(*columns, console=Console(stderr=True), transient=True)
-                finished = stack.enter_context(bar).track(results, len(tasks), description="Trials")
+                finished = stack.enter_context(bar).track(results, len(tasks), description=title)
             for result in finished:
                 keep(result)
 
@@ -157,5 +161,6 @@ def _start_worker(parent: int, _imports: object) -> None:
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    atexit.register(gc.freeze)  # the parent waits for its exit, which a last collection would slow
     if os.name == "posix":
         threading.Thread(target=watch, daemon=True).start()

@@ -94,19 +94,23 @@ def fit_ridge(
     tolerance: float,
     penalty: float | None = None,
     share: float = 1.0,
+    centred: bool = False,
 ) -> Fit:
     """Minimise the loss plus a ridge penalty.
 
     Unless the penalty is given, it is ``share`` of the one that the evidence asks for.
     It stops when the loss can fall by no more than ``tolerance`` nats a fitted degree of freedom.
     Sampling noise alone costs half a nat each.
+
+    ``centred`` is for a loss that sees only the differences between actions. The penalty is then
+    least where their weights sum to 0, so the search keeps to those and need not find them.
     """
 
     def measure(weights: np.ndarray) -> Pass:
         found = one_pass(weights @ geometry.axes.T)
         return found._replace(gradient=found.gradient.astype(np.float32) @ geometry.axes)
 
-    search = _Search(geometry, measure, 1.0 if penalty is None else penalty)
+    search = _Search(geometry, measure, 1.0 if penalty is None else penalty, centred)
     revisions = 40 if penalty is None else 0  # bounded, so that the objective settles
     while search.passes < MAX_PASSES:
         step, gain, freedom = search.propose()
@@ -129,9 +133,13 @@ class _Search:
     """The state of L-BFGS. Its history leaves the penalty out, so the penalty is free to change."""
 
     def __init__(
-        self, geometry: Geometry, measure: Callable[[np.ndarray], Pass], penalty: float
+        self,
+        geometry: Geometry,
+        measure: Callable[[np.ndarray], Pass],
+        penalty: float,
+        centred: bool,
     ) -> None:
-        self.geometry, self.measure = geometry, measure
+        self.geometry, self.measure, self.centred = geometry, measure, centred
         self.weights = np.zeros_like(geometry.means)
         self.penalty = np.full(self.weights.shape, penalty, np.float32)
         self.here, self.passes = measure(self.weights), 1
@@ -180,7 +188,7 @@ class _Search:
             along = _row_dots(lean, vector) - first * length
             solution: np.ndarray = inverse * vector - lean * (first + share * along)
             solution[:, :1] = vector[:, :1] / pivot - reach * along / (1 + left * length)
-            return solution
+            return solution - solution.mean(axis=0) if self.centred else solution
 
         return solve, freedom
 

@@ -77,7 +77,8 @@ def fit_softmax(
         return Pass(loss, expected - geometry.sums, (expected[:, 0] + sizes) / 2)
 
     share = float(np.clip(centre.size / geometry.rows, 0.1, 1)) if loose else 1.0
-    fit = fit_ridge(one_pass, geometry, tolerance or TOLERANCE, penalty, share)
+    centred = loose or tolerance is not None  # other fits define scenarios, which must not move
+    fit = fit_ridge(one_pass, geometry, tolerance or TOLERANCE, penalty, share, centred)
     return Fit(centre + fit.weights, fit.converged)
 
 
