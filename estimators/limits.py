@@ -21,7 +21,7 @@ class Limits:
     min_propensity: float = 0.0
     notes: Sequence[str] = ()
     widening: float = 1.0
-    """What multiplies the intervals' quantile, where the target was learned from these rows."""
+    """What multiplies the intervals' width, as where the target was learned from these rows."""
 
     @classmethod
     def of(

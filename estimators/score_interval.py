@@ -151,7 +151,6 @@ class ScoreInterval:
         effect = design_effect(terms, group, least)
         freedom = np.clip(1 / (share @ share) / effect, 2, evidence.units) - 1
         quantile = float(special.stdtrit(freedom, (1 + self.limits.level) / 2))
-        quantile *= self.limits.widening
 
         normal = quantile**2 * effect * float(terms @ terms)
         squares = np.full(2, normal)
@@ -160,7 +159,7 @@ class ScoreInterval:
                 part = _Part(weight, self._residual, evidence, effect, quantile)
                 reach = self._lift_reach(part) if is_lift else self._value_reach(part)
                 squares += (reach**2 - quantile**2 * part.seen_variance)[::sign]
-        down, up = np.sqrt(np.maximum(squares, normal / 4))
+        down, up = self.limits.widening * np.sqrt(np.maximum(squares, normal / 4))
         return Reach(centre, down, up)
 
     def _value_reach(self, part: _Part) -> np.ndarray:
