@@ -26,7 +26,7 @@ lazy from opebench.policies.online import online_policy
 lazy from opebench.policies.saved import load_policy
 lazy from opebench.targets.simulated import target
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "AdaptiveLog",

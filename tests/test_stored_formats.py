@@ -21,6 +21,7 @@ FORMATS = sorted((Path(__file__).parent / "stored").iterdir())
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
 def test_a_stored_run_gives_the_rows_that_it_printed(folder, command):
     printed = pd.DataFrame(json.loads((folder / f"{command}.json").read_text())["rows"])
+    printed = printed[printed.filter(["segment", "period"]).isna().all(axis=1)]
     loaded = ob.load(folder / command).table
     numbers = [name for name in printed.select_dtypes("number") if name in loaded]
     assert len(numbers) >= 2
@@ -33,7 +34,7 @@ def test_a_stored_run_is_reported_whole_and_left_as_it_was(folder, command, tmp_
     printed = json.loads((folder / f"{command}.json").read_text())
     ob.report(copy := shutil.copytree(folder / command, tmp_path / command))
     assert (copy / "run.sqlite").read_bytes() == (folder / command / "run.sqlite").read_bytes()
-    for name in {"rows", "targets", "intervals", "selection"} & printed.keys():
+    for name in {"rows", "targets", "intervals", "selection", "periods", "sequence"} & printed.keys():
         written = pd.read_csv(copy / f"{'results' if name == 'rows' else name}.csv")
         before = pd.DataFrame(printed[name]).drop(columns="warnings", errors="ignore")
         before = before.dropna(axis=1, how="all").fillna(np.nan)
@@ -66,7 +67,18 @@ def test_stored_policies_still_recommend(folder):
     people = pd.DataFrame({"age": [2.0, -2.0], "town": ["north", "south"]})
     policies = {path.name: ob.load_policy(path) for path in (folder / "learn/policies").iterdir()}
     assert policies.pop("popularity").probs(people).shape == (2, 2)
-    assert [p.recommend(people).ravel().tolist() for p in policies.values()] == [["tea", "ski"]] * 2
+    assert len(policies) >= 2
+    for name, policy in policies.items():
+        assert policy.recommend(people).ravel().tolist() == ["tea", "ski"], name
+
+
+@pytest.mark.parametrize("folder", FORMATS[1:], ids=lambda folder: folder.name)
+def test_stored_policies_for_candidates_lists_and_revenue_score_as_they_did(folder):
+    expected = json.loads((folder / "kinds.json").read_text())
+    assert {path.name for path in (folder / "kinds").iterdir()} == set(expected["scores"])
+    for name, scores in expected["scores"].items():
+        found = ob.load_policy(folder / "kinds" / name).scores(pd.DataFrame(expected["rows"]))
+        np.testing.assert_allclose(found, scores, atol=1e-3, err_msg=name)
 
 
 @pytest.mark.parametrize("folder", FORMATS, ids=lambda folder: folder.name)
