@@ -4,13 +4,16 @@ Logger j made n_j of the rows with the probabilities β_j, and β̄ = Σ n_j β_
 """
 
 import warnings
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
 from opebench.core.errors import FitWarning
-from opebench.core.mixture import PooledSample, logger_means
+from opebench.core.mixture import Mixture, PooledSample, logger_means
 from opebench.core.needs import NEEDS, Need
 from opebench.estimators.estimate import Estimate, doubly_robust, weighted
+from opebench.estimators.evidence import Evidence, evidence_of
 from opebench.estimators.registry import estimator
 
 AGARWAL, KALLUS = "Agarwal et al. 2017", "Kallus, Saito and Uehara 2021"
@@ -90,3 +93,32 @@ def _warn_if_loggers_differ(sample: PooledSample) -> None:
             FitWarning,
             stacklevel=2,
         )
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class PooledEvidence(Evidence):
+    """The evidence of loggers that are mixed.
+
+    A segment or a period may hold far more of one logger than the log does, so it is mixed anew.
+    """
+
+    mixture: Mixture
+    target_prob: np.ndarray
+
+    def take(self, rows: np.ndarray) -> Self:
+        part, mixture = super().take(rows), self.mixture.take(rows)
+        if len(rows) == self.n:  # the whole log keeps its mixture, which may have been given
+            return replace(part, mixture=mixture)
+        ratio = part.target_prob / mixture.propensity_for(part.target_prob)
+        return replace(part, mixture=mixture, ratio=ratio)
+
+
+@evidence_of.register
+def _evidence(sample: PooledSample, model: bool = True) -> Evidence:
+    def compute() -> Evidence:
+        if sample.models.loggers_differ(sample.source):
+            return Evidence.of(sample, model)
+        mixture = sample.models.mixture(sample.source)
+        return PooledEvidence.of(sample, model, mixture=mixture, target_prob=sample.target_prob)
+
+    return sample.cached(("evidence", sample.source, model), compute)

@@ -102,6 +102,19 @@ def test_loggers_that_cover_the_target_only_together_give_its_value(known):
     assert not any("logger" in text for text in found.warnings)
 
 
+@pytest.mark.parametrize("known", [{"logger_probs": "p_"}, {}, {"propensities": "estimated"}])
+def test_loggers_that_ran_in_turn_give_each_period_and_segment_its_verdict(known):
+    frame = pooled([[0.55, 0.15, 0.15, 0.15], [0.1, 0.1, 0.1, 0.7]], [1500, 1500])
+    frame["day"] = frame.index // 1000
+    options = {"by": "logger", "time": "day", "baseline": "always:0", **COLUMNS, **known}
+    found = ob.evaluate(frame, "always:3", "sndr", **options)
+    parts = pd.concat([found.segments, found.periods])
+    assert parts["mean_weight"].tolist() == pytest.approx([1] * 5, abs=0.15)
+    assert set(parts["verdict"]) == {"better"}
+    assert (found.sequence["verdict"] == "better").iloc[-8:].all()
+    assert found.sequence["lift"].iloc[-1] == pytest.approx(found.overall["lift"][0], abs=0.005)
+
+
 def test_the_naive_estimator_names_a_logger_that_does_not_cover_the_target():
     with pytest.warns(FitWarning, match="logger a does not cover the target"):
         ob.evaluate(pooled([LOW, UNIFORM], [500, 500]), "uniform", "naive-ips", **COLUMNS)

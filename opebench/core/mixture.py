@@ -45,6 +45,12 @@ class Mixture:
     def shares(self) -> np.ndarray:
         return np.bincount(self.logger, self.log.weight, self.each.shape[1]) / self.log.n
 
+    def take(self, rows: np.ndarray) -> Mixture:
+        """Return the mixture of some rows alone, in which the loggers have other shares."""
+        present, logger = np.unique(self.logger[rows], return_inverse=True)
+        each = self.each[np.ix_(rows, present)]
+        return Mixture(self.log.take(rows), logger, self.own[rows], each, self.is_modelled)
+
     def propensity(self, cutoffs: np.ndarray | float = 0) -> np.ndarray:
         """Return s_j β_j / λ_j for each row, which is infinite where the row does not count."""
         return self._propensity(self._credit(cutoffs))
