@@ -86,6 +86,21 @@ def test_slots_that_are_words_go_in_the_order_of_the_rows():
     assert evaluate(words, **options).value == evaluate(**options).value
 
 
+def test_slots_that_are_words_are_not_ordered_by_shuffled_rows():
+    def named(*words):
+        return FRAME.assign(slot=np.array(words)[FRAME.slot - 1])
+
+    expected = evaluate(estimators="rips", **CASCADE).value
+    upside_down = named("Top", "Middle", "Bottom").iloc[::-1]
+    assert evaluate(upside_down, estimators="rips", **CASCADE).value == pytest.approx(expected)
+    own_words = named("hero", "rail", "footer")
+    assert evaluate(own_words, estimators="rips", **CASCADE).value == expected
+    shuffled = own_words.sample(frac=1, random_state=0)
+    with pytest.raises(ob.InputError, match="the rows do not show their order"):
+        evaluate(shuffled, estimators="rips", **CASCADE)
+    assert "is a guess" in " ".join(evaluate(shuffled).plan["notes"])
+
+
 def test_every_form_of_a_target_gives_one_value():
     one_hot = pd.get_dummies(FRAME.new).astype(float)
     scores = FRAME.filter(like="next_").set_axis(ITEMS, axis=1)

@@ -14,10 +14,16 @@ from opebench.core.rankers import PlackettLuce
 from opebench.core.rankings import RankingLog
 from opebench.io import target_columns
 from opebench.io.builder import LogBuilder, LoggedData
-from opebench.io.columns import Columns, Layout
+from opebench.io.columns import Columns, Layout, fold
 from opebench.io.labels import listed, untyped
 from opebench.io.tables import RawTable
 from opebench.io.values import Values
+
+_PLACES = (
+    *("top", "upper", "left", "first", "second", "third", "fourth", "fifth"),
+    *("middle", "center", "centre", "right", "lower", "bottom", "last"),
+)
+"""Words whose meaning gives the order of the slots."""
 
 
 class RankingBuilder(LogBuilder):
@@ -78,17 +84,34 @@ class RankingBuilder(LogBuilder):
         )
 
     def _in_order(self, values: Values, position: np.ndarray, decision: np.ndarray) -> np.ndarray:
-        """Order positions that are words, such as "top" and "bottom", as the lists' rows are."""
+        """Order positions that are words by their meaning, or else as the lists' rows are."""
         labels = untyped(values.labels(self.position))
         checks.refuse("position", labels.codes < 0, lambda _: "the value is missing")
         if any(each.isdecimal() for name in labels.categories for each in name):
             return position
-        place = pd.Series(decision).groupby(decision).cumcount().groupby(labels.codes).mean()
-        order = np.argsort(place.to_numpy(), kind="stable")
+        place = pd.Index(_PLACES).get_indexer(labels.categories.map(fold))
+        if (place < 0).any():
+            place = self._mean_places(labels, decision)
+        order = np.argsort(place, kind="stable")
         self.notes.append(
             f"From the top, the slots are {listed(labels.categories[order].tolist())}."
         )
         return np.asarray(np.argsort(order)[labels.codes])
+
+    def _mean_places(self, labels: pd.Categorical, decision: np.ndarray) -> np.ndarray:
+        """Return how far down its list's rows each position stands, if that can be relied on."""
+        row = pd.Series(decision).groupby(decision).cumcount()
+        place = row.groupby(labels.codes).mean().to_numpy()
+        steps = pd.Series(place[labels.codes]).groupby(decision).diff()
+        if 4 * (steps <= 0).sum() > steps.count():
+            problem = (
+                f"the slots in {self.table.describe(self.position)} are words, and the rows do not "
+                "show their order. Number the slots from the top"
+            )
+            if self.scored or self.columns.click_model in ("cascade", "whole"):
+                raise InputError(problem)
+            self.notes.append(f"The order of the slots is a guess: {problem}.")
+        return np.asarray(place)
 
     def _scores(self, values: Values, prefix: str, logged: pd.Index) -> pd.DataFrame:
         """Read a column of scores for each item. An empty cell means that it is not on offer."""
