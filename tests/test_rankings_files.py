@@ -101,6 +101,11 @@ def test_slots_that_are_words_are_not_ordered_by_shuffled_rows():
     assert "is a guess" in " ".join(evaluate(shuffled).plan["notes"])
 
 
+def test_only_a_users_own_context_is_said_to_be_left_out():
+    assert "leave out" not in " ".join(evaluate().plan["notes"])
+    assert "leave out 'price', since" in " ".join(evaluate(PRICED, context="price").plan["notes"])
+
+
 def test_every_form_of_a_target_gives_one_value():
     one_hot = pd.get_dummies(FRAME.new).astype(float)
     scores = FRAME.filter(like="next_").set_axis(ITEMS, axis=1)

@@ -79,7 +79,7 @@ class RankingLog(Log):
         self.is_factored = self._find_factored()
         """Whether each slot was drawn by itself, so that the two views of a propensity agree."""
         self.varying_context = self._find_varying()
-        """The context columns whose values differ within a list, besides the position."""
+        """The context columns whose values differ within a list, as the position's do."""
         self.other_propensity: np.ndarray | None = None
         if other_propensity is not None:
             self.other_propensity = log_fields.propensities(other_propensity, self.n)
@@ -285,11 +285,7 @@ class RankingLog(Log):
 
     def _find_varying(self) -> list[Any]:
         frame, top = pd.DataFrame(self.context, copy=False), self.first_rows[self.decision]
-        return [
-            name
-            for name, values in frame.items()
-            if name != frame.attrs.get("position") and not values.array.equals(values.array[top])
-        ]
+        return [name for name, x in frame.items() if not x.array.equals(x.array[top])]
 
     def _find_factored(self) -> bool:
         """Slots that are drawn apart repeat items about as often as chance has it. Others never."""

@@ -110,11 +110,12 @@ def _audit_rows(log: Log, source: Source, *arguments: Any, **options: Any) -> Au
 
 @audit_log.register
 def _audit_lists(log: RankingLog, source: Source, *arguments: Any, **options: Any) -> Audit:
-    notes = []
+    notes, slots = [], getattr(log.context, "attrs", {}).get("position")
     if varying := log.varying_context:
         log = log.with_context(pd.DataFrame(log.context).drop(columns=varying))
+    if lost := [str(x) for x in varying if x != slots]:
         notes.append(
-            f"The models leave out {listed([str(x) for x in varying])}, since context is what all "
+            f"The models leave out {listed(lost)}, since context is what all "
             "slots of a list share. Give what describes an item as --action-features."
         )
     lists = top_slots(log).with_reward(np.bincount(log.decision, log.reward))
