@@ -41,6 +41,14 @@ def test_minimize_lowers_a_cost_and_keeps_its_unit():
     assert row["lift_percent"] == pytest.approx(-48, abs=8)
 
 
+def test_a_table_of_counts_is_learned_from_as_the_log_that_it_stands_for():
+    rows = shop_log(900).assign(age=lambda x: x["age"] > x["age"].median())
+    counts = rows.groupby(["age", "offer", "paid"]).size().reset_index(name="n")
+    result = learn(counts, context="age", weight="n")
+    assert len(counts) < 24
+    assert result.table["ess"][0] > 80
+
+
 def test_a_learned_target_of_evaluate_minimises_too():
     rows = shop_log(900).assign(cost=lambda x: 1 - x["paid"])
     found = ob.evaluate(rows, "eps-greedy", **COLUMNS | {"reward": "cost"}, minimize=True)

@@ -16,6 +16,7 @@ from opebench.estimators.apply import parse_estimators
 from opebench.estimators.limits import Limits
 from opebench.experiments.assessment import ASSESSMENT, Assessment, Comparison
 from opebench.experiments.config import LearnConfig
+from opebench.experiments.counts import unmerged
 from opebench.experiments.evaluate import (
     MIN_UNSEEN_ROWS,
     OwnData,
@@ -70,6 +71,8 @@ class Questions:
                 data, name = read_with_targets(
                     located(config), given, {}, config.columns, config.seed, config.baseline
                 )
+        if config.graph is None:  # a graph's edges are distinct by nature, and not merged
+            data = unmerged(data)
         log, notes = data.log, list(data.notes)
         columns: dict[Any, np.ndarray] = {**data.rewards} or {None: log.reward}
         rewards = {
