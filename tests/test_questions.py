@@ -4,8 +4,10 @@ import json
 import os
 from pathlib import Path
 
+import duckdb
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -316,3 +318,64 @@ def test_an_amount_has_its_digits_and_no_exponent(value, digits):
     assert float(amount(-value, digits).replace(",", "")) == pytest.approx(
         -value, 10 ** (1 - digits)
     )
+
+
+SMALL = LOG.head(400)
+
+
+def quick(log=SMALL, target=None, **options):
+    return ob.evaluate(log, target, "snips", **COLUMNS | options)
+
+
+def test_a_baseline_may_be_a_number_or_a_list():
+    coded = SMALL.assign(mail=pd.factorize(SMALL["mail"])[0])
+    assert quick(coded, "always:1", baseline=0).plan["baseline"] == "always:0"
+    prices = SMALL.assign(mail=np.random.default_rng(0).uniform(10, 13, 400))
+    for given_as in (11.5, "11.50"):
+        found = quick(prices, "always:12", baseline=given_as, continuous=True)
+        assert found.plan["baseline"] == "always:11.5"
+    below = SMALL["mail"].map(dict(zip(MAILS, np.roll(MAILS, 1), strict=True)))
+    lists = pd.concat([SMALL.assign(slot=1), SMALL.assign(slot=2, mail=below)]).reset_index()
+    found = quick(lists, "uniform", baseline="coupon+news", decision="index", position="slot")
+    assert found.plan["baseline"] == "always:Coupon+News"
+
+
+def test_targets_may_be_frames_of_other_libraries():
+    own = pd.DataFrame({"News": np.full(400, 0.1), "No Mail": 0.2, "Coupon": 0.7})
+    foreign, expected = pl.DataFrame(own.to_dict("list")), quick(SMALL, own).value
+    assert quick(SMALL, foreign).value == expected
+    assert quick(SMALL, lambda rows: foreign.head(len(rows))).value == expected
+    log = ob.Log(
+        action=SMALL["mail"], reward=SMALL["bought"], propensity=np.full(400, 1 / 3), actions=MAILS
+    )
+    assert ob.evaluate(log, foreign, "snips").value == pytest.approx(expected)
+
+    expected = quick(target_action="smart").value
+    polars = pl.DataFrame(SMALL.drop(columns="sent").to_dict("list"))
+    assert quick(polars, target_action=SMALL["smart"].tolist()).value == expected
+    assert quick(duckdb.from_df(SMALL), lambda rows: rows["smart"]).value == expected
+
+
+def test_a_pipeline_fitted_on_the_whole_log_needs_only_the_columns_that_it_reads():
+    def fitted(column):
+        encoder = make_column_transformer((OneHotEncoder(), [column]))
+        return make_pipeline(encoder, DecisionTreeClassifier()).fit(SMALL, SMALL["smart"])
+
+    assert quick(target=fitted("region")).value == quick(target_action="smart").value
+    with pytest.raises(ob.InputError, match=r"^the target reads 'bought'"):
+        quick(target=fitted("bought"))
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"target": "smart"}, "For a column of the log, use --target-action"),
+        ({"target": "News"}, "give always:LABEL"),
+        ({"target": lambda rows: rows.town}, "^the target reads the column 'town'"),
+        ({"weight": SMALL["age"]}, "^weight must be one name, not an array. Add the values"),
+        ({"by": ["age", "region"]}, "^by must be one name"),
+    ],
+)
+def test_a_newcomers_slip_gets_the_form_that_was_meant(options, message):
+    with pytest.raises(ob.InputError, match=message):
+        quick(**{"target": "uniform"} | options)

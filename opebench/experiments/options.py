@@ -84,6 +84,14 @@ def _listed(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
+def _name(value: Any) -> str:
+    if isinstance(value, list) and len(value) == 1:
+        [value] = value
+    if isinstance(value, list) or getattr(value, "shape", ()):
+        raise ValueError("must be one name")
+    return str(value)
+
+
 def _split(value: Any, at: str = ",") -> list[Any]:
     if isinstance(value, str):
         return [part for part in re.split(at, value) if part.strip()]
@@ -99,7 +107,7 @@ def _range(value: Any) -> tuple[float, float]:
 
 
 Whole = Annotated[int, BeforeValidator(_whole)]
-Name = Annotated[str, BeforeValidator(str)]
+Name = Annotated[str, BeforeValidator(_name)]
 Names = Annotated[list[Name], BeforeValidator(lambda value: _split(value))]
 Joined = Annotated[str, BeforeValidator(lambda value: ",".join(map(str, _listed(value))))]
 Repeated = Annotated[list[Name], BeforeValidator(_listed)]
@@ -133,7 +141,10 @@ class Options(BaseModel):
             if not (where := error.errors()[-1]["loc"]):
                 raise InputError(requirement(error)) from None
             value = given[name := str(where[0])]
-            raise InputError(f"{name} {requirement(error)}, not {value!r}") from None
+            shown = repr(value)
+            if getattr(value, "shape", ()) and cls.options()[name].column:
+                shown = "an array. Add the values to the DataFrame, and give their column's name"
+            raise InputError(f"{name} {requirement(error)}, not {shown}") from None
 
     @classmethod
     def help(cls, name: str) -> str:

@@ -13,9 +13,17 @@ def is_frame(source: object) -> bool:
     """Tell whether an object is a DataFrame, of pandas or of another library."""
     if isinstance(source, pd.DataFrame):
         return True
-    if type(source).__module__.partition(".")[0] in ("builtins", "pathlib", "opebench"):
+    if type(source).__module__.partition(".")[0] in ("builtins", "pathlib", "numpy", "opebench"):
         return False  # This spares the import of Narwhals.
     return isinstance(nw.from_native(source, pass_through=True), nw.DataFrame | nw.LazyFrame)
+
+
+def as_pandas(value: Any) -> Any:
+    """Convert another library's frame to pandas, and return any other value as it is."""
+    if isinstance(value, pd.DataFrame) or not is_frame(value):
+        return value
+    whole = _collected(nw.from_native(value))
+    return pd.DataFrame({name: whole[name].to_numpy() for name in whole.columns})
 
 
 class ForeignFrame(RawTable):

@@ -13,6 +13,7 @@ from opebench.core.blocks import Index, Table, blocks
 from opebench.core.errors import InputError, RowError
 from opebench.core.log import Log
 from opebench.core.policy import Deterministic, Target
+from opebench.io.frames import as_pandas
 from opebench.io.labels import plain
 from opebench.io.obp import at_positions
 
@@ -57,7 +58,7 @@ def align(
 
 def _as_array(name: str, given: Any) -> Any:
     try:
-        return np.array(given, dtype=float) if isinstance(given, list | tuple) else given
+        return np.array(given, dtype=float) if isinstance(given, list | tuple) else as_pandas(given)
     except TypeError, ValueError:
         raise InputError(f"{name} must be rows of probabilities, all of one length") from None
 
@@ -66,7 +67,7 @@ def _all_actions(log: Log, given: Mapping[str, Any]) -> pd.Index:
     """The actions of the first target whose columns go by number, or else all that are named."""
     labels = log.actions if log.actions_known else log.actions[np.unique(log.action)]
     for name, each in given.items():
-        shown = each(log.contexts(slice(0, 2))) if callable(each) else each
+        shown = as_pandas(each(log.contexts(slice(0, 2)))) if callable(each) else each
         if isinstance(shown, Choices):
             named = checks.labels(name, shown.actions, log.n)[1]
             labels = labels.union(spelled_like(named, labels), sort=False)
@@ -122,7 +123,8 @@ def _by_block(log: Log, name: str, policy: Callable[[Any], Any]) -> Table:
     def table(contexts: Index) -> np.ndarray:
         ids = numbers[contexts]
         position = None if log.position is None else log.position[ids]
-        probs = _in_order(log, name, at_positions(name, policy(log.contexts(ids)), position))
+        given = as_pandas(policy(log.contexts(ids)))
+        probs = _in_order(log, name, at_positions(name, given, position))
         try:
             return checks.distributions(name, probs, (len(ids), log.n_actions))
         except RowError as error:

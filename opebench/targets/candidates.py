@@ -15,7 +15,7 @@ from opebench.io.candidate_targets import find_items, from_choices, from_probabi
 from opebench.io.frames import is_frame
 from opebench.policies.saved import TrainedPolicy
 from opebench.targets.arrays import Choices, LoggedProbs
-from opebench.targets.functions import UserRows, is_model
+from opebench.targets.functions import UserRows, is_model, target_title
 from opebench.targets.names import always_label, find_label
 from opebench.targets.policies import add_policies
 from opebench.targets.replay import is_online
@@ -44,7 +44,7 @@ def _is_policy(target: Any) -> bool:
 
 
 def _target(log: CandidateLog, name: str, target: Any, rows: UserRows, notes: list[str]) -> Target:
-    field = "the target" if name == "target" else f"the target {name}"
+    field = target_title(name)
     if (label := always_label(target)) is not None:
         return _always(log, label)
     if isinstance(target, str) and is_online(target):
@@ -103,7 +103,7 @@ def _apply(log: CandidateLog, name: str, target: Any, rows: UserRows) -> pd.Seri
     frame = pd.DataFrame(result)
     if frame.shape[1] > 2 and not is_model(target):
         raise InputError(
-            f"the target {name} returned {frame.shape[1]} columns, but must return one score or "
+            f"{target_title(name)} returned {frame.shape[1]} columns, but must return one score or "
             "probability for each candidate"
         )
     if frame.shape[1] > 2 and frame.columns.dtype.kind in "iuf":

@@ -13,7 +13,7 @@ from opebench.core.policy import Target
 from opebench.io.builder import LoggedData
 from opebench.policies.saved import TrainedPolicy
 from opebench.targets.arrays import Choices, LoggedProbs
-from opebench.targets.functions import is_model
+from opebench.targets.functions import is_model, target_title
 from opebench.targets.names import always_label
 from opebench.targets.resolve import Given, with_targets
 
@@ -39,7 +39,7 @@ def _with_numbers(log: ContinuousLog, data: LoggedData, given: Given) -> LoggedD
     for name, target in (targets := made | data.targets).items():
         if isinstance(policy := target.policy, Point) and log.is_outside(policy.action).all():
             raise InputError(
-                f"the target {name} is outside the logged range in every row. The log's actions "
+                f"{target_title(name)} is outside the logged range in every row. The log's actions "
                 f"are {log.extent}, and it says nothing of others"
             )
     return replace(data, targets=targets)
@@ -52,8 +52,8 @@ def _target(name: str, target: Any, log: ContinuousLog, given: Given) -> Target:
         return Target(Uniform(log))
     if isinstance(target, str | TrainedPolicy):
         raise InputError(
-            f"the target {name} does not serve continuous actions. Give always:NUMBER, uniform, a "
-            "column of numbers (--target-action), or in Python a function or a fitted regressor"
+            f"{target_title(name)} does not serve continuous actions. Give always:NUMBER, uniform, "
+            "a column of numbers (--target-action), or in Python a function or a fitted regressor"
         )
     if isinstance(target, LoggedProbs):
         return Target(prob=densities(name, target.probs, log.n))

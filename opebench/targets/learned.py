@@ -20,14 +20,15 @@ from opebench.policies.training import Training
 from opebench.policies.zoo import POLICIES
 
 
-def parse_target(request: str, others: tuple[str, ...] = ()) -> Request:
+def parse_target(request: str, others: tuple[str, ...] = (), advice: str = "") -> Request:
     """What makes the target: a fixed policy, `best` for a network, or the learner that is named.
 
-    ``others`` are further names to suggest for a mistyped one.
+    ``others`` are further names to suggest for a mistyped one, and ``advice`` follows them.
     """
     name, _ = split_request(request)
     if name not in (known := dict.fromkeys([*others, *POLICIES, *learner_names()])):
-        raise unknown("target", name, known)
+        error = unknown("target", name, known)
+        raise InputError(f"{error} {advice}".strip())
     if name not in POLICIES or POLICIES[name].graph:
         learner = parse_learner(request)
     elif (policy := Request.parse(request, POLICIES.__getitem__)).method.kind == "network":

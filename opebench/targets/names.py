@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from opebench.core.continuous import ContinuousLog
 from opebench.core.errors import InputError, unknown
+from opebench.core.log import Log
 from opebench.core.method import split_request
+from opebench.core.rankings import RankingLog
 from opebench.io.builder import LoggedData
 from opebench.io.columns import fold
 from opebench.io.labels import listed
@@ -70,12 +73,22 @@ def name_baseline(baseline: Any, data: LoggedData, given: dict[str, Any]) -> str
         text = ALWAYS + text
     if always_label(text) is None and not _is_policy(text):
         try:
-            text = ALWAYS + str(data.log.actions[find_label(text, data.log.actions)])
+            text = ALWAYS + _as_logged(text, data.log)
         except InputError:
             known = [*names, "logging", "uniform", *(f"{ALWAYS}{x}" for x in data.log.actions[:10])]
-            raise unknown("baseline", text, known) from None
+            raise unknown("baseline", text, dict.fromkeys(known)) from None
     given.setdefault(label_of(text), text)
     return label_of(text)
+
+
+def _as_logged(text: str, log: Log) -> str:
+    """Spell an action as the log does. It may also be a list such as A+B, or a number."""
+    if isinstance(log, ContinuousLog):
+        with suppress(ValueError):
+            return f"{float(text):.15g}"
+    is_list = isinstance(log, RankingLog) and text not in log.actions.astype(str)
+    labels = text.split("+") if is_list else [text]
+    return "+".join(str(log.actions[find_label(each, log.actions)]) for each in labels)
 
 
 def _is_policy(text: str) -> bool:

@@ -22,6 +22,11 @@ from opebench.policies.saved import TrainedPolicy, load_policy, policy_folders
 from opebench.policies.schema import as_text, listing
 from opebench.targets.learned import cross_fitted, parse_target
 
+_OTHER_FORMS = (
+    "For one action everywhere, give always:LABEL. For a column of the log, use --target-action "
+    "or --target-prob"
+)
+
 
 def load_policies(folders: str | Path | Iterable[str | Path]) -> dict[str, TrainedPolicy]:
     """By folder. That of a run stands for all the policies in it."""
@@ -54,7 +59,7 @@ def add_policies(
         else:
             # The log's own models will give any warnings again.
             with warnings.catch_warnings(action="ignore", category=FitWarning):
-                made[name] = cross_fitted(parse_target(policy), data.log, seed)
+                made[name] = cross_fitted(parse_target(policy, advice=_OTHER_FORMS), data.log, seed)
             notes.append(
                 f"{name} was made from this log, three times, and each row is scored by the one "
                 "that did not see it. Its interval leaves out how that policy varies with the log."

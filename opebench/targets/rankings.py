@@ -15,6 +15,7 @@ from opebench.core.rankings import RankingLog
 from opebench.io.builder import LoggedData
 from opebench.policies.fixed import uniform
 from opebench.targets.arrays import Choices, spelled_like
+from opebench.targets.functions import target_title
 from opebench.targets.names import always_label, find_label
 from opebench.targets.resolve import Given, with_targets
 
@@ -35,7 +36,7 @@ def _with_list_targets(log: RankingLog, data: LoggedData, given: Given) -> Logge
                 made[name] = each.on(log) if isinstance(each, PlackettLuce) else _uniform(log)
             check_lists(name, made[name], log)
         except RowError as error:
-            raise RowError(f"the target {name}", error.row, error.problem) from None
+            raise RowError(target_title(name), error.row, error.problem) from None
     return replace(data, targets=made)
 
 
@@ -75,6 +76,11 @@ def _by_row(name: str, target: Any, log: RankingLog) -> Any:
             raise InputError(
                 f"{name} is no list of {log.n_slots} distinct items. Name an item for each slot, "
                 f"as in always:{example}{'+...' if log.n_slots > 3 else ''}"
+            )
+        if (again := pd.Index(items).duplicated()).any():
+            raise InputError(
+                f"{name} shows the item {labels[again.argmax()].strip()!r} twice. Give each slot "
+                "an item of its own"
             )
         return Choices(pd.Categorical.from_codes(items[log.slot], log.actions))
     if isinstance(target, Choices) and np.shape(target.actions) == log.rows.shape:

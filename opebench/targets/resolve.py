@@ -23,7 +23,7 @@ from opebench.io.logs import read_log
 from opebench.io.obp import from_obp
 from opebench.policies.saved import TrainedPolicy
 from opebench.targets.arrays import Choices, LoggedProbs, align, spelled_like
-from opebench.targets.functions import UserRows, is_model
+from opebench.targets.functions import UserRows, is_model, target_title
 from opebench.targets.names import ALWAYS, always_label, find_label, label_of, name_baseline
 from opebench.targets.policies import add_policies
 from opebench.targets.replay import is_online, replayed
@@ -76,9 +76,10 @@ def read_with_targets(
     """
     names: dict[str, Any] = {}
     is_table = isinstance(source, str | Path) or is_frame(source)
+    if np.isscalar(baseline):  # a number is an action's label, as on the command line
+        baseline = str(baseline)
     for key, value in by_row.items():
-        a_label_a_row = isinstance(source, pd.DataFrame) and np.shape(value) == (len(source),)
-        if value is not None and is_table and _is_names(value) and not a_label_a_row:
+        if is_table and _is_names(value) and not _has_a_value_a_row(value, source):
             names[key] = column_names(value)
         elif value is not None:
             given[key] = Choices(value) if key == "target_action" else LoggedProbs(value)
@@ -165,7 +166,7 @@ def _on_offer(name: str, target: Target, log: Log) -> Target:
     parts = blocks(log.n_contexts, log.n_actions)
     mass = np.concatenate([policy.prob(x, log.candidates[x]).sum(axis=1) for x in parts])
     lacking = (mass == 0)[log.context_index]
-    checks.refuse(f"the target {name}", lacking, lambda _: "it takes no action that was on offer")
+    checks.refuse(target_title(name), lacking, lambda _: "it takes no action that was on offer")
     return Target.of(policy.prob, log.space) if isinstance(policy, Stochastic) else target
 
 
@@ -203,3 +204,7 @@ def column_names(value: Any) -> list[str]:
 def _is_names(value: Any) -> bool:
     listed = isinstance(value, list | tuple) and all(isinstance(each, str) for each in value)
     return listed or isinstance(value, str)
+
+
+def _has_a_value_a_row(value: Any, source: Any) -> bool:
+    return not isinstance(value, str) and getattr(source, "shape", ())[:1] == (len(value),)
