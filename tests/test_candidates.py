@@ -205,3 +205,13 @@ def test_one_huge_set_is_not_padded():
 @pytest.mark.parametrize("frame", [requests(1), requests(2), requests(20, sizes=(1, 1))])
 def test_a_tiny_log_cannot_tell(frame):
     assert ob.evaluate(frame, "uniform", **COLUMNS).verdict == "this log cannot tell"
+
+
+def test_counts_are_of_decisions_and_say_so(opebench, tmp_path):
+    frame = requests(100).assign(side=lambda x: x["x"] > 0)
+    frame["like"] = (frame["p"] + frame["new"]) / 2
+    frame.to_csv(path := tmp_path / "log.csv", index=False)
+    asked = ["--propensity", "p", "--target-prob", "like", "--by", "side", "--estimators", "snips"]
+    words = " ".join(opebench("evaluate", path, *FLAGS, *asked).out.split())
+    assert "too few decisions" in words
+    assert "segment decisions logging" in words

@@ -379,3 +379,8 @@ def test_a_pipeline_fitted_on_the_whole_log_needs_only_the_columns_that_it_reads
 def test_a_newcomers_slip_gets_the_form_that_was_meant(options, message):
     with pytest.raises(ob.InputError, match=message):
         quick(**{"target": "uniform"} | options)
+
+
+def test_the_reason_for_no_verdict_is_the_real_one():
+    assert quick(SMALL.assign(bought=0), "always:News").reason.startswith("Every reward is 0,")
+    assert "only 2 groups" in quick(SMALL, "always:News", group="region").reason

@@ -46,6 +46,7 @@ class CandidateLog(Log):
     """
 
     kind: ClassVar[str] = "candidates"
+    unit: ClassVar[str] = "decisions"
     lacks: ClassVar[frozenset[str]] = frozenset({"catalogue", "clusters", "neighbours"})
     by_row: ClassVar[tuple[str, ...]] = (*Log.by_row, "names")
 

@@ -64,6 +64,8 @@ class Log:
 
     kind: ClassVar[str] = "single actions"
     """What the log is of. Each other kind has a subclass."""
+    unit: ClassVar[str] = "rows"
+    """What ``n`` counts, in the words of the user's table."""
     lacks: ClassVar[frozenset[str]] = frozenset()
     """The methods' needs, and the sources of propensities, that no log of this kind can meet."""
     by_row: ClassVar[tuple[str, ...]] = (

@@ -103,7 +103,8 @@ def assess(
         baseline_value = _baseline_value(other, baseline, estimators[0], fixed)
     evidence = evidence_of(sample, uses_model)
     level, part_level = comparison.levels(limits.level)
-    question = Question(limits, level, sample.log.minimize, list(dict.fromkeys(doubts)))
+    doubts = list(dict.fromkeys(doubts))
+    question = Question(limits, level, sample.log.minimize, doubts, sample.log.unit)
     judgement = judge(evidence, baseline, question)
 
     of_parts = replace(question, joint_level=part_level, doubts=judgement.doubts)

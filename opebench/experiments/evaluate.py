@@ -149,14 +149,14 @@ def _scenarios(
             if len(unseen.fresh) < MIN_UNSEEN_ROWS or isinstance(config.reward_model, np.ndarray):
                 doubts.append(
                     f"{trained} was trained on this log, with {unseen.count:,} of its {log.n:,} "
-                    "rows, so its value here is too high. Evaluate it on a later log."
+                    f"{log.unit}, so its value here is too high. Evaluate it on a later log."
                 )
             else:
                 part, targets = on_rows(log, targets, unseen.fresh)
                 audit, it = audit_of(part, own.source, config), "it" if trained == name else trained
                 notes = [
                     *notes,
-                    f"{name} is scored on the {part.n:,} rows that did not train {it}.",
+                    f"{name} is scored on the {part.n:,} {log.unit} that did not train {it}.",
                 ]
         if audit not in comparisons:
             baseline = None if own.baseline is None else audit.sample(targets[own.baseline])

@@ -77,7 +77,10 @@ def _check_learnable(log: Log) -> None:
             f"every row has the action {log.actions[log.action[0]]}: there is nothing to compare "
             "it with. Log some other actions too"
         )
-    kind = "groups" if log.group is not None else "rows" if log.n == log.n_contexts else "contexts"
+    kind = log.unit if log.n == log.n_contexts else "contexts"
+    if log.group is not None:
+        is_lists = log.decision is not None and np.array_equal(log.group, log.decision)
+        kind = "lists" if is_lists else "groups"
     if (count := len(np.unique(log.context_index if log.group is None else log.group))) < MIN_UNITS:
         raise InputError(
             f"the log has {count} {kind}: too few to hold some out. Learning needs {MIN_UNITS}"
@@ -129,7 +132,7 @@ class Logged(Learning[OwnLog]):
             def score(policy: Ranker) -> Scores:
                 return estimates.of(target_of(log, [Actor(policy, schema)]))
 
-            note = f"Values are estimated on {estimates.count:,} held-out rows."
+            note = f"Values are estimated on {estimates.count:,} held-out {log.unit}."
             if isinstance(log, AdaptiveLog):
                 note += " They are the latest, since later rows' actions depend on earlier rewards."
         return LearningTrial(

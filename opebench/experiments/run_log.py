@@ -155,6 +155,7 @@ class LogScenario:
             "settings": shown | {"scenario": "log"},
             "rows": real.n,
             "actions": round(real.log.n_offered),
+            "size": real.log.size if "catalogue" in real.log.lacks else None,
             "truth": (simulation.value - simulation.baseline_value) * real.log.rows_per_decision,
             "target": self.target,
             "target_shows_rewards": False,

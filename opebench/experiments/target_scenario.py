@@ -62,6 +62,7 @@ class TargetScenario:
             "rows": log.n,
             "actions": log.n_actions,
             "size": log.size,
+            "unit": log.unit,
             "groups": None if log.group is None else int(log.group.max()) + 1,
             "propensities": self.sample.source,
             "logging_fit": self.audit.models.logging_fit,

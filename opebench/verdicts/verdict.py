@@ -18,6 +18,7 @@ type Verdict = Literal["better", "worse", "this log cannot tell"]
 UNCLEAR: Verdict = "this log cannot tell"
 
 FEW_EFFECTIVE_ROWS = 100
+FEW_GROUPS = 30
 MEAN_WEIGHT_TOLERANCE = 0.05
 POWER = 0.8
 NO_OVERLAP = (
@@ -65,6 +66,8 @@ class Question:
     minimize: bool = False
     doubts: Sequence[str] = ()
     """Reasons for which the log can give no verdict, whatever the interval."""
+    unit: str = "rows"
+    """What the evidence's rows are called."""
 
 
 @dataclass(frozen=True)
@@ -178,25 +181,35 @@ def _reason(
             "Taken alone this lift is significant, but among so many comparisons it may be "
             "chance. Ask for it alone on a later log."
         )
+    if np.ptp(evidence.reward) == 0:
+        return (
+            f"Every reward is {amount(evidence.reward[0])}, so no policy earned more than another."
+        )
+    if (groups := evidence.units) < min(FEW_GROUPS, evidence.n / evidence.rows_per_decision / 2):
+        return (
+            f"The rows fall into only {groups} group{'s' if groups > 1 else ''}, which is too few "
+            "to tell this lift from 0. It would take more groups, and not only more rows."
+        )
 
+    unit = question.unit
     half, estimate = (lift[1] - lift[0]) / 2, abs(lift[0] + lift[1]) / 2
     sought = max(estimate, half / 2)
     quantile, joint = ndtri((1 + np.array([question.limits.level, question.joint_level])) / 2)
     needed = evidence.n * (half * (joint + ndtri(POWER)) / quantile / (sought or np.nan)) ** 2
     remedy = (
-        f"Finding a lift of {amount(sought, 2)} would take about {amount(_rough(needed))} rows."
+        f"Finding a lift of {amount(sought, 2)} would take about {amount(_rough(needed))} {unit}."
     )
     remedy = remedy if np.isfinite(needed) else "Every reward is the same."
     if weights.ess < min(evidence.n / 10, 1000):
         return (
-            f"The weights are heavy: {evidence.n:,} rows have an effective sample size of only "
+            f"The weights are heavy: {evidence.n:,} {unit} have an effective sample size of only "
             f"{weights.ess:,.0f}. {remedy} Logging more of the target's actions would take fewer."
         )
-    return f"The log has too few rows to tell so small a lift from 0. {remedy}"
+    return f"The log has too few {unit} to tell so small a lift from 0. {remedy}"
 
 
 def _rough(count: float) -> float:
-    return float(f"{count:.2g}")
+    return float(f"{np.ceil(count):.2g}")
 
 
 def _lacking(evidence: Evidence) -> str | None:

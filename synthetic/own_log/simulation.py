@@ -66,7 +66,9 @@ class Simulation:
         """Fit a simulation to a log and a target, as `evaluate` has prepared them."""
         log = real.log
         if log.n < MIN_ROWS:
-            raise InputError(f"a log needs {MIN_ROWS} rows to be simulated, and this has {log.n}")
+            raise InputError(
+                f"a log needs {MIN_ROWS} {log.unit} to be simulated, and this has {log.n}"
+            )
         if np.ptp(log.reward) == 0:
             raise InputError(f"every reward is {log.reward[0]:g}, so there is nothing to simulate")
         kind, scale = kind_of(audit.models), Scale.of(log.reward, centred=True)

@@ -46,7 +46,7 @@ class Candidates(RawTable):
         if (repeat := labels.groupby([self.owner, labels]).cumcount()).any():
             labels = labels.mask(repeat > 0, labels + " (" + (repeat + 1).astype(str) + ")")
         own = layout.columns
-        self.own = {own.action: labels, DECISION: self.owner, CHOSEN: self.chosen}
+        self.own = {own.action: labels, DECISION: self.owner + 1, CHOSEN: self.chosen}
         if named.has_probs:
             try:
                 self.own[own.propensity] = named.probs()[order]

@@ -26,6 +26,7 @@ ESTIMATES = (
     "The last column has what each estimator chose from the log. For auto that may be the slope "
     "of each model in its stack, a cap on the weights, a click model or a bandwidth."
 )
+LOWER_IS_BETTER = "A lower reward is better here, so a better policy has a negative lift."
 WORST_CASE = (
     "The worst case allows for actions that are too rare to appear in this log, which may earn any "
     "reward in the range. Pareto k measures the weights' tail, and needs many distinct weights."
@@ -45,12 +46,11 @@ def evaluate_document(result: Evaluation) -> Document:
         for text in each["warnings"]
         if text not in str(each["reason"])
     ]
-    verdicts, against = list(findings(result)), "baseline" if plan.get("baseline") else "logging"
+    verdicts = list(findings(result))
     parts: list[Table | str] = [
         *verdicts,
         *value_tables(result),
-        *breakdown_tables(result.segments, "segment", plan["level"], against),
-        *breakdown_tables(result.periods, "period", plan["level"], against),
+        *breakdown_tables(result),
         *filter(None, [many_verdicts(result)]),
         *sequence_parts(result),
         *alerts,
@@ -129,7 +129,7 @@ def _notes(result: Evaluation) -> Iterator[str]:
     plan, calibration = result.plan, result.logging["calibration"]
     yield f"{plan['size']}."
     if plan.get("minimize"):
-        yield "A lower reward is better here, so a better policy has a negative lift."
+        yield LOWER_IS_BETTER
     if calibration:
         yield (
             "Propensities were estimated, which takes the context to hold all that logging went "
@@ -156,10 +156,14 @@ def value_tables(result: Evaluation) -> Iterator[Table]:
         yield Table(f"{title}, by {targets[0]['estimator']}", header, rows, left=(0, 6), main=True)
 
 
-def breakdown_tables(
-    parts: pd.DataFrame, kind: str, level: float, against: str = "baseline"
-) -> Iterator[Table]:
-    """Yield a table of the segments or the periods, for each target and reward."""
+def breakdown_tables(result: Evaluation) -> Iterator[Table]:
+    """Yield a table of the segments and one of the periods, for each target and reward."""
+    yield from _part_tables(result.segments, "segment", result.plan)
+    yield from _part_tables(result.periods, "period", result.plan)
+
+
+def _part_tables(parts: pd.DataFrame, kind: str, plan: Record) -> Iterator[Table]:
+    against = "baseline" if plan.get("baseline") else "logging"
     for _, records in _by_reward(parts) if len(parts) else ():
         for _, group in groupby(records, lambda each: each["target"]):
             own = list(group)
@@ -173,7 +177,13 @@ def breakdown_tables(
                 ]
                 for x in own
             ]
-            header = [kind, "rows", against, "value", *_lift_header(level)]
+            header = [
+                kind,
+                plan.get("unit", "rows"),
+                against,
+                "value",
+                *_lift_header(plan["level"]),
+            ]
             yield Table(f"{title_of(own[0])}, by {kind}", header, rows, left=(0, 7), main=True)
 
 

@@ -9,7 +9,7 @@ from opebench.core.amounts import amount
 from opebench.experiments.learn_result import KNOWN_VALUES, LearnResult
 from opebench.experiments.scores import IDENTICAL
 from opebench.report.document import OPEN_TABLES, Document, Table, number, plus_minus
-from opebench.report.tables.evaluate import breakdown_tables, value_tables
+from opebench.report.tables.evaluate import LOWER_IS_BETTER, breakdown_tables, value_tables
 from opebench.report.tables.findings import between, findings, many_verdicts, percent
 from opebench.report.tables.metrics import SPLITS, Split, group_of, main_metric, split_of, title_of
 from opebench.report.tables.phrases import (
@@ -21,8 +21,6 @@ from opebench.report.tables.phrases import (
 )
 from opebench.synthetic.metrics import VALUE, Metric
 from opebench.verdicts.verdict import UNCLEAR
-
-LOWER_IS_BETTER = "A lower reward is better here, so a better policy has a negative lift."
 
 type Row = Mapping[str, Any]
 type Scores = Mapping[str, Mapping[Metric, Row]]
@@ -171,12 +169,7 @@ def _answers(result: LearnResult) -> tuple[list[str], list[Table | str], dict[st
         return [], [], {}
     every, own = result.evaluation(), result.evaluation(result.recommended)
     plan, first = every.plan, every.references.to_dict("records")
-    against = "baseline" if plan["baseline"] else "logging"
-    parts: list[Table | str] = [
-        *list(value_tables(every))[1:],
-        *breakdown_tables(own.segments, "segment", plan["level"], against),
-        *breakdown_tables(own.periods, "period", plan["level"], against),
-    ]
+    parts: list[Table | str] = [*list(value_tables(every))[1:], *breakdown_tables(own)]
     values = (
         f"{x['target'] if x['target'] != 'logging' else 'The logging policy'} is worth "
         f"{amount(x['value'])} ({between(x['lower'], x['upper'])})."

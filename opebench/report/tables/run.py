@@ -46,9 +46,9 @@ def _cell_table(result: RunResult, cell: str) -> Table:
     truth = next((row["truth"] for row in rows if not pd.isna(row["truth"])), None)
     actions = f"{about['actions']:,}" if about["actions"] else "continuous"
     target = "" if "target" in about["shown"] else f" of {about['target']}"
+    size = about.get("size") or f"{about['rows']:,} rows, {actions} actions"
     return Table(
-        f"{cell_name(about['shown'])}: {about['rows']:,} rows, {actions} actions, "
-        f"true value{target} {number(truth)}",
+        f"{cell_name(about['shown'])}: {size}, true value{target} {number(truth)}",
         ["estimator", "MSE ± s.e.", "rel. MSE", "bias ± s.e.", "variance", "behind best", "chosen"],
         [
             [row["estimator"], "failed", *[""] * 5]

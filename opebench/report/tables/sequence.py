@@ -12,12 +12,12 @@ def sequence_parts(result: Evaluation) -> Iterator[Table | str]:
     """Yield the table of each target's latest look, and how to read it, if there are sequences."""
     if (looks := result.sequence).empty:
         return
-    rows = []
+    rows, unit = [], result.plan.get("unit", "rows").removesuffix("s")
     for _, own in looks.groupby(list(looks.filter(["target", "reward"])), sort=False):
         *_, last = records = own.to_dict("records")
         undecided = [k for k, each in enumerate(records) if each["verdict"] != last["verdict"]]
         first = records[max(undecided, default=-1) + 1]
-        since = f"row {first['rows']:,}" + (f", {time}" if (time := first["time"]) else "")
+        since = f"{unit} {first['rows']:,}" + (f", {time}" if (time := first["time"]) else "")
         rows.append(
             [
                 title_of(last),
