@@ -49,6 +49,14 @@ def test_a_table_of_counts_is_learned_from_as_the_log_that_it_stands_for():
     assert result.table["ess"][0] > 80
 
 
+def test_csv_says_that_it_lacks_the_segments(opebench, tmp_path):
+    shop_log(200).to_csv(path := tmp_path / "shop.csv", index=False)
+    asked = ["learn", path, "--action", "offer", "--reward", "paid", "--propensity", "1/3"]
+    asked += ["--learners", "random", "--jobs", "1", "--format", "csv"]
+    assert "use --format json" not in opebench(*asked).err
+    assert "use --format json" in opebench(*asked, "--by", "town").err
+
+
 def test_a_learned_target_of_evaluate_minimises_too():
     rows = shop_log(900).assign(cost=lambda x: 1 - x["paid"])
     found = ob.evaluate(rows, "eps-greedy", **COLUMNS | {"reward": "cost"}, minimize=True)

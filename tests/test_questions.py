@@ -384,3 +384,16 @@ def test_a_newcomers_slip_gets_the_form_that_was_meant(options, message):
 def test_the_reason_for_no_verdict_is_the_real_one():
     assert quick(SMALL.assign(bought=0), "always:News").reason.startswith("Every reward is 0,")
     assert "only 2 groups" in quick(SMALL, "always:News", group="region").reason
+
+
+def test_a_breakdown_by_an_outcome_is_named_by_its_option():
+    found = quick(SMALL.assign(paid=SMALL["spend"] > 0), "always:News", by="paid")
+    assert found.reason.startswith("The column of --by gives the reward away")
+    with pytest.raises(ob.InputError, match="'bought' is the reward, so it cannot be"):
+        quick(SMALL, "always:News", time="bought")
+
+
+def test_a_verdict_says_when_lower_is_better(opebench, file):
+    asked = ["--target-action", "smart", "--estimators", "snips", "--minimize"]
+    verdict = opebench("evaluate", file, *FLAGS, *asked).out.split("\n\n")[0]
+    assert " ".join(verdict.split()).endswith("Lower values are better.")

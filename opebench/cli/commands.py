@@ -92,8 +92,14 @@ def _learn(given: dict[str, Any]) -> int:
     if versus is not None and versus.lower() not in labels:
         raise unknown("learner of this run", versus, labels)
     result = opebench.learn(**given)
-    show(learn_document(result, versus), form)
-    return _finish(result.warnings, result.failures, form)
+    show(document := learn_document(result, versus), form)
+    notes, records = [], document.extras.get("targets", [])
+    if form == "csv" and (len(records) > len(result.table) or "periods" in document.extras):
+        notes.append(
+            "CSV holds the first reward on the whole log. For other rewards, segments and "
+            "periods, use --format json."
+        )
+    return _finish([*notes, *result.warnings], result.failures, form)
 
 
 def _verdicts(given: dict[str, Any]) -> int:

@@ -22,7 +22,9 @@ def refuse_varying(field: str, values: Any, decision: np.ndarray | None) -> None
     if decision is not None:
         codes, first = pd.factorize(values)[0], np.unique(decision, return_index=True)[1]
         varies = codes != codes[first][decision]
-        checks.refuse(field, varies, lambda _: "it varies within a decision")
+        checks.refuse(
+            field, varies, lambda _: "it varies within a decision, whose rows must share one value"
+        )
 
 
 def rows_per_decision(decision: np.ndarray | None, weight: np.ndarray | None) -> float:

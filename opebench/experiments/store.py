@@ -267,7 +267,11 @@ def _difference(old: Mapping[str, Any], new: Mapping[str, Any]) -> str | None:
         return f"it was made by `opebench {old['command']}`"
     for key in {**new["identity"], **old["identity"]}:
         if (before := old["identity"].get(key, [])) != new["identity"].get(key, []):
-            if key in ("data", "target probabilities") or not before:
+            if key == "data":
+                return "it has other data, or reads it with other options"
+            if key == "baseline":
+                return "it has another baseline"
+            if key == "target probabilities" or not before:
                 return f"it has other {key}"
             return f"it has {key} {', '.join(before)[:200]}"
     return None

@@ -69,10 +69,10 @@ class LogBuilder:
         self.context = self.places(*columns.context, columns.position)
         outcomes = {self.action: "action"} | dict.fromkeys(self.places(*columns.rewards), "reward")
         for place, part in outcomes.items():
-            if place in (*self.context, *self.places(columns.by)):
+            if place in (*self.context, *self.places(columns.by, columns.time)):
                 raise InputError(
-                    f"{table.describe(place)} is the {part}, so it cannot be context or a "
-                    "segment, which are what was known before the action was taken"
+                    f"{table.describe(place)} is the {part}, so it cannot be context, a "
+                    "segment or a time, which are what was known before the action was taken"
                 )
         self.forced = self.places(*columns.categorical)
         described = [*self.context, *self.places(columns.by, *columns.action_features)]

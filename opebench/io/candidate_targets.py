@@ -9,6 +9,10 @@ from opebench.core.candidates import FALSE, MISSING, TRUE, CandidateLog, flags
 from opebench.core.policy import Target
 from opebench.io.labels import plain
 
+_SEVERAL_ITEMS = (
+    "it names two items. Name one, or mark its row with 1. Probabilities go in --target-prob"
+)
+
 
 def from_probabilities(log: CandidateLog, field: str, values: Any) -> Target:
     """Make the target that has these probabilities, of every candidate or of the chosen ones."""
@@ -33,7 +37,7 @@ def from_choices(log: CandidateLog, field: str, values: Any) -> Target:
         if differs.any() or not marked.any() or np.all(sets.sum(flagged) == 1):
             log.one_of_each(field, flagged)
             return log.target(flagged.astype(np.float32))
-    log.refuse(field, differs, "it names two items. Name one, or mark its row with 1")
+    log.refuse(field, differs, _SEVERAL_ITEMS)
     log.refuse(field, sets.spread(named < 0), MISSING)
     log.refuse(
         field,

@@ -48,7 +48,7 @@ def _builder_of(columns: Columns) -> type[LogBuilder]:
     is_ranking = bool(columns.decision and columns.position and not columns.chosen)
     kinds = {
         "--chosen": columns.chosen,
-        "--decision with --position": is_ranking,
+        "a row for each slot (--decision, --position)": is_ranking,
         "--continuous": columns.continuous,
         "--adaptive": columns.adaptive,
     }

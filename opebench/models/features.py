@@ -148,7 +148,7 @@ def _categorical(name: str, counts: pd.Series[int], cutoff: int) -> Column:
     rows = counts.sum()
     if (pooled := counts[counts < cutoff].sum() / rows) > 0.1 and len(counts) > 20:
         warnings.warn(
-            f"Context column {name} has {len(counts):,} categories. The models cannot tell apart "
+            f"In the context, {name} has {len(counts):,} categories. The models cannot tell apart "
             f"those with under {cutoff:,} rows, which make up {pooled:.0%} of the log.",
             FitWarning,
             stacklevel=2,

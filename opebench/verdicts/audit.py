@@ -17,7 +17,7 @@ from opebench.verdicts import leaks
 from opebench.verdicts.dependence import Ids, Order, correlated_ids
 from opebench.verdicts.shares import find_excess
 
-ROW_NUMBER = "the row number"
+ROW_NUMBER, SEGMENT, TIME = "the row number", "the segment", "the time"
 LOGGED_TOLERANCE, MODEL_TOLERANCE = 0.05, 0.25
 """The excess in an action's share that rounding explains, and that a reward model makes up for."""
 CALIBRATION_EDGES = np.array([0, 0.001, 0.003, 0.01, 0.03, 0.1, 0.2, 0.4, 0.6, 0.8])
@@ -99,7 +99,7 @@ class Audit:
     def warnings(self) -> list[str]:
         """What any result from this log must be read with."""
         found = [
-            f"The context column {name} predicts the reward unusually well. If it was recorded "
+            f"The {_column(name)} predicts the reward unusually well. If it was recorded "
             "after the action, leave it out."
             for name, share in self._explained.items()
             if leaks.SUSPICIOUS < share <= leaks.CERTAIN
@@ -137,13 +137,13 @@ class Audit:
     def _doubts(self) -> list[str]:
         if leaking := [name for name, share in self._explained.items() if share > leaks.CERTAIN]:
             return [
-                f"The context column {name} gives the reward away, so it cannot have been known "
+                f"The {_column(name)} gives the reward away, so it cannot have been known "
                 "before the action. Leave it out, with any other column that was recorded later."
                 for name in leaking
             ]
         if self.source != "logged" and (gates := leaks.gates(self.log, self.models.variables)):
             return [
-                f"One value of the context column {gates[0]} rules every reward out, and goes with "
+                f"One value of the {_column(gates[0])} rules every reward out, and goes with "
                 "the action, as a step between the two would. If it was recorded after the action, "
                 "leave it out. If it was known before, leave out the rows that could earn nothing."
             ]
@@ -221,10 +221,16 @@ def audit_log(
     return Audit.of(log, source, seed, reward_model, logging_model)
 
 
+def _column(name: str) -> str:
+    """Name a column that the models read, by the option that gave it."""
+    added = {SEGMENT: "column of --by", TIME: "column of --time"}
+    return added.get(name, f"context column {name}")
+
+
 def _with_breakdown(log: Log, source: Source) -> pd.DataFrame:
     """Add the segment to the context, and the time if it may have swayed the logging policy."""
     context = pd.DataFrame(log.context)
-    added = {"the segment": log.segment, "the time": None if source == "logged" else log.time}
+    added = {SEGMENT: log.segment, TIME: None if source == "logged" else log.time}
     for name, values in added.items():
         if values is not None and np.array_equal(log.context_index, np.arange(log.n_contexts)):
             column = pd.Series(values, context.index)

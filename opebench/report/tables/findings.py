@@ -22,6 +22,8 @@ def findings(result: Evaluation) -> Iterator[str]:
                 _in_parts(each, result.segments, "segment"),
                 _in_parts(each, result.periods, "period"),
             ]
+            if plan.get("minimize") and each["verdict"] != UNCLEAR:
+                parts.insert(0, "Lower values are better.")
             yield " ".join(filter(None, [_verdict(each, baseline, plan["level"]), *parts]))
 
 
