@@ -34,7 +34,8 @@ def test_a_stored_run_is_reported_whole_and_left_as_it_was(folder, command, tmp_
     printed = json.loads((folder / f"{command}.json").read_text())
     ob.report(copy := shutil.copytree(folder / command, tmp_path / command))
     assert (copy / "run.sqlite").read_bytes() == (folder / command / "run.sqlite").read_bytes()
-    for name in {"rows", "targets", "intervals", "selection", "periods", "sequence"} & printed.keys():
+    tables = {"rows", "targets", "intervals", "selection", "periods", "sequence"}
+    for name in tables & printed.keys():
         written = pd.read_csv(copy / f"{'results' if name == 'rows' else name}.csv")
         before = pd.DataFrame(printed[name]).drop(columns="warnings", errors="ignore")
         before = before.dropna(axis=1, how="all").fillna(np.nan)

@@ -20,7 +20,7 @@ from opebench.models.features import MAX_INDICATOR_CELLS, MAX_INDICATORS
 from opebench.models.logistic import MergedRows, fit_logistic, pair_scores
 from opebench.models.reward import Scale
 from opebench.models.row_weights import row_weights
-from opebench.models.score_tests import Column, Residuals
+from opebench.models.score_tests import Column, Residuals, reward_residuals
 from opebench.models.softmax import action_counts, fit_softmax
 from opebench.models.term_search import Fit, search_terms
 from opebench.models.terms import Term, smooth_term
@@ -169,13 +169,7 @@ class Basis:
         cells = MergedRows.merge(rows, fraction)
         weights = fit_logistic(features, cells, np.ones(rows.n, bool), rows.n_actions).weights
         predicted = sigmoid(pair_scores(features, weights, rows.context_index, rows.action))
-        residual, variance = cells.weight * (fraction - predicted), predicted * (1 - predicted)
-        variance *= cells.weight
-        if not cells.binary:  # a heavy tail would drown the test
-            residual = residual.clip(*np.quantile(residual, [0.01, 0.99]))
-            residual -= residual.mean()
-        variance = variance * (residual @ residual) / (variance.sum() + 1e-30)
-        shared = self._residuals(residual[:, None], variance[:, None])
+        shared = self._residuals(*reward_residuals(fraction, predicted, cells.weight))
         taken = rows.action[:, None] == self._common
         return Fit(
             [shared, shared.times(taken - np.average(taken, 0, rows.weight))], fraction[:, None]

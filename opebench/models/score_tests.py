@@ -60,6 +60,18 @@ class Residuals:
         return float(chi_square_z(statistic, freedom, freedom))
 
 
+def reward_residuals(
+    fraction: np.ndarray, predicted: np.ndarray, weight: np.ndarray | float = 1.0
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return a reward model's residuals and their variances, each as one column."""
+    residual, variance = weight * (fraction - predicted), weight * predicted * (1 - predicted)
+    if (fraction % 1).any():  # a heavy tail would drown the tests
+        residual = residual.clip(*np.quantile(residual, [0.01, 0.99]))
+        residual -= residual.mean()
+    variance = variance * (residual @ residual) / (variance.sum() + 1e-30)
+    return residual[:, None], variance[:, None]
+
+
 @dataclass(frozen=True, eq=False)
 class Column:
     """A variable on the rows of a search, with what every round of it reuses."""

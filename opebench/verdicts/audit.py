@@ -32,6 +32,17 @@ class Calibration:
     predicted: list[float]
     observed: list[float]
 
+    @classmethod
+    def of(cls, probs: np.ndarray, taken: np.ndarray, weight: np.ndarray) -> Self:
+        """Band the probabilities of everything on offer, of which ``taken`` marks the choices."""
+        bands = np.searchsorted(CALIBRATION_EDGES, probs.ravel(), side="right") - 1
+        counts, expected, observed = (
+            np.bincount(bands, (each * weight).ravel())
+            for each in (np.ones(probs.shape), probs, taken)
+        )
+        rates = ((each[counts > 0] / counts[counts > 0]).tolist() for each in (expected, observed))
+        return cls(float(np.abs(observed - expected).sum() / 2 / observed.sum()), *rates)
+
 
 @dataclass(frozen=True, eq=False)
 class Audit:
@@ -120,18 +131,12 @@ class Audit:
     def calibration(self) -> Calibration | None:
         if self.source == "logged":
             return None
-        log, size = self.log, len(CALIBRATION_EDGES)
+        log = self.log
         rows = np.random.default_rng(0).permutation(log.n)[: 2**17 // log.n_actions + 1]
         probs = self.models.logging(self.source).table(log.context_index[rows])
-        bands = np.searchsorted(CALIBRATION_EDGES, probs, side="right") - 1
-        own = np.ones(len(rows)) if log.weight is None else log.weight[rows]
-        counts, expected = (
-            np.bincount(bands.ravel(), (each * own[:, None]).ravel(), size)
-            for each in (np.ones(probs.shape), probs)
-        )
-        observed = np.bincount(bands[np.arange(len(rows)), log.action[rows]], own, size)
-        rates = ((each[counts > 0] / counts[counts > 0]).tolist() for each in (expected, observed))
-        return Calibration(float(np.abs(observed - expected).sum() / 2 / own.sum()), *rates)
+        taken = log.action[rows, None] == np.arange(log.n_actions)
+        weight = np.ones(len(rows)) if log.weight is None else log.weight[rows]
+        return Calibration.of(probs, taken, weight[:, None])
 
     @cached_property
     def _doubts(self) -> list[str]:

@@ -21,7 +21,6 @@ from opebench.models.candidates.fitted import CandidateModels
 from opebench.models.fitted import FittedModels
 from opebench.models.variables import Variable, variables_of
 from opebench.verdicts.audit import (
-    CALIBRATION_EDGES,
     LOGGED_TOLERANCE,
     MODEL_TOLERANCE,
     ROW_NUMBER,
@@ -99,15 +98,9 @@ class CandidateAudit(Audit):
     def calibration(self) -> Calibration | None:
         if self.source == "logged":
             return None
-        part, size = self._part, len(CALIBRATION_EDGES)
-        probs = self.models.candidate_probs(self.source)[self._rows]
-        bands = np.searchsorted(CALIBRATION_EDGES, probs, side="right") - 1
-        own = part.sets.spread(np.ones(part.n) if part.weight is None else part.weight)
-        counts, expected, observed = (
-            np.bincount(bands, own * each, size) for each in (1, probs, part.was_chosen)
-        )
-        rates = ((each[counts > 0] / counts[counts > 0]).tolist() for each in (expected, observed))
-        return Calibration(float(np.abs(observed - expected).sum() / 2 / part.n), *rates)
+        part, probs = self._part, self.models.candidate_probs(self.source)[self._rows]
+        weight = np.ones(part.n) if part.weight is None else part.weight
+        return Calibration.of(probs, part.was_chosen, part.sets.spread(weight))
 
     def _tested_variables(self) -> list[Variable]:
         return self._context_variables

@@ -15,7 +15,7 @@ from opebench.models.candidates.choice_network import fit_network
 from opebench.models.candidates.pair_fits import Scorer, fit_choice, fit_reward
 from opebench.models.candidates.pairs import Design, PairEncoder, Pairs
 from opebench.models.reward import Scale
-from opebench.models.score_tests import Residuals
+from opebench.models.score_tests import Residuals, reward_residuals
 from opebench.models.term_search import Fit, search_terms
 from opebench.models.terms import Term
 from opebench.models.variables import Variable, variables_of
@@ -81,12 +81,7 @@ class PairBasis:
         def fit(basis: PairBasis) -> Fit:
             design = basis.design(rows)
             predicted = sigmoid(fit_reward(design, fraction, weight)(design))
-            residual, variance = fraction - predicted, predicted * (1 - predicted)
-            if (fraction % 1).any():  # a heavy tail would drown the tests
-                residual = residual.clip(*np.quantile(residual, [0.01, 0.99]))
-                residual -= residual.mean()
-            variance = variance * (residual @ residual) / (variance.sum() + 1e-30)
-            return Fit([Residuals(residual[:, None], variance[:, None])], fraction[:, None])
+            return Fit([Residuals(*reward_residuals(fraction, predicted))], fraction[:, None])
 
         basis, first = self._with_any_products(rows, fit)
         return basis._with_terms(rows, fit, first)
