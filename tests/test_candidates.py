@@ -208,7 +208,7 @@ def test_a_tiny_log_cannot_tell(frame):
 
 
 def test_counts_are_of_decisions_and_say_so(opebench, tmp_path):
-    frame = requests(100).assign(side=lambda x: x["x"] > 0)
+    frame = requests(100).assign(side=lambda x: x["x"] > 0, click=lambda x: x["request"] % 2)
     frame["like"] = (frame["p"] + frame["new"]) / 2
     frame.to_csv(path := tmp_path / "log.csv", index=False)
     asked = ["--propensity", "p", "--target-prob", "like", "--by", "side", "--estimators", "snips"]
