@@ -18,6 +18,7 @@ from opebench.core.actions import Actions
 from opebench.core.blocks import Table, blocks
 from opebench.core.candidate_sets import CandidateSets
 from opebench.core.errors import InputError
+from opebench.core.frames import as_pandas
 from opebench.core.log import MAX_ACTIONS
 from opebench.core.settings import Setting
 from opebench.datasets.graphs.graph import Graph, Relation
@@ -117,7 +118,7 @@ class TrainedPolicy:
             candidates: Each context's offer, as (contexts, m) indices into `actions`, padded
                 with -1.
         """
-        inputs, ranker = self.schema.inputs(context, candidates), self.ranker
+        inputs, ranker = self.schema.inputs(as_pandas(context), candidates), self.ranker
         return lambda contexts: ranker.probs(inputs[contexts])
 
     def _length(self, k: Any, most: int) -> int:
@@ -126,7 +127,7 @@ class TrainedPolicy:
         return int(Setting("k", Annotated[int, Interval(ge=1, le=most)], 1).read(k))
 
     def _inputs(self, context: Any, offers: Offers | None) -> Inputs:
-        return self.schema.inputs(context, self.schema.candidates(offers))
+        return self.schema.inputs(as_pandas(context), self.schema.candidates(offers))
 
     def files(self) -> dict[str, bytes]:
         """Return the content of each file of the policy's folder, by name."""
@@ -210,6 +211,7 @@ class CandidateRanker(TrainedPolicy):
         return _with_gaps(sets.labels.to_numpy()[sets.item[best]], missing)
 
     def _decisions(self, frame: Any, offers: Offers | None) -> tuple[pd.DataFrame, CandidateSets]:
+        frame = as_pandas(frame)
         if offers is not None or not isinstance(frame, pd.DataFrame):
             raise InputError("this policy takes a DataFrame with a row for each candidate")
         return self.schema.decisions(frame)

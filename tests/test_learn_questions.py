@@ -4,6 +4,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from learning_data import QUICK, best_offer, shop_log
 
@@ -55,6 +56,16 @@ def test_csv_says_that_it_lacks_the_segments(opebench, tmp_path):
     asked += ["--learners", "random", "--jobs", "1", "--format", "csv"]
     assert "use --format json" not in opebench(*asked).err
     assert "use --format json" in opebench(*asked, "--by", "town").err
+
+
+def test_the_columns_of_a_polars_frame_are_found_by_name():
+    rows = shop_log(300)
+    foreign = pl.DataFrame(rows[["town", "age"]].to_dict("list"))
+    policy = learn(rows).policy()
+    assert np.array_equal(policy.scores(foreign), policy.scores(rows))
+    log = ob.Log(action=rows["offer"], reward=rows["paid"], context=foreign)
+    assert list(log.context) == ["town", "age"]
+    assert list(ob.PlackettLuce(pl.DataFrame({"b": [1.0], "a": [0.0]})).labels) == ["b", "a"]
 
 
 def test_a_learned_target_of_evaluate_minimises_too():

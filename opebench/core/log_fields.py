@@ -7,6 +7,7 @@ import pandas as pd
 
 from opebench.core import checks
 from opebench.core.errors import InputError, RowError
+from opebench.core.frames import as_pandas
 
 
 def groups_of_decisions(group: np.ndarray | None, decision: np.ndarray) -> np.ndarray:
@@ -123,8 +124,7 @@ def contexts(context: Any, index: Any, n: int) -> tuple[np.ndarray | pd.DataFram
     """Return the distinct contexts, and each row's index into them."""
     if context is None:
         return np.empty((n, 0)), np.arange(n)
-    if isinstance(context, pd.Series):
-        context = context.to_frame()
+    context = context.to_frame() if isinstance(context, pd.Series) else as_pandas(context)
     if isinstance(context, pd.DataFrame):
         context = context.copy(deep=False)
     else:

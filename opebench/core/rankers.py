@@ -11,6 +11,7 @@ from opebench.core import checks, plackett_luce
 from opebench.core.actions import Actions, pick
 from opebench.core.blocks import Index, blocks, read_only
 from opebench.core.errors import InputError
+from opebench.core.frames import as_pandas
 from opebench.core.policy import Deterministic, Target
 from opebench.core.rankings import RankingLog, View
 
@@ -34,7 +35,7 @@ class PlackettLuce:
     def __init__(self, scores: Any, temperature: float = 1.0) -> None:
         if not 0 <= temperature < np.inf:
             raise InputError(f"the temperature must be 0 or more, but is {temperature}")
-        scores = scores.to_frame().T if isinstance(scores, pd.Series) else scores
+        scores = scores.to_frame().T if isinstance(scores, pd.Series) else as_pandas(scores)
         self.labels = scores.columns if isinstance(scores, pd.DataFrame) else None
         try:
             logits = np.array(scores, float, ndmin=2) / (temperature or 1)

@@ -11,9 +11,9 @@ from opebench.core import checks
 from opebench.core.actions import ActionSpace
 from opebench.core.blocks import Index, Table, blocks
 from opebench.core.errors import InputError, RowError
+from opebench.core.frames import as_pandas
 from opebench.core.log import Log
 from opebench.core.policy import Deterministic, Target
-from opebench.io.frames import as_pandas
 from opebench.io.labels import plain
 from opebench.io.obp import at_positions
 

@@ -9,10 +9,10 @@ import pandas as pd
 from opebench.core import checks
 from opebench.core.candidates import CandidateLog
 from opebench.core.errors import InputError
+from opebench.core.frames import is_frame
 from opebench.core.policy import Target
 from opebench.io.builder import LoggedData
 from opebench.io.candidate_targets import find_items, from_choices, from_probabilities
-from opebench.io.frames import is_frame
 from opebench.policies.saved import TrainedPolicy
 from opebench.targets.arrays import Choices, LoggedProbs
 from opebench.targets.functions import UserRows, is_model, target_title

@@ -9,8 +9,8 @@ import numpy as np
 import pandas as pd
 
 from opebench.core.errors import InputError
+from opebench.core.frames import as_pandas, is_frame
 from opebench.io.columns import Columns, find, fold
-from opebench.io.frames import as_pandas, is_frame
 
 
 def is_model(target: Any) -> bool:

@@ -13,11 +13,11 @@ from opebench.core import checks
 from opebench.core.blocks import blocks
 from opebench.core.continuous import ContinuousLog
 from opebench.core.errors import InputError
+from opebench.core.frames import is_frame
 from opebench.core.log import Log
 from opebench.core.policy import Deterministic, Stochastic, Target
 from opebench.io.builder import LoggedData
 from opebench.io.columns import Columns
-from opebench.io.frames import is_frame
 from opebench.io.kinds import as_kind
 from opebench.io.logs import read_log
 from opebench.io.obp import from_obp
