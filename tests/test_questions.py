@@ -397,3 +397,13 @@ def test_a_verdict_says_when_lower_is_better(opebench, file):
     asked = ["--target-action", "smart", "--estimators", "snips", "--minimize"]
     verdict = opebench("evaluate", file, *FLAGS, *asked).out.split("\n\n")[0]
     assert " ".join(verdict.split()).endswith("Lower values are better.")
+
+
+@pytest.mark.parametrize("pair", [("Coupon", None), ("News", "Coupon")])
+def test_a_segment_that_lacks_a_policys_action_shows_a_lift_that_fits_its_values(pair):
+    log = SMALL[(SMALL["mail"] != "Coupon") | (SMALL["region"] == "north")]
+    found = ob.evaluate(log, f"always:{pair[0]}", "sndr", baseline=pair[1], by="region", **COLUMNS)
+    south = found.segments.iloc[1]
+    assert south["verdict"] == "this log cannot tell"
+    assert south["lift"] == pytest.approx(south["value"] - south["baseline_value"])
+    assert south["lift"] != 0

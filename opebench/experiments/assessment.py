@@ -154,10 +154,9 @@ def _baseline_value(
 def _part(evidence: Evidence, baseline: Evidence | None, question: Question) -> PartAssessment:
     score, scale = score_interval(evidence, question.limits), evidence.rows_per_decision
     other = score_interval(baseline or evidence.of_logging(), question.limits)
-    return PartAssessment(
-        evidence.n,
-        scale * score.value().centre,
-        scale * score.lift(baseline).centre,
-        scale * other.value().centre,
-        judge(evidence, baseline, question),
-    )
+    value, reference = score.value().centre, other.value().centre
+    # Where either policy has no weight, the interval is unbounded and its centre means nothing.
+    has_weight = evidence.ratio.any() and (baseline is None or baseline.ratio.any())
+    lift = score.lift(baseline).centre if has_weight else value - reference
+    judgement = judge(evidence, baseline, question)
+    return PartAssessment(evidence.n, scale * value, scale * lift, scale * reference, judgement)
