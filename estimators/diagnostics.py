@@ -6,6 +6,8 @@ from opebench.core.blocks import softmax
 
 ROUNDING = 2e-3
 """How far from 1 the weights of the logging policy itself may be, given rounded probabilities."""
+LIGHT = 10
+"""Weights that stay below this many times their mean have no tail to speak of."""
 
 
 def effective_size(ratio: np.ndarray) -> float:
@@ -52,14 +54,14 @@ def pareto_k(ratio: np.ndarray) -> float:
     """The shape of the weights' tail (Vehtari et al. 2024). Above 0.5, the variance is infinite.
 
     NaN where the tail has fewer than 5 distinct values, as under uniform logging, and where it
-    spans less than a factor of 2, which is not heavy whatever its shape.
+    spans less than a factor of 2 or ends near the mean, which is not heavy whatever its shape.
     """
     size = int(np.ceil(min(len(ratio) / 5, 3 * np.sqrt(len(ratio)))))
     if size < 5:
         return np.nan
     cutoff, *largest = np.sort(np.partition(ratio, -size - 1)[-size - 1 :])
     tail = np.array([each - cutoff for each in largest if each > cutoff * (1 + 1e-5)])
-    if len(np.unique(tail.round(9))) < 5 or largest[-1] < 2 * cutoff:
+    if len(np.unique(tail.round(9))) < 5 or largest[-1] < max(2 * cutoff, LIGHT * ratio.mean()):
         return np.nan
     size, points = len(tail), 30 + int(np.sqrt(len(tail)))
     spacing = 1 - np.sqrt(points / (np.arange(points) + 0.5))

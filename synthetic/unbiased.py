@@ -153,8 +153,8 @@ def user_factors(counts: sparse.csr_array) -> np.ndarray:
     """(users, directions), from how often each user chose each item."""
     lengths = np.sqrt(counts.power(2).sum(axis=1, dtype=np.float64))
     chosen = sparse.csr_array(counts / np.maximum(lengths, 1e-30)[:, None])
-    chosen.resize(counts.shape[0] + 1, counts.shape[1] + 1)  # ARPACK needs a spare direction
-    directions = svds(chosen, min(USER_FACTORS, *counts.shape), rng=0)[0]
+    padded = sparse.block_diag([chosen, np.zeros((1, 1))], "csr")  # ARPACK needs a spare direction
+    directions = svds(padded, min(USER_FACTORS, *counts.shape), rng=0)[0]
     return np.asarray(directions[:-1, ::-1])
 
 

@@ -138,5 +138,11 @@ def test_pareto_k_does_not_apply_to_a_few_values():
     assert np.isnan(pareto_k(np.tile([0.0, 10.0], 500)))
 
 
+def test_weights_in_a_few_tight_clusters_have_no_heavy_tail():
+    rng = np.random.default_rng(0)
+    clusters = rng.choice([0.5, 1.5, 6.5], 600, p=[0.7, 0.26, 0.04])
+    assert np.isnan(pareto_k(clusters * rng.normal(1, 0.001, 600)))
+
+
 def test_weights_that_pile_up_under_a_ceiling_have_no_heavy_tail():
     assert not pareto_k(2 / (1 + np.random.default_rng(0).lognormal(0, 6, 20_000))) > 0.5

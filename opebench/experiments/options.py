@@ -84,10 +84,14 @@ def _listed(value: Any) -> list[Any]:
     return [] if value is None else [value]
 
 
+def _is_array(value: Any) -> bool:
+    return len(getattr(value, "shape", ())) > 0
+
+
 def _name(value: Any) -> str:
     if isinstance(value, list) and len(value) == 1:
         [value] = value
-    if isinstance(value, list) or getattr(value, "shape", ()):
+    if isinstance(value, list) or _is_array(value):
         raise ValueError("must be one name")
     return str(value)
 
@@ -142,7 +146,7 @@ class Options(BaseModel):
                 raise InputError(requirement(error)) from None
             value = given[name := str(where[0])]
             shown = repr(value)
-            if getattr(value, "shape", ()) and cls.options()[name].column:
+            if _is_array(value) and cls.options()[name].column:
                 shown = "an array. Add the values to the DataFrame, and give their column's name"
             raise InputError(f"{name} {requirement(error)}, not {shown}") from None
 

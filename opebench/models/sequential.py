@@ -64,13 +64,13 @@ class SequentialModels(FittedModels):
                 basis = Basis(log.take(np.sort(earlier)), self.features, self.variables, self.seed)
                 features, next_search = basis.features, start * SEARCH_GROWTH
             period[log.context_index[log.order[start:]]] = len(predictors)
-            fit = self._builtin if self.reward_model is None else self._external
+            fit = self._builtin_on if self.reward_model is None else self._external_on
             predictors.append(fit(earlier, features, weight))
             start = int(start * GROWTH)
         table = by_fold(np.arange(log.n_contexts), period, predictors)
         return Prediction(log.at_logged(table), table)
 
-    def _builtin(
+    def _builtin_on(
         self, rows: np.ndarray, features: np.ndarray, weight: np.ndarray | None
     ) -> Predictor:
         contexts = self.log.context_index[rows]
@@ -89,7 +89,7 @@ class SequentialModels(FittedModels):
 
         return predict
 
-    def _external(
+    def _external_on(
         self, rows: np.ndarray, features: np.ndarray, weight: np.ndarray | None
     ) -> Predictor:
         log = self.log

@@ -78,7 +78,7 @@ def _flat_rows(result: Evaluation) -> list[dict[Any, Any]]:
     For the same reason, each segment and period follows as a row.
     """
     names = list(result.overall.filter(["target", "reward"]))
-    figures = ["lower", "upper", "lift_lower", "lift_upper", "verdict"]
+    figures = ["lower", "upper", "lift", "lift_lower", "lift_upper", "verdict"]
     rows = result.table.merge(result.overall[names + figures], on=names)
     kinds = {"segment": result.segments, "period": result.periods}
     parts = [x[[*names, k, "estimator", "value", *figures]] for k, x in kinds.items() if len(x)]
