@@ -1,4 +1,4 @@
-"""Every published table and figure can be rebuilt, and any config that was not built is listed."""
+"""Every published table and figure can be rebuilt."""
 
 import subprocess
 import sys
@@ -15,7 +15,4 @@ def test_the_quick_size_makes_every_file_that_is_published(tmp_path):
     published = {
         x.name for x in FOLDER.iterdir() if x.suffix in (".md", ".png") and x.stat().st_size
     }
-    unbuilt = made - published
-    assert published - made == {"README.md"}
-    listed = (FOLDER / "README.md").read_text("utf-8").partition("## Not built")[2]
-    assert all(f"({Path(name).stem}.toml)" in listed for name in unbuilt)
+    assert published == made | {"README.md"}
