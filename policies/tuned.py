@@ -13,10 +13,10 @@ TUNED: dict[str, dict[str, float]] = {
     "mgpolicy-no-mg": dict(lr=0.43, decay=32, share=0.1, discount=1, cap=2, centre=0.5),
     "hgt": dict(lr=0.22, decay=12),
     "han": dict(lr=0.43, decay=32),
-    "mcrec": dict(lr=0.22, decay=12),
+    "mcrec": dict(lr=0.43, decay=32),
     "bandit-mle": dict(lr=0.11, decay=20),
     "banditnet": dict(lr=0.056, decay=7.6, b=1),  # b is given by its place in the grid
-    "poem": dict(lr=0.43, decay=32, kappa=0.3, cap=5),
+    "poem": dict(lr=0.11, decay=20, kappa=0.1, cap=10),
     "hucb": dict(alpha=0, lam=30, eta=3),
     "kgqr": dict(lr=0.22, decay=12, discount=0.05),
     "lightgcn": dict(lr=0.22, decay=12),
@@ -26,7 +26,7 @@ TUNED: dict[str, dict[str, float]] = {
 TUNED_SELF_SELECTED: dict[str, dict[str, float]] = {
     "mgpolicy": dict(lr=0.35, decay=0.51, share=0.03, discount=0.995, cap=1, centre=1),
     "mgpolicy-no-mg": dict(lr=0.47, decay=4.1, share=0.01, discount=1, cap=5, centre=1),
-    "hgt": dict(lr=0.47, decay=4.1),
+    "hgt": dict(lr=0.86, decay=12),
     "han": dict(lr=0.86, decay=12),
     "mcrec": dict(lr=0.86, decay=12),
     "bandit-mle": dict(lr=0.47, decay=4.1),
