@@ -8,6 +8,7 @@ import re
 import tempfile
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -206,7 +207,8 @@ def costs() -> Iterator[list[str]]:
     options += f" --action-features {','.join(f'z{k}' for k in range(10))}"
     with tempfile.TemporaryDirectory() as folder:
         for decisions in (50_000, 500_000):
-            write_large(path := Path(folder, "log.parquet"), decisions)
+            with ProcessPoolExecutor(1) as pool:  # or the command would inherit this peak of memory
+                pool.submit(write_large, path := Path(folder, "log.parquet"), decisions).result()
             for source, more in (("logged", "--propensity p"), ("estimated", "")):
                 usage = opebench(f"evaluate {path} {options} {more}")
                 figures = (f"{x:.0f}" for x in (usage.seconds, usage.cpu, usage.megabytes))
