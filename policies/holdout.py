@@ -130,11 +130,15 @@ class Holdout:
             one_fold = np.zeros(self.whole.log.n_contexts, int)
             return CrossFitted(self.whole, one_fold, [self.fitted]).prediction()
         regression = self._regression
-        # No fold's model has seen the validation rows, so they need no model of their own.
-        fold = np.arange(self.whole.log.n_contexts) % len(regression.folds)
-        fold[self.training] = regression.fold
         scorers = [regression.scorer(without=k) for k in regression.folds]
-        return CrossFitted(self.whole, fold, scorers).prediction()
+
+        def averaged(inputs: Inputs) -> np.ndarray:
+            """No fold's model has seen the validation rows, so together they can score those."""
+            return np.asarray(np.mean([scorer(inputs) for scorer in scorers], axis=0))
+
+        fold = np.full(self.whole.log.n_contexts, len(scorers))
+        fold[self.training] = regression.fold
+        return CrossFitted(self.whole, fold, [*scorers, averaged]).prediction()
 
     @cached_property
     def _regression(self) -> RewardRegression:
