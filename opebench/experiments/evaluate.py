@@ -22,10 +22,11 @@ from opebench.datasets.downloads import data_folder
 from opebench.estimators.apply import ORACLE, check_methods, parse_estimators, selector_of
 from opebench.estimators.limits import Limits
 from opebench.experiments.assessment import Comparison
-from opebench.experiments.config import EvaluateConfig, LearnConfig, LogOptions, RunConfig
+from opebench.experiments.config import EvaluateConfig, LearnConfig, RunConfig
 from opebench.experiments.counts import unmerged
 from opebench.experiments.evaluation import Evaluation
 from opebench.experiments.isolation import isolated
+from opebench.experiments.log_options import LogOptions
 from opebench.experiments.options import documents
 from opebench.experiments.parallel import Pool
 from opebench.experiments.runner import run_scenarios
